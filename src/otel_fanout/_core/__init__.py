@@ -1,0 +1,1 @@
+"""Steps to receipts to a verdict. Pure: no clock, lock, I/O or SDK."""

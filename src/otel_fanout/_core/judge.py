@@ -1,0 +1,160 @@
+"""From a tally to a verdict. The processor, the ledger and the command line all come here."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from .. import attributes as wire
+from . import findings as words
+from .completion import REASONS, Facts, decide
+from .manifest import FrozenManifest
+from .merge import UNDECLARED, Merge, judge_merge
+from .overlap import judge_group, judge_overlap
+from .receipts import Attempt
+from .steps import Attributes, Step
+from .tally import Tally, awaits_approval
+from .verdict import Coverage, Details, Finding, Outcome, Overlap, State, Verdict
+
+_RANK = {reason: rank for rank, reason in enumerate(REASONS)}
+
+
+class Situation(NamedTuple):
+    """What is known of a run besides its steps."""
+
+    run_id: str
+    outcome: Outcome
+    now: int
+    """The parent's end or, while it is open, the present."""
+    notes: Sequence[Finding] = ()
+    """Problems that the steps cannot show. One whose code is a reason counts as that reason."""
+    orphans: Callable[[int, int], Iterable[Step]] = lambda since, until: ()
+    """The steps that started without a parent between two times."""
+
+
+def outcome_of(parent: Step, attributes: Attributes, log: Sequence[Step]) -> Outcome:
+    if parent.end is None:
+        return "open"
+    declared = str(attributes.get(wire.PARENT_OUTCOME, "success")).strip().lower()
+    # A word that is none of the known ones, such as "failed", must not be read as success.
+    if parent.failed or declared not in ("success", "suspended"):
+        return "failure"
+    return "suspended" if declared == "suspended" or parent.paused or awaits_approval(log, parent.start) else "success"
+
+
+def judge(tally: Tally, situation: Situation, *, lazy: bool = False) -> Verdict:
+    """With `lazy`, the cost is that of the steps since the last call, and the details wait until they are read."""
+    tally.settle()
+    manifest, merge = tally.manifest, judge_merge(tally)
+    problems = [code for code, count in tally.codes.items() if count] if tally.codes else []
+    if situation.notes:
+        problems += [note.code for note in situation.notes]
+    if merge is not UNDECLARED:
+        problems += [finding.code for finding in words.merge_findings(tally, merge, situation.outcome)]
+        problems += [code for branch in merge.unproven for code in tally.standings[branch].codes]
+    coverage = Coverage(
+        len(manifest.required), tally.required_covered, manifest.optional_quorum, tally.optional_covered
+    )
+    covered = tally.covers(tally.required_covered, tally.optional_covered)
+    if not covered:
+        problems.append("required_missing" if tally.required_covered < coverage.required else "quorum_not_met")
+    facts = Facts(covered, situation.outcome, situation.now > tally.window.deadline_at, problems)
+    state, reason = decide(facts)
+
+    details: Details | Callable[[], Details]
+    if lazy:
+        length = tally.settled
+        details = lambda: _explain_past(tally.fork(tally.log[:length]), situation, facts, state, reason)  # noqa: E731
+    else:
+        details = _explain(tally, merge, situation, facts, state, reason)
+    return Verdict(
+        state,
+        reason,
+        situation.run_id,
+        situation.outcome,
+        manifest.label,
+        manifest.digest,
+        manifest.proof_label,
+        len(tally.manifests) - 1,
+        coverage,
+        [details],
+    )
+
+
+def unjudged(run_id: str, outcome: Outcome, problem: Finding, manifest: FrozenManifest | None = None) -> Verdict:
+    """The verdict of a run whose steps were never held against a manifest."""
+    state, reason = decide(Facts(False, outcome, False, [problem.code]))
+    details = Details(problem.message, (problem,))
+    label, digest = (manifest.label, manifest.digest) if manifest else (None, None)
+    return Verdict(state, reason, run_id, outcome, label, digest, None, 0, Coverage(), [details])
+
+
+def _explain_past(tally: Tally, situation: Situation, facts: Facts, state: State, reason: str) -> Details:
+    tally.settle()
+    return _explain(tally, judge_merge(tally), situation, facts, state, reason)
+
+
+def _explain(tally: Tally, merge: Merge, situation: Situation, facts: Facts, state: State, reason: str) -> Details:
+    manifest, outcome = tally.manifest, situation.outcome
+    overlap = _overlap(tally)
+    found = [*situation.notes, *words.tree_findings(tally)]
+    gaps: dict[str | None, list[str]] = {}
+    never_started = []
+    if tally.standings or not facts.covered:
+        hints = words.absence_hints(tally, situation.orphans(tally.window.frozen_at, situation.now))
+        short = tally.optional_covered < manifest.optional_quorum
+        for branch, terms in manifest.terms.items():
+            if branch in tally.attempts and branch not in tally.standings:
+                continue
+            standing = tally.standing(branch)
+            # An optional branch is not missed once the quorum is met.
+            if standing.gap == "missing" and not (terms.required or short or standing.clock_untrusted):
+                continue
+            gaps.setdefault(standing.gap, []).append(branch)
+            found += words.branch_findings(tally, branch, standing, outcome, hints.get(branch, hints[None]))
+            if terms.required and branch not in tally.attempts:
+                never_started.append(branch)
+    if merge is not UNDECLARED:
+        found += words.merge_findings(tally, merge, outcome)
+    if reason != "covered":
+        found += words.run_findings(tally, outcome, facts.deadline_passed and not facts.covered)
+    if found:
+        deciding = {None, *merge.unproven, *manifest.required}
+        found.sort(key=lambda it: (it.code != reason, it.branch not in deciding, _RANK.get(it.code, len(_RANK))))
+    return Details(
+        words.summarize(tally, state, reason, found),
+        (*found, *[finding for group in overlap.groups for finding in group.findings]),
+        overlap,
+        tuple(gaps.get("missing", ())),
+        tuple(gaps.get("failed", ())),
+        tuple(gaps.get("unverified", ())),
+        tuple(gaps.get("conflicting", ())),
+        tuple(never_started),
+        words.unmatched_names(tally) if tally.strays else (),
+    )
+
+
+def _overlap(tally: Tally) -> Overlap:
+    manifest, terms = tally.manifest, tally.manifest.terms
+    attempts = _mark_delegations(tally) if tally.strays else tally.attempts
+    groups = [
+        judge_group(group, group.members or terms, attempts, manifest.skew_ns, lambda id: terms[id].authority == "each")
+        for group in manifest.overlap
+    ]
+    return judge_overlap(attempts, tuple(groups), manifest.skew_ns)
+
+
+def _mark_delegations(tally: Tally) -> Mapping[str, Sequence[Attempt]]:
+    """A span around an agent is opened as early as that agent's."""
+    around: set[int] = set()
+    for stray in tally.strays.values():
+        for step in tally.ancestors(stray) if stray.early else ():
+            if step.id in around:
+                break
+            around.add(step.id)
+    if not around:
+        return tally.attempts
+    return {
+        branch: [replace(each, early=True) if each.id in around else each for each in found]
+        for branch, found in tally.attempts.items()
+    }

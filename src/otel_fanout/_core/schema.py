@@ -1,0 +1,245 @@
+"""The keys of manifests and contracts, and the messages for those that are wrong."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal, NoReturn, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from . import limits
+from .text import parse_duration, printable, quote
+
+
+class ManifestError(ValueError):
+    """A manifest or contract that cannot be used. The message names the file, the key and the remedy."""
+
+
+Name = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=1, le=2**31)]
+Millis = Annotated[float, Meta(ge=0)]
+Duration = Annotated[str | float, Meta(description="500ms, 30s, 5m, 1h30m, 2d, or a number of seconds.")]
+Rule = Literal["unique", "first_success", "last_attempt", "each"]
+Proof = Literal["verified", "status"]
+
+
+class _Keys(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    pass
+
+
+class Selector(_Keys, frozen=True, kw_only=True):
+    """Picks spans. Every key that is given must fit."""
+
+    tool: Name | None = None
+    agent: Name | None = None
+    span: Name | None = None
+    attributes: dict[Name, str | bool | int | float] = {}
+
+    def is_empty(self) -> bool:
+        return not (self.tool or self.agent or self.span or self.attributes)
+
+
+class NamedAttempt(_Keys, frozen=True, kw_only=True):
+    """Only the attempt with this id counts."""
+
+    attempt: Name | int
+
+
+class Branch(Selector, frozen=True, kw_only=True):
+    """Work that is owed. Without a selector key it fits the tool or agent named like its id."""
+
+    id: Name
+    authority: Rule | NamedAttempt | None = None
+    min_calls: Count = 1
+    proof: Proof | None = None
+
+
+class Group(_Keys, frozen=True, kw_only=True):
+    """Members whose overlap must keep at least one limit. Bounds are inclusive."""
+
+    name: Name
+    members: Annotated[tuple[Name, ...], Meta(min_length=1)] | None = None
+    min_peak: Count | None = None
+    max_peak: Count | None = None
+    min_overlap_ms: Millis | None = None
+    min_overlap_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None
+    max_launch_skew_ms: Millis | None = None
+    max_group_ms: Millis | None = None
+
+
+GROUP_LIMITS = Group.__struct_fields__[2:]
+
+
+class Revision(_Keys, frozen=True, kw_only=True):
+    """The approval that lets a higher version replace the manifest of a frozen run."""
+
+    reason: Annotated[str, Meta(pattern=r"\S")]
+    approved_by: Annotated[str, Meta(pattern=r"\S")]
+
+
+class ManifestKeys(_Keys, frozen=True, kw_only=True):
+    """What one fan-out owes."""
+
+    name: Name
+    version: Count = 1
+    deadline: Duration
+    required: tuple[Name | Branch, ...] = ()
+    optional: tuple[Name | Branch, ...] = ()
+    optional_quorum: Annotated[int, Meta(ge=0)] = 0
+    authority: Rule = "unique"
+    proof: Proof = "verified"
+    max_clock_skew: Duration = "5s"
+    overlap: tuple[Group, ...] = ()
+    parent: Selector | None = None
+    join: Selector | None = None
+    revision: Revision | None = None
+
+
+class Contract(_Keys, frozen=True, kw_only=True):
+    """Overlap limits alone, for spans that name their group and member."""
+
+    version: Literal[1]
+    groups: Annotated[tuple[Group, ...], Meta(min_length=1)]
+    allow_unlisted_groups: bool = False
+    max_clock_skew: Duration = "5s"
+
+
+_OWNERS: dict[str, type[_Keys]] = {
+    "required": Branch,
+    "optional": Branch,
+    "overlap": Group,
+    "groups": Group,
+    "parent": Selector,
+    "join": Selector,
+    "revision": Revision,
+    "authority": NamedAttempt,
+}
+_BRANCHES = "write a list of ids or mappings, such as [docs, {id: eu, tool: crawl}], and quote an id that is a number"
+_REMEDIES = {
+    "required": _BRANCHES,
+    "optional": _BRANCHES,
+    "deadline": "write a duration, such as deadline: 30s",
+    "authority": "write unique, first_success, last_attempt, each or, on a branch, {attempt: ID}",
+    "proof": "write verified or status",
+    "version": "write a whole number from 1 (a contract's is 1)",
+    "members": "write a list of ids, such as [docs, code]",
+    "min_overlap_ratio": "write a number from 0 to 1, such as 0.8",
+    "revision": "write revision: {reason: ..., approved_by: ...}",
+    "name": "write a name as text, such as name: research",
+    "": "write a mapping of keys to values",
+}
+
+K = TypeVar("K", bound=_Keys)
+
+
+def refuse(key: str, problem: str) -> NoReturn:
+    raise ManifestError(f"{key}: {problem}" if key else problem)
+
+
+def convert(data: object, model: type[K]) -> K:
+    try:
+        return msgspec.convert(data, model)
+    except msgspec.ValidationError as error:
+        message = str(error)
+    except UnicodeError:
+        refuse("", "a name holds a lone surrogate; write it as valid Unicode")
+    problem, _, place = message.rpartition(" - at ") if " - at `" in message else (message, "", "")
+    path = place.rpartition("`$")[2].strip(".`")
+    key = re.sub(r"\[.*?\]", "", path).rpartition(".")[2]
+    if unknown := re.fullmatch("Object contains unknown field `(.*)`", problem, re.DOTALL):
+        known = _OWNERS.get(key, model).__struct_fields__
+        refuse(path, f"unknown key {quote(unknown[1])}; {suggest(unknown[1], known, 'the keys are')}")
+    if absent := re.fullmatch("Object missing required field `(.*)`", problem):
+        refuse(path, f"the key {quote(absent[1])} is missing; {_REMEDIES.get(absent[1], 'add it')}")
+    remedy = _REMEDIES.get(key, "change the value")
+    refuse(path, f"{printable(problem[0].lower() + problem[1:200])}; {remedy}")
+
+
+def suggest(word: str, known: Sequence[str], otherwise: str) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(word[:100], known[:1000], 1)
+    return f"did you mean {quote(close[0])}?" if close else f"{otherwise} {', '.join(map(quote, known[:15]))}"
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = dict(pairs)
+    if len(keys) < len(pairs):
+        refuse_repeats("", "key", [key for key, _ in pairs])
+    return keys
+
+
+def parse_json(text: str | bytes) -> object:
+    """JSON in which no key is repeated."""
+    check_size(len(text))
+    try:
+        return json.loads(text, object_pairs_hook=_unique_keys)
+    except ManifestError:
+        raise
+    except RecursionError:
+        refuse("", f"nested deeper than the limit of {limits.NESTING} levels; flatten it")
+    except ValueError as error:
+        refuse("", f"not valid JSON ({error}); correct it or, if it was cut short, raise the length limit that cut it")
+
+
+def check_size(size: int) -> None:
+    if size > limits.MANIFEST_BYTES:
+        refuse("", f"larger than the limit of {limits.MANIFEST_BYTES >> 20} MiB; split it")
+
+
+def refuse_repeats(key: str, noun: str, names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        refuse(key, f"the {noun} {quote(Counter(names).most_common(1)[0][0])} is repeated; keep one of them")
+
+
+def nanos_of(key: str, value: str | float, least: int) -> int:
+    if isinstance(value, float) and not math.isfinite(value):
+        refuse(key, f"{value} is no duration; write one such as 30s")
+    try:
+        nanos = parse_duration(value)
+    except ValueError as error:
+        refuse(key, str(error))
+    if not least <= nanos <= 2**61:
+        refuse(key, f"must be {'positive' if least else 'zero or more'} and under 70 years; write one such as 30s")
+    return nanos
+
+
+def check_groups(key: str, groups: Sequence[Group], branches: Iterable[str] | None) -> None:
+    """`branches` is None in a contract, whose groups must list their members."""
+    if len(groups) > limits.GROUPS:
+        refuse(key, f"more groups than the limit of {limits.GROUPS:,}; split them")
+    refuse_repeats(key, "group name", [group.name for group in groups])
+    for number, group in enumerate(groups):
+        place = f"{key}[{number}]"
+        bounds = {limit: bound for limit in GROUP_LIMITS if (bound := getattr(group, limit)) is not None}
+        if not bounds:
+            refuse(place, f"group {quote(group.name)} has no limit; add one of {', '.join(GROUP_LIMITS)}")
+        for limit, bound in bounds.items():
+            if not math.isfinite(bound):
+                refuse(f"{place}.{limit}", "must be a finite number; leave the limit out to have none")
+        if group.min_peak and group.max_peak and group.min_peak > group.max_peak:
+            refuse(place, "min_peak is above max_peak, so nothing could pass; change one of them")
+        if branches is None and not group.members:
+            refuse(place, f"group {quote(group.name)} has no members; {_REMEDIES['members']}")
+        refuse_repeats(f"{place}.members", "member", group.members or ())
+        for member in group.members or ():
+            if branches is not None and member not in branches:
+                remedy = suggest(member, list(branches), "the branches are")
+                refuse(f"{place}.members", f"{quote(member)} is no branch; {remedy}")
+
+
+def read_contract(data: object) -> Contract:
+    contract = convert(data, Contract)
+    check_groups("groups", contract.groups, None)
+    nanos_of("max_clock_skew", contract.max_clock_skew, 0)
+    return contract
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of a manifest file, for editors."""
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(ManifestKeys)}
+    schema["$defs"]["ManifestKeys"]["properties"]["$schema"] = {"type": "string"}
+    return schema

@@ -1,0 +1,127 @@
+"""Manifests and contracts from files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ._core import limits
+from ._core.catalog import Catalog
+from ._core.manifest import FrozenManifest
+from ._core.schema import Contract, ManifestError, check_size, parse_json, read_contract, refuse
+from ._core.text import clip, printable
+
+T = TypeVar("T")
+StrPath = str | os.PathLike[str]
+
+
+class Manifest(FrozenManifest):
+    """What a fan-out owes. Immutable; the keyword arguments are the keys of a manifest file."""
+
+    @classmethod
+    def load(cls, path: StrPath) -> Manifest:
+        """Read a YAML or JSON file. Raises `ManifestError`, which names the file, the key and the remedy."""
+        return _read(Path(path), cls.from_data)
+
+
+Sources = StrPath | Manifest | Iterable[StrPath | Manifest]
+
+
+def load_contract(path: StrPath) -> Contract:
+    return _read(Path(path), read_contract)
+
+
+def load_catalog(sources: Sources | None) -> Catalog:
+    """From a file, a folder, a `Manifest`, or several of these."""
+    if isinstance(sources, str | os.PathLike | Manifest):
+        sources = [sources]
+    found: dict[str, tuple[object, Manifest]] = {}
+    for source in sources or ():
+        for each in [source] if isinstance(source, Manifest) else manifest_files(Path(source)):
+            manifest = each if isinstance(each, Manifest) else Manifest.load(each)
+            first, known = found.setdefault(manifest.label, (each, manifest))
+            if known != manifest:
+                raise ManifestError(
+                    printable(f"{each}: name: {manifest.label} is also in {first}; change one's name or version")
+                )
+    return Catalog(manifest for _, manifest in found.values())
+
+
+def manifest_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = [
+        file
+        for file in visible_files(path)
+        if file.suffix.lower() in (".yaml", ".yml", ".json") and not file.name.endswith("schema.json")
+    ]
+    if not files:
+        raise ManifestError(printable(f"{path}: the folder holds no .yaml, .yml or .json file; add a manifest"))
+    return files
+
+
+def visible_files(folder: Path) -> Iterator[Path]:
+    """The files at any depth, in order, but for hidden ones such as an editor's or Kubernetes' `..data`."""
+    for root, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(root, name) for name in sorted(names) if not name.startswith("."))
+
+
+def _read(path: Path, build: Callable[[object], T]) -> T:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.MANIFEST_BYTES + 1)
+        check_size(len(content))
+        return build(parse_json(content) if path.suffix.lower() == ".json" else _parse_yaml(content))
+    except OSError as error:
+        problem = f"cannot be read ({error.strerror}); correct the path"
+    except ManifestError as error:
+        problem = str(error)
+    raise ManifestError(printable(f"{path}: {problem}"))
+
+
+def _parse_yaml(content: bytes) -> object:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        node = yaml.compose(content)
+        if node is None:
+            refuse("", "the file is empty; write its keys")
+        _check_expansion(node)
+        # A date is a name like any other.
+        yaml.constructor.yaml_constructors = {
+            **yaml.constructor.yaml_constructors,
+            "tag:yaml.org,2002:timestamp": lambda constructor, scalar: scalar.value,
+        }
+        return yaml.constructor.construct_document(node)
+    except MarkedYAMLError as error:
+        place = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cause = clip(", ".join(filter(None, (error.context, error.problem))), 200)
+        refuse(place, f"not valid YAML ({cause}); {'keep one of them' if 'duplicate' in cause else 'correct it'}")
+    except RecursionError:
+        refuse("", f"nested deeper than the limit of {limits.NESTING} levels; flatten it")
+    except ManifestError:
+        raise
+    except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
+        refuse("", f"not valid YAML ({clip(' '.join(str(error).split()), 200)}); correct it, and save it as UTF-8")
+
+
+def _check_expansion(root: Any) -> None:
+    """Refuse aliases that multiply a small file, before anything is built from it."""
+    sizes: dict[int, int] = {}
+
+    def size(node: Any, depth: int) -> int:
+        if depth > limits.NESTING:
+            raise RecursionError
+        if id(node) not in sizes:
+            below = node.value if isinstance(node.value, list) else ()
+            nodes = [each for item in below for each in (item if isinstance(item, tuple) else (item,))]
+            sizes[id(node)] = 1 + sum(size(each, depth + 1) for each in nodes)
+        return sizes[id(node)]
+
+    if size(root, 0) - len(sizes) > limits.ALIAS_VALUES:
+        refuse("", f"its aliases expand to more than the limit of {limits.ALIAS_VALUES:,} values; write it out")
