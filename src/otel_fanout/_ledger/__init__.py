@@ -1,0 +1,1 @@
+"""Facts that outlive a parent span: in memory, in SQLite or in PostgreSQL."""

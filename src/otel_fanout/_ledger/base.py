@@ -1,0 +1,72 @@
+"""What every ledger offers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from .._core.history import Fact, Freeze, Report
+from .._core.steps import Step
+
+ENVIRONMENT_VARIABLE = "OTEL_FANOUT_LEDGER"
+
+
+class LedgerError(Exception):
+    """A ledger that cannot be used. The message never holds a password."""
+
+
+class Listing(NamedTuple):
+    """A run's line in the index, which is derived from its facts."""
+
+    run_id: str
+    manifest: str
+    version: int
+    stage: int
+    """0 while open, 1 once reported at its deadline, 2 once final. A line never goes back."""
+    state: str
+    reason: str
+    due_at: int | None
+    updated_at: int
+
+
+class Entry(NamedTuple):
+    """A fact of which only the first with its key is kept, and the index line that follows from it."""
+
+    fact: Freeze | Report
+    listing: Listing
+
+
+class Ledger(Protocol):
+    shared: bool
+    """Whether other processes see it."""
+    offset: int
+    """How far this process's clock is ahead of the ledger's."""
+
+    def log(self, run: str, own: list[Step]) -> list[Step]:
+        """The list in which this process collects the run's steps."""
+
+    def append(self, run: str, steps: Sequence[Step], *, durable: bool, wait: bool = True) -> bool:
+        """Store steps, or keep them until the ledger is back. False if they had to be given up."""
+
+    def exchange(self, run: str, entry: Entry | None, cursor: int | None) -> tuple[Sequence[Fact], int]:
+        """Store the entry, then read at least the facts past the cursor (None: no steps). Raises LedgerError."""
+
+    def overdue(self, grace: int) -> Sequence[str]:
+        """The runs whose deadline passed more than `grace` ago, and that nobody has reported."""
+
+    def flush(self, timeout: float) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+def open_ledger(url: str | None) -> Ledger:
+    if is_memory(url):
+        from .memory import MemoryLedger
+
+        return MemoryLedger()
+    from .store import Store
+    from .writer import SharedLedger
+
+    return SharedLedger(Store(str(url)))
+
+
+def is_memory(url: str | None) -> bool:
+    return url in (None, "", "memory", "memory:", "memory://")
