@@ -1,0 +1,1 @@
+"""Follows the spans of a running application, and writes verdicts as telemetry."""

@@ -1,0 +1,117 @@
+"""A verdict as metrics. Every label has a bounded set of values."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from opentelemetry.context import Context
+from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation, get_meter_provider
+
+from .. import attributes as wire
+from .._core.verdict import Verdict
+from .faults import log_fault
+from .sdk import SCOPE
+
+if TYPE_CHECKING:
+    from .runs import Runs
+
+OTHER = "(other)"
+RUNTIME_NAMES = 50
+"""How many names of manifests built at run time become labels."""
+
+_PEAKS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096)
+_RATIOS = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 1)
+_SECONDS = (0, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
+
+
+class Metrics:
+    def __init__(self, provider: MeterProvider) -> None:
+        meter = provider.get_meter(SCOPE.name)
+        self.sources: weakref.WeakSet[Runs] = weakref.WeakSet()
+        self._runtime_names: set[str] = set()
+        self._observed: set[tuple[str, str]] = set()
+        self._runs = meter.create_counter(wire.RUNS_METRIC, "{run}", "Runs by completion state.")
+        self._gaps = meter.create_counter(wire.BRANCH_GAPS_METRIC, "{branch}", "Branches that a run lacked.")
+        self._checks = meter.create_counter(wire.OVERLAP_CHECKS_METRIC, "{check}", "Overlap groups by status.")
+        meter.create_observable_up_down_counter(
+            wire.OPEN_RUNS_METRIC, [self._open_runs], "{run}", "Open runs by state."
+        )
+        self._peak, self._ratio, self._together, self._launch_skew, self._length = (
+            meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets)
+            for name, unit, buckets, description in (
+                (wire.OVERLAP_PEAK_METRIC, "{call}", _PEAKS, "Most calls in progress at once."),
+                (wire.OVERLAP_RATIO_METRIC, "1", _RATIOS, "Time with all calls in progress, over the shortest call."),
+                (wire.OVERLAP_DURATION_METRIC, "s", _SECONDS, "Time with all calls in progress."),
+                (wire.OVERLAP_LAUNCH_SKEW_METRIC, "s", _SECONDS, "Latest start minus earliest start."),
+                (wire.OVERLAP_GROUP_METRIC, "s", _SECONDS, "Latest end minus earliest start."),
+            )
+        )
+
+    def _name(self, label: str | None, loaded: bool) -> str:
+        if label is None:
+            return "(invalid)"
+        name = label.rpartition("@")[0]
+        if not loaded and name not in self._runtime_names:
+            if len(self._runtime_names) >= RUNTIME_NAMES:
+                return OTHER
+            self._runtime_names.add(name)
+        return name
+
+    def count(self, verdict: Verdict, loaded: bool, context: Context) -> None:
+        name = self._name(verdict.manifest, loaded)
+        labels = {
+            wire.MANIFEST: name,
+            wire.STATE: verdict.state._value_,
+            wire.REASON: verdict.reason,
+            wire.PARENT_OUTCOME: verdict.outcome,
+        }
+        self._runs.add(1, labels, context)
+        details = verdict.details
+        # What a waiting run lacks is no gap yet.
+        if not details.findings or verdict.state == "waiting":
+            return
+        for gap in ("missing", "failed", "unverified", "conflicting"):
+            branches = getattr(details, gap)
+            for branch, amount in Counter(branches if loaded else [OTHER] * len(branches)).items():
+                self._gaps.add(amount, {wire.MANIFEST: name, wire.BRANCH_ID: branch, wire.GAP: gap}, context)
+
+    def record_overlap(self, verdict: Verdict, loaded: bool, context: Context) -> None:
+        labels = {wire.MANIFEST: self._name(verdict.manifest, loaded)}
+        overlap = verdict.details.overlap
+        for group in overlap.groups:
+            group_labels = {wire.GROUP_NAME: group.name if loaded else OTHER, wire.OVERLAP_STATUS: group.status}
+            self._checks.add(1, labels | group_labels, context)
+        if not overlap.peak:
+            return
+        if not overlap.unproven:
+            self._peak.record(overlap.peak, labels, context)
+            self._ratio.record(overlap.ratio, labels, context)
+            self._together.record(overlap.duration_ms / 1000, labels, context)
+        self._launch_skew.record(overlap.launch_skew_ms / 1000, labels, context)
+        self._length.record(overlap.group_ms / 1000, labels, context)
+
+    def _open_runs(self, options: CallbackOptions) -> Iterable[Observation]:
+        # A series that was seen falls to zero, instead of keeping its last value.
+        counts = Counter(dict.fromkeys(self._observed, 0))
+        try:
+            for runs in list(self.sources):
+                for label, digest, state in runs.states():
+                    counts[self._name(label, runs.catalog.holds(label, digest)), state.value] += 1
+        except Exception:
+            log_fault("counting open runs")
+        self._observed = set(counts)
+        return [Observation(count, {wire.MANIFEST: name, wire.STATE: state}) for (name, state), count in counts.items()]
+
+
+_BY_PROVIDER: weakref.WeakKeyDictionary[MeterProvider, Metrics] = weakref.WeakKeyDictionary()
+
+
+def metrics_for(provider: MeterProvider | None) -> Metrics:
+    """One for each provider, since a meter heeds only the first callback of an instrument."""
+    provider = provider or get_meter_provider()
+    if provider not in _BY_PROVIDER:
+        _BY_PROVIDER[provider] = Metrics(provider)
+    return _BY_PROVIDER[provider]

@@ -1,0 +1,109 @@
+"""Sends a verdict everywhere it goes. A fault in one place keeps it from none of the others."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry.context import Context
+from opentelemetry.metrics import MeterProvider
+from opentelemetry.sdk.trace import Span
+from opentelemetry.trace import NonRecordingSpan, set_span_in_context
+
+from .. import attributes as wire
+from .._core.tally import Tally
+from .._core.verdict import State, Verdict
+from . import annotate, sdk
+from .faults import log_fault, warn
+from .metrics import Metrics, metrics_for
+
+if TYPE_CHECKING:
+    from .run import Run
+    from .runs import Runs
+
+_HEALTHY = (State.COMPLETE, State.READY_TO_FINALIZE, State.WAITING)
+_NO_CONTEXT = Context({"fanout": None})
+"""Not empty, or the SDK would take the current context instead."""
+
+
+class Reporter:
+    def __init__(
+        self,
+        meter_provider: MeterProvider | None,
+        logger_provider: Any,
+        callbacks: list[Callable[[Verdict], object]],
+        placeholders: bool,
+    ) -> None:
+        self.meter_provider, self.logger_provider = meter_provider, logger_provider
+        self.callbacks, self.placeholders = callbacks, placeholders
+        self._metrics: Metrics | None = None
+        self._emit: sdk.EmitEvent | None = None
+        try:
+            self._metrics = metrics_for(meter_provider)
+        except Exception:
+            log_fault("creating its metrics")
+        try:
+            self._emit = sdk.event_emitter(logger_provider)
+        except Exception:
+            log_fault("creating its logger")
+
+    def joined_with(self, other: Reporter) -> Reporter:
+        return Reporter(
+            self.meter_provider or other.meter_provider,
+            self.logger_provider or other.logger_provider,
+            self.callbacks + [callback for callback in other.callbacks if callback not in self.callbacks],
+            self.placeholders and other.placeholders,
+        )
+
+    def observe(self, runs: Runs) -> None:
+        if self._metrics:
+            self._metrics.sources.add(runs)
+
+    def at_parent_end(self, run: Run, verdict: Verdict, tally: Tally | None, span: Span, end: int) -> None:
+        final = verdict.outcome != "suspended"
+        facts = annotate.facts_of(verdict)
+        try:
+            annotate.completion(span, verdict, facts, end)
+            annotate.replay_record(span, run, tally)
+            if final and self.placeholders and verdict.details.never_started:
+                annotate.placeholders(span, verdict, end)
+        except Exception:
+            log_fault("writing a verdict on its parent span")
+        self._send(run, verdict, facts, set_span_in_context(span, _NO_CONTEXT), end, True, final)
+
+    def report(self, run: Run, verdict: Verdict, *, count: bool = False) -> None:
+        """A verdict for which there is no span to write on. One that is still healthy is not counted yet."""
+        context = set_span_in_context(NonRecordingSpan(run.context), _NO_CONTEXT) if run.context else _NO_CONTEXT
+        self._send(run, verdict, annotate.facts_of(verdict), context, time.time_ns(), count or not verdict.ok, False)
+
+    def _send(
+        self, run: Run, verdict: Verdict, facts: sdk.Values, context: Context, now: int, count: bool, final: bool
+    ) -> None:
+        if self._metrics is not None:
+            try:
+                loaded = run.runs.catalog.holds(verdict.manifest, verdict.manifest_digest)
+                # A run that was counted at its deadline is not counted again for the same thing.
+                if count and run.counted != (verdict.state, verdict.reason):
+                    run.counted = verdict.state, verdict.reason
+                    self._metrics.count(verdict, loaded, context)
+                if final:
+                    self._metrics.record_overlap(verdict, loaded, context)
+            except Exception:
+                log_fault("recording metrics")
+        warning = verdict.state not in _HEALTHY or (final and verdict.details.overlap.status == "fail")
+        self.log_event(wire.COMPLETION_EVENT, warning, facts[wire.SUMMARY], facts, context, now)
+        for callback in self.callbacks:
+            try:
+                if hasattr(result := callback(verdict), "cr_frame"):
+                    result.close()  # type: ignore[attr-defined]
+                    warn("on_verdict is a coroutine function and was not run; pass a plain function")
+            except Exception:
+                log_fault("calling on_verdict")
+
+    def log_event(self, name: str, warning: bool, body: str, facts: sdk.Values, context: Context, now: int) -> None:
+        try:
+            if self._emit is not None:
+                self._emit(name, warning, body, facts, context, now)
+        except Exception:
+            log_fault("emitting a log event")

@@ -1,0 +1,291 @@
+"""One run as this process sees it: it collects the steps, and judges them when asked."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from opentelemetry.sdk.trace import Span
+from opentelemetry.trace import SpanContext
+
+from .. import attributes as wire
+from .._core import limits
+from .._core.history import FINALIZED, revision_problem
+from .._core.judge import Situation, judge, unjudged
+from .._core.manifest import FrozenManifest
+from .._core.steps import Step
+from .._core.tally import Tally
+from .._core.text import MS, show_duration
+from .._core.verdict import Finding, Outcome, Verdict
+from .._ledger.base import LedgerError
+from .._ledger.journal import Journal
+from . import sdk, stalls
+from .timer import TIMER, Alarm
+from .tree import NODES, Node, begun, peek
+
+if TYPE_CHECKING:
+    from .runs import Runs
+    from .sharing import Sharing
+
+NOTHING: frozenset[str] = frozenset()
+_CHANGED = Finding(
+    "manifest_changed", None, "fanout.manifest was changed after the freeze; set it once, or use run.revise()"
+)
+
+
+class RevisionError(ValueError):
+    """A revision was refused. The frozen manifest stands."""
+
+
+class Run:
+    """Steps are added without the lock, since appending to a list is atomic. Judging takes it."""
+
+    __slots__ = (
+        "_clocks",
+        "_peeked",
+        "_tally",
+        "_unsure",
+        "accepting",
+        "alarm",
+        "context",
+        "counted",
+        "entry",
+        "frozen_at",
+        "heartbeats",
+        "holds_nodes",
+        "id",
+        "journal",
+        "lock",
+        "log",
+        "manifests",
+        "nodes",
+        "notes",
+        "on_close",
+        "outcome",
+        "parent",
+        "reference",
+        "refusal",
+        "runs",
+        "sharing",
+        "wanted",
+    )
+
+    def __init__(self, runs: Runs, id: str, frozen_at: int) -> None:
+        self.runs, self.id, self.frozen_at = runs, id, frozen_at
+        self.manifests: Sequence[FrozenManifest] = ()
+        self.wanted = NOTHING
+        self.refusal: Finding | None = None
+        """Why its steps are not judged at all."""
+        self.notes: tuple[Finding, ...] = ()
+        self.outcome: Outcome = "open"
+        self.accepting = False
+        """Whether spans that start below it become its steps."""
+        self.holds_nodes = False
+        self.parent: Node | None = None
+        self.entry: Node | None = None
+        """In a worker: the span through which the run came in."""
+        self.context: SpanContext | None = None
+        self.reference: object = None
+        """The attribute `fanout.manifest` at the freeze."""
+        self.log: list[Step] = []
+        self.nodes: list[Node] = []
+        self.heartbeats: tuple[stalls.Heartbeat, ...] | None = ()
+        """None once measuring is over."""
+        self.journal: Journal | None = None
+        self.sharing: Sharing | None = None
+        self.alarm: Alarm | None = None
+        self.counted: tuple[str, str] | None = None
+        self.on_close: Callable[[Verdict], None] | None = None
+        self.lock = threading.RLock()
+        self._tally: Tally | None = None
+        self._peeked = 0
+        self._unsure: list[Node] = []
+        self._clocks = time.time_ns() - time.monotonic_ns()
+
+    def adopt(self, manifests: Sequence[FrozenManifest]) -> None:
+        self.manifests, self.wanted = manifests, manifests[-1].attribute_keys
+
+    def note(self, finding: Finding) -> None:
+        if all(note.code != finding.code for note in self.notes):
+            self.notes += (finding,)
+
+    def now(self) -> int:
+        return self.journal.now() if self.journal else time.time_ns()
+
+    def minds(self, step: Step) -> bool:
+        """Whether a verdict could depend on more than the step's place in the tree. Without a manifest, any could."""
+        return not self.manifests or self.manifests[-1].minds(step)
+
+    def accepts_after_all(self) -> bool:
+        """Wait for a freeze that another thread may have under way."""
+        if self.parent is None:
+            return False
+        with self.lock:
+            return self.accepting
+
+    def dismiss(self, node: Node) -> None:
+        """Take back `admit`."""
+        node.run = None
+        if self.entry is node:
+            self.release()
+
+    def admit(self, node: Node, span: Span) -> None:
+        """Make a span that has just started a step of this run."""
+        if len(self.nodes) >= limits.SPANS_PER_RUN:
+            message = f"the run has more than the limit of {limits.SPANS_PER_RUN:,} spans; split it"
+            self.note(Finding("limit_exceeded", None, message))
+            return
+        node.begun = begun(span)
+        node.kept = None
+        loop, heartbeats = stalls.running_loop(), self.heartbeats
+        heartbeat = None
+        if loop is not None and heartbeats is not None:
+            heartbeat = heartbeats[0] if heartbeats and heartbeats[0].loop() is loop else self.watch()
+        elif heartbeats:
+            # Frameworks start spans on executor threads on behalf of a loop.
+            heartbeat = node.above.heartbeat if node.above and node.above.run is self else heartbeats[0]
+        node.heartbeat = heartbeat
+        if heartbeat is not None:
+            node.stalled = heartbeat.stir()
+        node.run = self
+        self.nodes.append(node)
+        if self.sharing is not None:
+            self.sharing.started(node, span)
+
+    def watch(self) -> stalls.Heartbeat | None:
+        """Measure the loop that runs on this thread, if one does, until `release()`."""
+        if (loop := stalls.running_loop()) is None:
+            return None
+        for heartbeat in self.heartbeats or ():
+            if heartbeat.loop() is loop:
+                return heartbeat
+        heartbeat = stalls.join(loop)
+        with stalls.lock:
+            if self.heartbeats is not None:
+                self.heartbeats += (heartbeat,)
+                return heartbeat
+        heartbeat.leave()
+        return None
+
+    def lose_parent(self) -> None:
+        TIMER.soon(lambda: self.runs.abandon(self))
+
+    def disown(self, refusal: Finding) -> None:
+        """In a forked child, where the run's spans and its lock are only copies."""
+        self.lock, self.refusal, self.accepting = threading.RLock(), refusal, False
+        self.journal = self.sharing = self.heartbeats = self.alarm = None
+
+    def release(self) -> None:
+        """Let go of all that only an open parent needs."""
+        self.holds_nodes = False
+        nodes, self.nodes, self._peeked, self._unsure = self.nodes, [], 0, []
+        for node in nodes:
+            if node() is None and NODES.get(node.id) is node:
+                NODES.pop(node.id, None)
+        if self.parent is not None:
+            self.parent.above = None
+        self.parent = self.entry = self._tally = self.on_close = None
+        with stalls.lock:
+            heartbeats, self.heartbeats = self.heartbeats, None
+        for heartbeat in heartbeats or ():
+            heartbeat.leave()
+
+    def running(self, nodes: Sequence[Node]) -> list[Step]:
+        steps = [
+            step for node in nodes if node.store is not None and node.run is self and (step := peek(node, self.wanted))
+        ]
+        return self.sharing.on_ledger_clock(steps) if self.sharing else steps
+
+    def sync(self) -> tuple[Finding, ...]:
+        """Take in what the ledger has. Returns the finding if it does not answer."""
+        if self.journal is None:
+            return ()
+        try:
+            self.journal.sync()
+        except LedgerError as error:
+            return (unavailable(error),)
+        if self.journal.history.manifests:
+            self.adopt(self.journal.history.manifests)
+        return ()
+
+    def verdict(self, *, at_least: int = 0, patient: bool = False, synced: bool = True) -> Verdict:
+        """The verdict while the run goes on. `patient` gives results from workers a moment to reach the ledger."""
+        with self.lock:
+            if self.refusal:
+                return unjudged(self.id, self.outcome, self.refusal, self.manifests[-1] if self.manifests else None)
+            count = len(self.nodes)
+            fresh, self._peeked = self.nodes[self._peeked : count], count
+            self.log += self.running(fresh)
+            verdict = self._so_far(self.sync() if synced else (), at_least)
+            if self.manifests[-1].minds_running:
+                # Attributes may come late, and show that a span is an attempt which takes coverage away.
+                self._unsure += fresh
+                if verdict.ok and self._peek_again():
+                    verdict = self._so_far((), at_least)
+            if patient and self.sharing:
+                verdict = self.sharing.await_workers(verdict, lambda: self._so_far(self.sync(), at_least), once=True)
+            return verdict
+
+    def _peek_again(self) -> bool:
+        assert self._tally is not None
+        manifest, known = self._tally.manifest, self._tally.steps
+        self._unsure = [
+            node
+            for node in self._unsure
+            if node.store is not None and (node.id not in known or manifest.branch_of(known[node.id]) is None)
+        ]
+        attempts = [step for step in self.running(self._unsure) if manifest.branch_of(step) is not None]
+        self.log += attempts
+        return bool(attempts)
+
+    def _so_far(self, notes: tuple[Finding, ...], at_least: int) -> Verdict:
+        if self._tally is None or self._tally.manifests is not self.manifests:
+            self._tally = Tally(self.manifests, self.frozen_at, self.log)
+        if self.journal and self.journal.history.report("final"):
+            notes += (FINALIZED,)
+        situation = self.situation(self._tally, self.outcome, max(self.now(), at_least), notes)
+        return judge(self._tally, situation, lazy=True)
+
+    def situation(self, tally: Tally, outcome: Outcome, now: int, notes: tuple[Finding, ...]) -> Situation:
+        store = self.parent and self.parent.store
+        # An attribute that is gone was evicted by the SDK's limit, not changed.
+        if store is not None and sdk.values_of(store).get(wire.MANIFEST, self.reference) != self.reference:
+            self.note(_CHANGED)
+        set_back = self._clocks - (time.time_ns() - time.monotonic_ns())
+        if set_back > 50 * MS:
+            tally.settle()
+            if set_back > tally.window.skew or tally.too_early or tally.manifest.minds_running:
+                message = f"the clock was set back by {show_duration(set_back)} during the run; run it again"
+                self.note(Finding("clock_untrusted", None, message))
+        return Situation(self.id, outcome, now, self.notes + notes, self.runs.orphans)
+
+    def revise(self, manifest: FrozenManifest) -> FrozenManifest:
+        """Returns the manifest that was replaced."""
+        with self.lock:
+            if self.refusal and self.refusal is not FINALIZED:
+                raise RevisionError(f"the run cannot be revised: {self.refusal.message}")
+            if trouble := self.sync():
+                raise RevisionError(trouble[0].message)
+            current = self.manifests[-1]
+            if problem := revision_problem(current, manifest):
+                raise RevisionError(f"the frozen manifest {current.label} stands: {problem}")
+            if self.journal is None:
+                self.adopt([*self.manifests, manifest])
+                return current
+            try:
+                refused = self.journal.revise(manifest, self.now())
+            except LedgerError as error:
+                raise RevisionError(f"the revision may not have been stored: {error}") from None
+            self.adopt(self.journal.history.manifests)
+            if refused:
+                raise RevisionError(refused.message)
+            self.refusal = None
+            return current
+
+
+def unavailable(error: LedgerError) -> Finding:
+    return Finding(
+        "ledger_unavailable", None, f"the ledger did not answer ({error}); bring it back, then resume the run"
+    )

@@ -1,0 +1,310 @@
+"""The life of runs: frozen, revised, suspended, reported at their deadline, and finalized."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+
+from opentelemetry.sdk.trace import Span
+
+from .. import attributes as wire
+from .._core import limits
+from .._core.catalog import Catalog
+from .._core.history import FINALIZED
+from .._core.judge import judge, outcome_of, unjudged
+from .._core.manifest import FrozenManifest
+from .._core.steps import Step
+from .._core.tally import Tally
+from .._core.text import MS, SECOND
+from .._core.verdict import Finding, State, Verdict
+from .._ledger.base import Ledger, LedgerError, open_ledger
+from .._ledger.journal import Journal
+from . import annotate, sdk
+from .faults import log_fault
+from .report import Reporter
+from .run import NOTHING, RevisionError, Run, unavailable
+from .sharing import NO_RUN, TRACE_STATE_KEY, Sharing
+from .timer import TIMER
+from .tree import Node
+from .workers import Workers
+
+LATE = Finding(
+    "manifest_late", None, "fanout.manifest was first seen at the parent's end; set it before the work is dispatched"
+)
+FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
+_FAILED_TO_FREEZE = Finding("internal_error", None, "otel-fanout failed while freezing the manifest; see its log")
+
+
+class Runs:
+    """The runs of one processor."""
+
+    def __init__(self, catalog: Catalog, ledger: Ledger, reporter: Reporter) -> None:
+        self.catalog, self.ledger, self.reporter = catalog, ledger, reporter
+        self.open: dict[Run, None] = {}
+        self._freezing = threading.RLock()
+        self._suspended: dict[str, Run] = {}
+        """With a shared ledger none are kept here, as any process may resume them."""
+        self.recent_orphans: deque[Step] = deque(maxlen=256)
+        self.span_names: set[str] = set()
+        self.wanted = NOTHING
+        """The span names and the attributes that the selectors of open runs ask for."""
+        self.workers = Workers(self) if ledger.shared else None
+        reporter.observe(self)
+        _ALL.add(self)
+
+    def orphans(self, since: int, until: int) -> Iterable[Step]:
+        return [step for step in tuple(self.recent_orphans) if since <= step.start <= until]
+
+    def states(self) -> Iterable[tuple[str | None, str | None, State]]:
+        """The manifest, its digest and the state of each open run, without waiting for a lock or a ledger."""
+        for run in tuple(self.open):
+            if run.lock.acquire(blocking=False):
+                try:
+                    if run in self.open:
+                        verdict = run.verdict(synced=False)
+                        yield verdict.manifest, verdict.manifest_digest, verdict.state
+                finally:
+                    run.lock.release()
+
+    def freeze(
+        self, node: Node, span: Span, manifest: FrozenManifest | Finding, at: int, refusal: Finding | None = None
+    ) -> Run:
+        values = sdk.attributes_of(span)
+        given_id = values.get(wire.RUN_ID)
+        named = given_id not in (None, "")
+        run = Run(self, str(given_id) if named else os.urandom(16).hex(), at - self.ledger.offset)
+        run.parent, run.context, run.reference = node, span.get_span_context(), values.get(wire.MANIFEST)
+        run.refusal = _FAILED_TO_FREEZE
+        with run.lock:
+            # Two threads may start the first spans after a late manifest together. The second waits for this lock.
+            with self._freezing:
+                if node.heads is not None:
+                    return node.heads
+                node.heads = run
+            if isinstance(manifest, Finding):
+                run.refusal = manifest
+            else:
+                run.adopt([manifest])
+                run.refusal = refusal or self._over_limit()
+            if run.refusal is None and (named or self.ledger.shared):
+                run.refusal = _FAILED_TO_FREEZE
+                run.refusal = self._enter_in_ledger(run, span)
+            if run.refusal is None:
+                self._activate(run, span)
+            elif TRACE_STATE_KEY in span.get_span_context().trace_state:
+                sdk.set_trace_state(span, TRACE_STATE_KEY, NO_RUN)
+        return run
+
+    def _over_limit(self) -> Finding | None:
+        if len(self.open) < limits.OPEN_RUNS:
+            return None
+        return Finding("limit_exceeded", None, f"more than {limits.OPEN_RUNS:,} runs are open; end their parent spans")
+
+    def _enter_in_ledger(self, run: Run, span: Span) -> Finding | None:
+        offered = run.manifests[-1]
+        journal = Journal.of(self.ledger, run.id, run.log)
+        try:
+            refusal = journal.open(run.id, run.manifests[0], run.frozen_at)
+            for revision in run.manifests[1:]:
+                journal.revise(revision, journal.now())
+        except LedgerError as error:
+            return unavailable(error)
+        history = journal.history
+        if len(history.manifests) > 1 and history.freezes.get(offered.version, history.first).at == run.frozen_at:
+            annotate.revision(span, history.manifests[-2], history.manifests[-1], self.reporter)
+        run.journal, run.log, run.frozen_at = journal, journal.log, history.first.at
+        run.adopt(history.manifests)
+        return refusal
+
+    def _activate(self, run: Run, span: Span) -> None:
+        """Begin to follow a run, or go on under a revised manifest."""
+        if run.journal is not None:
+            if self.ledger.shared:
+                run.sharing = run.sharing or Sharing(run, run.journal)
+                run.sharing.mark(span)
+            if earlier := self._suspended.pop(run.id, None):
+                run.counted = earlier.counted if earlier.alarm is None else None
+                self._close(earlier)
+        run.accepting = run.holds_nodes = True
+        self.open[run] = None
+        if run.manifests[-1].selectors:
+            self.span_names |= run.manifests[-1].index.span_names
+            self.wanted |= run.wanted
+        run.watch()
+        self._arm(run)
+
+    def _arm(self, run: Run) -> None:
+        if run.alarm is not None:
+            TIMER.cancel(run.alarm)
+        deadline = run.manifests[-1].deadline_ns
+        # A parent that is recorded after the fact, with times in the past, gets a moment to end.
+        delay = max(run.frozen_at + deadline - run.now(), min(deadline, 50 * MS))
+        run.alarm = TIMER.after(delay / SECOND, partial(self._expire, run, len(run.manifests)))
+
+    def _close(self, run: Run) -> None:
+        if run.alarm is not None:
+            TIMER.cancel(run.alarm)
+            run.alarm = None
+        self.open.pop(run, None)
+        if self._suspended.get(run.id) is run:
+            self._suspended.pop(run.id, None)
+        if (self.span_names or self.wanted) and (
+            not self.open or len(self.span_names) + len(self.wanted) > limits.BRANCHES
+        ):
+            self.span_names, self.wanted = set(), NOTHING
+
+    def revise(self, run: Run, span: Span, manifest: FrozenManifest) -> None:
+        with run.lock:
+            if run.parent is None:
+                raise RevisionError("the parent has ended; resume the run with the revised manifest instead")
+            replaced = run.revise(manifest)
+            self._activate(run, span)
+        annotate.revision(span, replaced, manifest, self.reporter)
+
+    def finish(self, run: Run, span: Span, parent: Step, values: sdk.Values) -> Verdict:
+        """The parent is about to end."""
+        assert parent.end is not None
+        tally = None
+        with run.lock:
+            try:
+                run.outcome = outcome_of(parent, values, run.log)
+                if run.refusal is None and run.outcome == "suspended" and run.journal is None:
+                    run.refusal = self._enter_in_ledger(run, span)
+                verdict, tally = self._conclude(run, parent, values) if run.refusal is None else (run.verdict(), None)
+            except Exception:
+                verdict = unjudged(
+                    run.id, run.outcome, log_fault("judging a run"), run.manifests[-1] if run.manifests else None
+                )
+            if run.on_close is not None:
+                run.on_close(verdict)
+            self._part(run)
+        if run.refusal is not FORKED:
+            self.reporter.at_parent_end(run, verdict, tally, span, parent.end + parent.offset)
+        return verdict
+
+    def _conclude(self, run: Run, parent: Step, values: sdk.Values) -> tuple[Verdict, Tally]:
+        assert parent.end is not None
+        end, journal = parent.end, run.journal
+        running = run.running(run.nodes)
+        run.log += running
+        notes: tuple[Finding, ...] = ()
+        if end < parent.start:
+            notes = (Finding("clock_untrusted", None, "the parent ended before it started; the clock was set back"),)
+        tally: Tally
+
+        def verdict(more: tuple[Finding, ...]) -> Verdict:
+            nonlocal tally
+            # What workers have stored by now counts, even if the parent's own end was stamped a moment earlier.
+            moment = max(end, journal.remote_end) if journal else end
+            if moment != end:
+                values[wire.REPLAY_JUDGED_AT] = moment
+            tally = Tally(run.manifests, run.frozen_at, run.log[:]).as_of(moment)
+            return judge(tally, run.situation(tally, run.outcome, end, notes + more))
+
+        if journal is None:
+            return verdict(()), tally
+        result = verdict(trouble := run.sync())
+        if run.sharing and not trouble:
+            if run.outcome == "suspended":
+                run.sharing.store_running([step for step in running if run.minds(step)])
+            result = run.sharing.await_workers(result, lambda: verdict(run.sync()))
+        if any(finding.code == "ledger_unavailable" for finding in result.findings):
+            return result, tally
+        try:
+            occasion = "suspended" if run.outcome == "suspended" else "final"
+            if journal.history.report("final") or not journal.claim(occasion, result, end):
+                result = verdict((FINALIZED,))
+        except LedgerError as error:
+            result = verdict((unavailable(error),))
+        return result, tally
+
+    def _part(self, run: Run) -> None:
+        """The parent is gone. Only a suspended run goes on."""
+        goes_on = run.outcome == "suspended" and run.refusal is None
+        if goes_on and not self.ledger.shared and run.alarm is not None:
+            self._suspended[run.id] = run
+        else:
+            self._close(run)
+        if not goes_on:
+            run.accepting = False
+            if run.journal is None:
+                run.log = []
+        run.release()
+
+    def abandon(self, run: Run) -> None:
+        """The parent span was collected without having ended. A run with a ledger can still be resumed."""
+        with run.lock:
+            if run.context is None or run.refusal is FORKED:
+                run.release()
+                return
+            run.outcome = "failure"
+            verdict = run.verdict()
+            if run.journal is not None and run.refusal is None and run.alarm is not None and not self.ledger.shared:
+                self._suspended[run.id] = run
+                run.release()
+            else:
+                self._part(run)
+        self.reporter.report(run, verdict)
+
+    def _expire(self, run: Run, manifests: int) -> None:
+        with run.lock:
+            if run not in self.open or run.alarm is None:
+                return
+            trouble = run.sync()
+            if len(run.manifests) != manifests:
+                self._arm(run)
+                return
+            run.alarm = None
+            verdict = run.verdict(at_least=run.frozen_at + run.manifests[-1].deadline_ns + 1, synced=bool(trouble))
+            first = True
+            if run.journal is not None and not trouble:
+                with suppress(LedgerError):
+                    first = not run.journal.history.report("final") and run.journal.claim(
+                        "deadline", verdict, run.now()
+                    )
+            if run.parent is None:
+                self._close(run)
+        if first:
+            self.reporter.report(run, verdict)
+
+    def shutdown(self) -> None:
+        give_up = time.monotonic() + 2
+        for run in tuple(self.open):
+            with run.lock:
+                if run not in self.open:
+                    continue
+                # A suspended run was reported when its parent ended.
+                verdict = run.verdict(synced=time.monotonic() < give_up) if run.parent is not None else None
+                self._close(run)
+            if verdict is not None:
+                self.reporter.report(run, verdict, count=True)
+        if self.workers:
+            self.workers.stop()
+        self.ledger.close()
+
+    def _after_fork(self) -> None:
+        for run in self.open:
+            run.disown(FORKED)
+        self.open, self._suspended, self._freezing = {}, {}, threading.RLock()
+        if self.workers:
+            self.workers.after_fork()
+        else:
+            self.ledger = open_ledger(None)
+
+
+_ALL: weakref.WeakSet[Runs] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for runs in _ALL:
+        runs._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

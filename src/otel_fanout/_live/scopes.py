@@ -1,0 +1,185 @@
+"""`branch`: a span that is one attempt, as a context manager or a decorator."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from types import TracebackType
+from typing import Any, Generic, TypeVar, cast
+
+from opentelemetry import context, trace
+from opentelemetry.trace import StatusCode
+
+from .. import attributes as wire
+from .._core.steps import ERROR_TYPE, PAUSE
+from . import sdk
+from .current import real, start_span
+from .ending import kind_of
+from .faults import log_fault
+from .tree import node_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+def close(span: trace.Span, exception: BaseException | None) -> None:
+    """End one of the helpers' own spans. Of an exception it keeps the type, never the message."""
+    try:
+        if exception is not None and kind_of(exception) == PAUSE:
+            _set(span, {wire.REPLAY_ENDED_BY: PAUSE})
+        elif exception is not None:
+            _set(span, {ERROR_TYPE: type(exception).__qualname__})
+            span.set_status(StatusCode.ERROR)
+        span.end()
+    except Exception:
+        log_fault("ending a span")
+
+
+def _set(span: trace.Span, attributes: sdk.Values) -> None:
+    if (target := real(span)) is not None and target.is_recording():
+        sdk.write(target, attributes)
+    else:
+        span.set_attributes(attributes)
+
+
+class Scope(Generic[T]):
+    """Makes a span current for a `with` or `async with` block, and ends it afterwards."""
+
+    _entered: tuple[trace.Span, Any]
+
+    def _open(self) -> tuple[trace.Span, T]:
+        raise NotImplementedError
+
+    def __enter__(self) -> T:
+        span, result = self._open()
+        self._entered = span, context.attach(trace.set_span_in_context(span))
+        return result
+
+    def __exit__(self, kind: object, exception: BaseException | None, traceback: TracebackType | None) -> None:
+        span, token = self._entered
+        context.detach(token)
+        close(span, exception)
+
+    async def __aenter__(self) -> T:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, exception: BaseException | None, traceback: TracebackType | None) -> None:
+        self.__exit__(kind, exception, traceback)
+
+
+class Branch(Scope[trace.Span]):
+    def __init__(self, id: str, attempt: str | int | None, parent: Callable[[], trace.Span] | None = None) -> None:
+        self._id, self._attempt, self._parent = str(id), attempt, parent
+
+    def _open(self) -> tuple[trace.Span, trace.Span]:
+        attributes: sdk.Values = {wire.BRANCH_ID: self._id, wire.REPLAY_THREAD: threading.get_native_id()}
+        if self._attempt is not None:
+            attributes[wire.ATTEMPT_ID] = str(self._attempt)
+        span = start_span(f"branch {self._id}", attributes, self._parent() if self._parent else None)
+        if (node := node_of(span)) is not None and node.run is not None:
+            node.kept = attributes
+        return span, span
+
+    def __call__(self, function: F) -> F:
+        """Each call of the function is one attempt, which lasts until its work is done."""
+        wrapper: Callable[..., Any]
+        if inspect.iscoroutinefunction(function):
+
+            async def wrapper(*args: Any, **kwargs: Any) -> Any:
+                return await _awaited(self._open()[0], lambda: function(*args, **kwargs))
+
+        elif inspect.isasyncgenfunction(function):
+
+            async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+                items = function(*args, **kwargs)
+                with _ending(self._open()[0]) as span:
+                    step, value = items.asend, None
+                    while True:
+                        try:
+                            with _current(span):
+                                item = await step(value)
+                        except StopAsyncIteration:
+                            return
+                        try:
+                            step, value = items.asend, (yield item)
+                        except GeneratorExit:
+                            await items.aclose()
+                            raise
+                        except BaseException as error:
+                            step, value = items.athrow, error
+
+        elif inspect.isgeneratorfunction(function):
+
+            def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+                with _ending(self._open()[0]) as span:
+                    return (yield from _Within(span, function(*args, **kwargs)))
+
+        else:
+
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                span = self._open()[0]
+                try:
+                    with _current(span):
+                        result = function(*args, **kwargs)
+                except BaseException as error:
+                    close(span, error)
+                    raise
+                # Behind a plain decorator there may be a coroutine function, whose work is still to come.
+                if inspect.iscoroutine(result):
+                    return _awaited(span, lambda: result)
+                close(span, None)
+                return result
+
+        return cast(F, functools.wraps(function)(wrapper))
+
+
+@contextmanager
+def _ending(span: trace.Span) -> Iterator[trace.Span]:
+    try:
+        yield span
+    except BaseException as error:
+        close(span, error)
+        raise
+    close(span, None)
+
+
+def _current(span: trace.Span) -> AbstractContextManager[trace.Span]:
+    return trace.use_span(span, record_exception=False, set_status_on_exception=False)
+
+
+async def _awaited(span: trace.Span, work: Callable[[], Awaitable[T]]) -> T:
+    with _ending(span), _current(span):
+        return await work()
+
+
+class _Within:
+    """A generator whose span is current while it runs, and not while its consumer does."""
+
+    def __init__(self, span: trace.Span, generator: Generator[Any, Any, Any]) -> None:
+        self._span, self._generator = span, generator
+
+    def __iter__(self) -> _Within:
+        return self
+
+    def __next__(self) -> Any:
+        return self.send(None)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def step(*args: object) -> Any:
+            with _current(self._span):
+                return getattr(self._generator, name)(*args)
+
+        return step
+
+
+def branch(id: str, attempt: str | int | None = None) -> Branch:
+    """A span that is one attempt of the branch `id`: a context manager, and a decorator for any kind of function.
+
+    Args:
+        id: A branch of the enclosing run's manifest.
+        attempt: Names the attempt, such as a task's id. Default: the span's id.
+    """
+    return Branch(id, attempt)

@@ -1,0 +1,132 @@
+"""What a run does besides when its ledger is shared: it stores its steps, and tells workers which run they serve."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+from opentelemetry.sdk.trace import Span
+
+from .. import attributes as wire
+from .._core.steps import Step
+from .._core.text import MS
+from .._core.verdict import Finding, State, Verdict
+from .._ledger.journal import Journal
+from . import sdk
+from .faults import warn
+from .tree import NODES, Node, peek
+
+if TYPE_CHECKING:
+    from .run import Run
+
+TRACE_STATE_KEY = "fanout"
+NO_RUN = "0"
+GRACE = 1.0
+"""How long, in seconds, a parent waits for attempts that are under way in other processes."""
+_DRIFT = 50 * MS
+"""A worker's span times that are further than this from its present are on a clock of their own."""
+_BACKLOG_FULL = Finding("ledger_unavailable", None, "the ledger was away for so long that receipts were given up")
+
+
+class Sharing:
+    __slots__ = ("_awaited", "_begun", "_ended", "host", "journal", "run")
+
+    def __init__(self, run: Run, journal: Journal) -> None:
+        self.run, self.journal = run, journal
+        self.host = socket.gethostname()
+        self._begun: set[int] = set()
+        """The spans that the ledger knows of."""
+        self._ended: dict[int, Step] = {}
+        """Plain steps, in case one that matters ends below them later."""
+        self._awaited: set[int] = set()
+
+    def mark(self, span: Span) -> None:
+        """`tracestate` carries the run to workers with the ordinary context, so other spans cost them no query."""
+        manifests = self.run.manifests
+        sdk.set_trace_state(span, TRACE_STATE_KEY, f"{self.journal.key}.{manifests[-1].version if manifests else 0}")
+
+    def started(self, node: Node, span: Span) -> None:
+        self.mark(span)
+        run = self.run
+        manifest = run.manifests[-1] if run.manifests else None
+        # The start of an attempt tells the parent to wait a moment, and a resumed run that a call went unfinished.
+        if manifest is not None and (run.context is None or manifest.minds_running):
+            step = peek(node, run.wanted)
+            if step is not None and manifest.branch_of(step) is not None:
+                self.store_running(self.on_ledger_clock([step], self._drift(step.start)))
+
+    def stamp(self, values: sdk.Values, end: int) -> None:
+        """Write what a reader needs to put the span on the ledger's clock, and to tie it to its run in a file."""
+        values[wire.REPLAY_RUN] = self.journal.key
+        values[wire.REPLAY_HOST] = self.host
+        if offset := self.journal.ledger.offset + self._drift(end):
+            values[wire.REPLAY_CLOCK_OFFSET] = offset
+
+    def _drift(self, moment: int) -> int:
+        drift = moment - time.time_ns() if self.run.context is None else 0
+        return drift if abs(drift) > _DRIFT else 0
+
+    def on_ledger_clock(self, running: list[Step], drift: int = 0) -> list[Step]:
+        offset = self.journal.ledger.offset + drift
+        return [replace(step, start=step.start - offset, offset=offset, host=self.host) for step in running]
+
+    def ended(self, step: Step) -> None:
+        if self.run.minds(step):
+            self._store([*self._above(step), step], durable=True, wait=True)
+        elif step.id in self._begun:
+            self._store([_bare(step)], durable=False, wait=False)
+        else:
+            self._ended[step.id] = step
+
+    def store_running(self, steps: list[Step]) -> None:
+        rows = [each for step in steps for each in (*self._above(step), step if self.run.minds(step) else _bare(step))]
+        self._store(rows, durable=False, wait=True)
+
+    def _store(self, steps: list[Step], *, durable: bool, wait: bool) -> None:
+        self._begun.update([step.id for step in steps])
+        if not self.journal.store(steps, durable=durable, wait=wait):
+            warn(_BACKLOG_FULL.message)
+            self.run.note(_BACKLOG_FULL)
+
+    def _above(self, step: Step) -> list[Step]:
+        """The steps above, that the ledger lacks: a reader needs them to find wrappers and to let evidence rise."""
+        found: list[Step] = []
+        id = step.above
+        while id is not None and id not in self._begun:
+            node = NODES.get(id)
+            running = self.run.running([node]) if node is not None and node.run is self.run else []
+            if (above := self._ended.pop(id, running[0] if running else None)) is None:
+                break
+            self._begun.add(id)
+            found.append(above if self.run.minds(above) else _bare(above))
+            id = above.above
+        return found
+
+    def await_workers(self, verdict: Verdict, again: Callable[[], Verdict], *, once: bool = False) -> Verdict:
+        """A task's result can reach the parent just before the task's span ends. With `once`, wait once for each."""
+        running = self.journal.remote_running
+        give_up, pause = time.monotonic() + GRACE, 0.002
+        while (running - self._awaited if once else running) and _could_improve(verdict, once):
+            if time.monotonic() > give_up:
+                self._awaited |= running
+                break
+            time.sleep(pause)
+            pause = min(pause * 2, 0.05)
+            verdict = again()
+        return verdict
+
+
+def _could_improve(verdict: Verdict, gate: bool) -> bool:
+    if verdict.state is State.UNCERTAIN:
+        return verdict.reason == "unknown_result"
+    if verdict.ok:
+        return not gate and any(finding.code == "member_running" for finding in verdict.findings)
+    return verdict.outcome not in ("failure", "suspended") and verdict.reason != "required_failed"
+
+
+def _bare(step: Step) -> Step:
+    """Only its place in the tree. The name of a plain span may hold a URL or a query."""
+    return Step(step.id, step.above, "", step.start, step.end, offset=step.offset)

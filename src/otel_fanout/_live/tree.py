@@ -1,0 +1,103 @@
+"""The tree of spans, as far as they are alive. It never keeps a span from being collected."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import Span
+
+from .._core.steps import Step, read_step
+from . import sdk
+
+if TYPE_CHECKING:
+    from .processor import FanoutProcessor
+    from .run import Run
+    from .stalls import Heartbeat
+
+
+class Node(weakref.ref[Span]):
+    """What is kept of one span. Call it for the span itself.
+
+    There is no `__init__`, which would double the cost of a span outside any run. `FanoutProcessor.on_start` sets
+    the first group of fields, and `Run.admit` the second.
+    """
+
+    __slots__ = ("above", "begun", "heads", "heartbeat", "id", "kept", "owner", "run", "stalled", "store", "unended")
+
+    id: int
+    owner: FanoutProcessor
+    above: Node | None
+    """The span above or, where that has ended, one further up."""
+    store: sdk.Store | None
+    """None once the span has ended."""
+    run: Run | None
+    """The run that it is a step of."""
+    heads: Run | None
+    """The run that it is the parent of."""
+    unended: bool
+    """Deleted by the first `end()`. A deletion is atomic, so one thread wins."""
+
+    begun: tuple[int | None, str, str, int]
+    """The id of the span above, the name, the scope and the start."""
+    heartbeat: Heartbeat | None
+    stalled: int
+    kept: sdk.Values | None
+    """What the helpers wrote. It is written again at the end, as older SDKs evict attributes."""
+
+    # A weak reference compares by its span, and cannot be hashed once that is gone.
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+    def ancestry(self) -> Iterator[Node]:
+        """Itself and the spans above, up to but without the nearest parent of a run."""
+        node: Node | None = self
+        while node is not None and node.heads is None:
+            yield node
+            node = node.above
+
+
+NODES: dict[int, Node] = {}
+"""By span id: spans that are alive, and those of open runs, whose ids may still arrive in a carrier."""
+
+
+def forget(node: Node) -> None:
+    """Called when a span is collected, which can be anywhere: it must take no lock."""
+    run = node.run
+    if (run is None or not run.holds_nodes) and NODES.get(node.id) is node:
+        NODES.pop(node.id, None)
+    if node.store is not None:
+        if node.heads is not None:
+            node.heads.lose_parent()
+        if run is not None and run.entry is node:
+            run.lose_parent()
+
+
+def node_of(span: trace.Span) -> Node | None:
+    """Also for a proxy around the span, or a bare context."""
+    return NODES.get(span.get_span_context().span_id)
+
+
+def begun(span: Span) -> tuple[int | None, str, str, int]:
+    parent, name, scope, start = sdk.describe(span)
+    return parent and parent[1], name, sdk.scope_name(scope) if scope else "", start
+
+
+def peek(node: Node, wanted: frozenset[str]) -> Step | None:
+    """The step of a span that has not ended, as it stands. One that was abandoned is known only within a run."""
+    span, store = node(), node.store
+    if store is None or (span is None and node.run is None):
+        return None
+    above, name, scope, start = node.begun if span is None else begun(span)
+    step = read_step(node.id, above, name, scope, start, None, False, sdk.values_of(store).copy(), wanted)
+    step.merged = None
+    if node.heads is not None:
+        step.inner = False
+    return step
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=NODES.clear)
