@@ -10,7 +10,7 @@ import msgspec
 from .manifest import FrozenManifest
 from .steps import Step
 from .text import quote, spell_duration
-from .verdict import Finding
+from .verdict import Finding, Outcome
 
 _TURNS = ("suspended", "resumed")
 
@@ -37,7 +37,7 @@ class Report(msgspec.Struct, frozen=True, gc=False, tag="report"):
     state: str
     reason: str
     summary: str
-    outcome: str
+    outcome: Outcome
     at: int
     author: str
     """Tells the writer who won a race."""

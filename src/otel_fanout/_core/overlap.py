@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .receipts import Attempt, is_receipt
 from .schema import GROUP_LIMITS, Group
 from .text import MS, exact, listing, quote, show_duration
-from .verdict import Finding, GroupOverlap, Overlap, Status
+from .verdict import Finding, GroupOverlap, Overlap, Status, worst
 
 # A loop's heartbeat cannot vouch for less time than this.
 SHORTEST_MEASURABLE = 5 * MS
@@ -185,7 +185,10 @@ def _keeps(limit: str, bound: Fraction | int, measured: Measure) -> bool:
     return figure >= bound if limit.startswith("min_") else figure <= bound
 
 
-_REMEDY = {"min": "start the calls together and await them together", "max": "cap the calls or speed up the slow one"}
+_REMEDY = {
+    "min": "start the calls together, and let none of them block the others",
+    "max": "cap the calls or speed up the slow one",
+}
 _Problem = tuple[Status, str, str | None, str]
 
 
@@ -271,10 +274,6 @@ def judge_group(
             [Finding(code, branch, f"group {quote(group.name)} {text}") for _, code, branch, text in problems]
         ),
     )
-
-
-def worst(statuses: Collection[Status | None]) -> Status:
-    return "fail" if "fail" in statuses else "inconclusive" if "inconclusive" in statuses else "pass"
 
 
 def judge_overlap(attempts: Mapping[str, Sequence[Attempt]], groups: tuple[GroupOverlap, ...], skew: int) -> Overlap:

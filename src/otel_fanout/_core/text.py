@@ -6,6 +6,8 @@ from datetime import datetime, timedelta, timezone
 from fractions import Fraction
 from itertools import islice
 
+import msgspec
+
 MS = 10**6
 SECOND = 10**9
 
@@ -71,6 +73,22 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def to_json(value: object) -> bytes:
+    """Lone surrogates, as from an undecodable file name, come out escaped."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeError:
+        return msgspec.json.encode(_encodable(msgspec.to_builtins(value)))
+
+
+def _encodable(data: object) -> object:
+    if isinstance(data, dict):
+        return {key: _encodable(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return list(map(_encodable, data))
+    return data.encode(errors="backslashreplace").decode() if isinstance(data, str) else data
 
 
 def clip(text: str, width: int) -> str:

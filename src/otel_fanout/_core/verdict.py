@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import Enum
 from typing import Literal
 
@@ -25,8 +25,24 @@ class State(str, Enum):
     INCOMPLETE = "incomplete"
     UNCERTAIN = "uncertain"
 
+    @property
+    def status(self) -> Status:
+        """What a check makes of it."""
+        return _STATUSES.get(self, "fail")
+
     __str__ = str.__str__
     __format__ = str.__format__  # type: ignore[assignment]
+
+
+_STATUSES: dict[State, Status] = {
+    State.COMPLETE: "pass",
+    State.READY_TO_FINALIZE: "inconclusive",
+    State.WAITING: "inconclusive",
+}
+
+
+def worst(statuses: Collection[Status | None]) -> Status:
+    return "fail" if "fail" in statuses else "inconclusive" if "inconclusive" in statuses else "pass"
 
 
 class Finding(msgspec.Struct, frozen=True, gc=False):
@@ -109,6 +125,12 @@ class Verdict(msgspec.Struct, frozen=True, eq=False):
     def ok(self) -> bool:
         """Whether the run is `complete` or `ready_to_finalize`."""
         return self.state in (State.COMPLETE, State.READY_TO_FINALIZE)
+
+    @property
+    def status(self) -> Status:
+        """State and overlap together, as `otel-fanout check` counts them. An unfinished run has not failed."""
+        own = self.state.status
+        return own if own != "pass" else self.overlap.status or own
 
     @property
     def summary(self) -> str:

@@ -7,7 +7,7 @@ from .._core.history import FINALIZED, Freeze, History, Report, refusal, run_key
 from .._core.manifest import FrozenManifest
 from .._core.steps import Step
 from .._core.text import printable
-from .._core.verdict import Finding, Verdict
+from .._core.verdict import Finding, Outcome, Verdict
 from .base import Entry, Ledger, Listing
 
 _STAGES = {"deadline": 1, "final": 2}
@@ -62,7 +62,7 @@ class Journal:
         """Put a verdict on record. False if another parent or process was first."""
         return self._report(occasion, verdict.state.value, verdict.reason, verdict.summary, verdict.outcome, at)
 
-    def _report(self, occasion: str, state: str, reason: str, summary: str, outcome: str, at: int) -> bool:
+    def _report(self, occasion: str, state: str, reason: str, summary: str, outcome: Outcome, at: int) -> bool:
         history, manifest = self.history, self.history.manifests[-1]
         report = Report(occasion, manifest.version, state, reason, summary, outcome, at, os.urandom(8).hex())
         stage = _STAGES.get(occasion, 1 if history.report("deadline") else 0)

@@ -9,6 +9,7 @@ import msgspec
 
 from .._core.history import Fact, Freeze, Report
 from .._core.steps import Step
+from .._core.text import to_json
 from .base import Entry, LedgerError, Listing
 from .databases import Row, database_for
 
@@ -40,18 +41,7 @@ class NewerSchemaError(LedgerError):
 
 
 def row_of(run: str, fact: Fact) -> Row:
-    try:
-        body = msgspec.json.encode(fact)
-    except UnicodeError:
-        body = msgspec.json.encode(_encodable(msgspec.to_builtins(fact)))
-    return run, None if isinstance(fact, Step) else fact.key, body.decode()
-
-
-def _encodable(data: Any) -> Any:
-    """With lone surrogates, as from an undecodable file name, escaped."""
-    if isinstance(data, dict):
-        return {key: _encodable(value) for key, value in data.items()}
-    return data.encode(errors="backslashreplace").decode() if isinstance(data, str) else data
+    return run, None if isinstance(fact, Step) else fact.key, to_json(fact).decode()
 
 
 class Store:

@@ -1,0 +1,58 @@
+"""Overlap alone: spans that name their group and member, held against a contract."""
+
+import msgspec
+
+from .._core.overlap import judge_group
+from .._core.schema import Contract, nanos_of
+from .._core.steps import Step, attribute_text
+from .._core.text import quote
+from .._core.verdict import Finding, GroupOverlap
+from ..attributes import GROUP_MEMBER, GROUP_NAME
+from .spans import Traces
+
+Members = dict[str, list[Step]]
+
+
+class JudgedGroup(msgspec.Struct):
+    trace_id: int | None
+    overlap: GroupOverlap
+    members: Members
+
+
+def judge_contract(traces: Traces, contract: Contract) -> list[JudgedGroup]:
+    seen: dict[str, dict[int | None, Members]] = {}
+    for trace in traces.by_id.values():
+        for span in trace.values():
+            if (name := span.attributes.get(GROUP_NAME)) is not None:
+                member = attribute_text(span.attributes.get(GROUP_MEMBER, "(no fanout.group.member)"))
+                seen.setdefault(attribute_text(name), {}).setdefault(span.trace, {}).setdefault(member, []).append(
+                    span.step()
+                )
+    if not traces.count:
+        return []
+    skew = nanos_of("max_clock_skew", contract.max_clock_skew, 0)
+    judged = []
+    for group in contract.groups:
+        listed = dict.fromkeys(group.members or ())
+        for trace_id, members in _occasions(seen.pop(group.name, {})).items():
+            extra = sorted(members.keys() - listed.keys())
+            overlap = judge_group(group, listed, members, skew, extra=extra)
+            judged.append(
+                JudgedGroup(trace_id, overlap, {member: members.get(member, []) for member in (*listed, *extra)})
+            )
+    for name in () if contract.allow_unlisted_groups else sorted(seen):
+        message = f"group {quote(name)} is not in the contract; list it, or set allow_unlisted_groups"
+        judged.append(
+            JudgedGroup(
+                None, GroupOverlap(name=name, status="fail", findings=(Finding("group_unlisted", None, message),)), {}
+            )
+        )
+    return judged
+
+
+def _occasions(by_trace: dict[int | None, Members]) -> dict[int | None, Members]:
+    """Each trace is judged apart, unless no member comes twice: then calls without a common parent form one group."""
+    pooled = {member: steps for members in by_trace.values() for member, steps in members.items()}
+    if len(by_trace) == 1 or len(pooled) < sum(map(len, by_trace.values())):
+        return by_trace
+    return {None: pooled}

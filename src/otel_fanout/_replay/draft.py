@@ -1,0 +1,128 @@
+"""Drafts a manifest from the trace of a good run."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from .._core.catalog import Catalog
+from .._core.manifest import FrozenManifest
+from .._core.overlap import measure
+from .._core.steps import Step
+from .._core.text import SECOND, printable, show_duration, spell_duration
+from ..attributes import MANIFEST, RUN_MANIFEST
+from .runs import judge_runs
+from .spans import Span, Trace, TraceError, Traces
+
+_DEADLINES = [seconds * SECOND for seconds in (10, 30, 60, 120, 300, 900, 1800, 3600, 4 * 3600, 86_400)]
+
+
+def draft(traces: Traces, name: str | None = None) -> str:
+    """From the trace with the most tools and agents."""
+    judge_runs(traces, Catalog())  # refuses cycles
+    found = [_Run(trace) for trace in traces.by_id.values()]
+    run = max(found, key=lambda run: (sum(not step.is_plain for step in run.calls), len(run.calls)), default=None)
+    if run is None or not run.calls:
+        raise TraceError("no span has others below it, so there is no fan-out to draft a manifest from")
+    return "".join(f"{line}\n" for line in run.lines(name))
+
+
+class _Run:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._below: dict[int | None, list[Step]] = {}
+        for span in sorted(trace.values(), key=lambda span: span.start):
+            self._below.setdefault(span.above if span.above in trace else None, []).append(span.step())
+        tops = [span for span in trace.values() if MANIFEST in span.attributes or RUN_MANIFEST in span.attributes]
+        tops = tops or [trace[step.id] for step in self._below[None]]
+        self.parent: Span = max(
+            tops, key=lambda span: (len(self._topmost([span.step()])), (span.end or 0) - span.start)
+        )
+        self.calls = self._branches()
+
+    def _topmost(self, steps: list[Step], only_named: bool = False) -> list[Step]:
+        """The nearest tools, agents and branches below the steps."""
+        found, stack = [], [each for step in steps for each in self._below.get(step.id, ())]
+        while stack:
+            step = stack.pop()
+            if step.branch is not None or (not only_named and (step.tool or step.agent)):
+                found.append(step)
+            else:
+                stack += self._below.get(step.id, ())
+        return sorted(found, key=lambda step: step.start)
+
+    def _branches(self) -> list[Step]:
+        level = self._topmost([self.parent.step()])
+        # One agent that holds all the work is the lead, not a branch.
+        while len({step.agent for step in level}) == 1 and level[0].agent and (inner := self._topmost(level)):
+            level = inner
+        calls = [each for step in level for each in (step.branch is None and self._topmost([step], True)) or [step]]
+        return calls or [step for step in self._below.get(self.parent.id, ()) if step.name and step.check is None]
+
+    def lines(self, name: str | None) -> Iterator[str]:
+        parent = self.parent
+        given = str(parent.attributes.get(RUN_MANIFEST) or parent.attributes.get(MANIFEST) or "{")
+        if name is None:
+            name = (
+                re.sub(r"[^\w.-]+", "-", parent.name).strip("-") or "run" if "{" in given else given.partition("@")[0]
+            )
+        took = (parent.end or parent.start) - parent.start
+        deadline = next((each for each in _DEADLINES if each >= 3 * took), 3 * took // SECOND * SECOND)
+        by_branch: dict[str, list[Step]] = {}
+        for call in self.calls:
+            by_branch.setdefault(call.branch or call.tool or call.agent or call.name, []).append(call)
+        branches = {branch: _keys(branch, calls) for branch, calls in by_branch.items()}
+        keys: dict[str, object] = {"name": name, "deadline": spell_duration(deadline), "proof": "status"}
+        FrozenManifest.from_data(keys | {"required": list(branches.values())})  # refuses a bad name
+
+        yield f"# Drafted from trace {parent.trace:032x}. It says what that run did: edit it to what is owed."
+        yield f"name: {_yaml(name)}"
+        yield f"deadline: {keys['deadline']}  # that run took {show_duration(took)}"
+        if MANIFEST not in parent.attributes and parent.name:
+            yield "\n# Spans like this one are parents. Or remove it, and set fanout.manifest to the name above."
+            yield f"parent: {{span: {_yaml(parent.name)}}}"
+        yield "\n# Move a branch that a run may do without to `optional`, and set `optional_quorum`."
+        yield "required:"
+        for branch, own in branches.items():
+            failed = "  # it failed in that run" if by_branch[branch][-1].failed else ""
+            flow = ", ".join(f"{key}: {_yaml(value)}" for key, value in own.items())
+            yield f"  - {_yaml(branch) if len(own) == 1 else '{' + flow + '}'}{failed}"
+        if not all(call.digest and call.verified for call in self.calls if not call.failed):
+            yield "\n# A span that succeeded counts. Remove this once attest() or verify() covers every branch."
+            yield "proof: status"
+        yield from self._overlap(by_branch, branches)
+
+    def _overlap(self, by_branch: dict[str, list[Step]], branches: dict[str, dict[str, str]]) -> Iterator[str]:
+        members = [
+            branch
+            for branch, calls in by_branch.items()
+            if branches[branch].get("authority") != "last_attempt" and all(c.end and not c.failed for c in calls)
+        ]
+        calls = [call for branch in members for call in by_branch[branch]]
+        if (peak := measure(calls).peak) < 2:
+            return
+        listed = "" if len(members) == len(branches) else f"members: [{', '.join(map(_yaml, members))}], "
+        group = ["overlap:", f"  - {{name: parallel, {listed}min_peak: {peak}}}"]
+        delegates = any(step.early for step in self._topmost(calls))
+        if ((delegates or any(call.early for call in calls)) and not all(call.stalls for call in calls)) or len(
+            {call.host for call in calls}
+        ) > 1:
+            yield f"\n# {peak} spans were open at once, but only a live run can prove that their work was."
+            yield from (f"# {line}" for line in group)
+        else:
+            yield f"\n# {peak} calls were in progress at once."
+            yield from group
+
+
+def _keys(branch: str, calls: list[Step]) -> dict[str, str]:
+    keys = {"id": branch}
+    if calls[0].is_plain:
+        keys["span"] = branch
+    if len(calls) > 1:
+        keys["authority"] = "last_attempt" if any(call.failed for call in calls) else "each"
+    return keys
+
+
+def _yaml(text: str) -> str:
+    if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]*", text) and text.lower() not in ("true", "false", "null"):
+        return text
+    return printable(json.dumps(text, ensure_ascii=False))

@@ -1,0 +1,71 @@
+"""The output of Python's ConsoleSpanExporter, also amid what else the program printed."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from ..._core.steps import host_of
+from ..._core.text import parse_time
+from ..spans import Span, read_id
+from .documents import at
+
+# Only a span begins like this. Python's json, since the exporter writes NaN.
+_SPAN_START = re.compile(r'\{\s*"name"\s*:\s*"(?:[^"\\\n]|\\.)*"\s*,\s*"context"')
+_decode = json.JSONDecoder().raw_decode
+
+
+class _Context(msgspec.Struct):
+    trace_id: str
+    span_id: str
+
+
+class _Holder(msgspec.Struct):
+    name: str = ""
+    attributes: dict[str, Any] | None = None
+
+
+class _Status(msgspec.Struct):
+    status_code: str = "UNSET"
+
+
+class _Span(_Holder, kw_only=True):
+    context: _Context
+    start_time: str
+    end_time: str | None = None
+    parent_id: str | None = None
+    status: _Status | None = None
+    events: list[_Holder] | None = None
+    resource: _Holder | None = None
+    instrumentation_scope: _Holder | None = None
+
+
+def read(content: bytes) -> Iterator[Span]:
+    text = content.decode(errors="replace")
+    position, line = 0, 1
+    while found := _SPAN_START.search(text, position):
+        line += text.count("\n", position, found.start())
+        with at(f"the span from line {line}"):
+            data, position = _decode(text, found.start())
+            span = _span(msgspec.convert(data, _Span))
+        line += text.count("\n", found.start(), position)
+        yield span
+
+
+def _span(given: _Span) -> Span:
+    span = Span(
+        read_id(given.context.trace_id.removeprefix("0x"), 16, "trace_id"),
+        read_id(given.context.span_id.removeprefix("0x"), 8, "span_id"),
+        (read_id(given.parent_id.removeprefix("0x"), 8, "parent_id") or None) if given.parent_id else None,
+        given.name,
+        given.instrumentation_scope.name if given.instrumentation_scope else "",
+        parse_time(given.start_time),
+        parse_time(given.end_time) if given.end_time else None,
+        given.status is not None and given.status.status_code == "ERROR",
+        given.attributes or {},
+        host_of(given.resource.attributes or {}) if given.resource else None,
+    )
+    span.note_exceptions(event.attributes or {} for event in given.events or () if event.name == "exception")
+    return span

@@ -1,0 +1,78 @@
+"""The result of a check, and its JSON form."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from .._core.catalog import Catalog
+from .._core.schema import Contract
+from .._core.text import plural, to_json
+from .._core.verdict import Finding, Status, worst
+from .contracts import JudgedGroup, judge_contract
+from .runs import JudgedRun, judge_runs
+from .spans import Traces
+
+
+class Report(msgspec.Struct):
+    runs: list[JudgedRun] = []
+    groups: list[JudgedGroup] = []
+    problem: Finding | None = None
+    """Invalid input, or nothing to check."""
+
+    @property
+    def status(self) -> Status:
+        if self.problem:
+            return "inconclusive"
+        return worst({*(run.verdict.status for run in self.runs), *(group.overlap.status for group in self.groups)})
+
+
+def invalid_input(error: Exception) -> Report:
+    return Report(problem=Finding("invalid_input", None, str(error)))
+
+
+def check_traces(
+    traces: Traces, catalog: Catalog, contract: Contract | None, progress: Callable[[str], None] = lambda doing: None
+) -> Report:
+    report = Report(judge_runs(traces, catalog, progress), judge_contract(traces, contract) if contract else [])
+    if not report.runs and not report.groups:
+        message = f"nothing to check in {plural(traces.count, 'span')}"
+        if traces.count:
+            message += (
+                ": none has fanout.manifest or fits a `parent` selector; give one --manifest for the root spans, "
+                "or draft it with `otel-fanout init`"
+            )
+        report.problem = Finding("nothing_to_check", None, message)
+    return report
+
+
+def as_json(report: Report) -> bytes:
+    findings: list[object] = [report.problem] if report.problem else []
+    runs: list[dict[str, Any]] = []
+    for run in report.runs:
+        verdict = run.verdict
+        place = {"trace_id": _hex(run.trace_id, 32), "span_id": _hex(run.span_id, 16)}
+        runs.append(
+            {
+                **place,
+                "run_id": verdict.run_id or None,
+                "manifest": verdict.manifest,
+                "state": verdict.state,
+                "reason": verdict.reason,
+                "summary": verdict.summary,
+                "findings": verdict.findings,
+                "overlap": verdict.overlap,
+            }
+        )
+        if verdict.status != "pass":
+            findings += [msgspec.structs.asdict(finding) | place for finding in verdict.findings]
+    groups = [
+        {"trace_id": _hex(group.trace_id, 32), **msgspec.structs.asdict(group.overlap)} for group in report.groups
+    ]
+    for group in groups:
+        findings += [msgspec.structs.asdict(each) | {"trace_id": group["trace_id"]} for each in group["findings"]]
+    return to_json({"status": report.status, "findings": findings, "runs": runs, "groups": groups})
+
+
+def _hex(id: int | None, digits: int) -> str | None:
+    return None if id is None else f"{id:0{digits}x}"

@@ -1,0 +1,266 @@
+"""Judges the runs in a set of traces, as the processor would have."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+
+import msgspec
+
+from .. import attributes as wire
+from .._core.catalog import Catalog
+from .._core.history import refusal, run_key
+from .._core.judge import Situation, judge, outcome_of, unjudged
+from .._core.manifest import FrozenManifest
+from .._core.steps import Step, read_integer
+from .._core.tally import Tally
+from .._core.text import clip, printable, quote
+from .._core.verdict import Finding, State, Verdict
+from .parents import Gap, Parent, Survey, running_at_end
+from .spans import Span, TraceError, Traces
+
+# Only the processor could see these, so a replay takes its word.
+_SEEN_LIVE = (
+    "manifest_late",
+    "manifest_changed",
+    "run_finalized",
+    "limit_exceeded",
+    "ledger_unavailable",
+    "internal_error",
+)
+_ROUNDING = 1000
+"""Jaeger and the console round to microseconds, while a recorded freeze is exact."""
+_ORPHANS_PER_RUN = 256
+
+
+class JudgedRun(msgspec.Struct):
+    trace_id: int | None
+    span_id: int | None
+    verdict: Verdict
+    tally: Tally | None = None
+    end: int = 0
+
+
+def judge_runs(
+    traces: Traces, catalog: Catalog, progress: Callable[[str], None] = lambda doing: None
+) -> list[JudgedRun]:
+    surveys = _survey(traces, catalog, None)
+    fallback = None
+    if len(catalog.manifests) == 1:
+        name = catalog.manifests[0].name
+        if not any(
+            parent.manifests and parent.manifests[-1].name == name for each in surveys for parent in each.parents
+        ):
+            fallback = catalog.manifests[0]
+            surveys = _survey(traces, catalog, fallback)
+    replay = _Replay(surveys)
+    judged = [run for survey in surveys if survey.gaps for run in replay.bridge_gaps(survey, catalog, fallback)]
+    runs = replay.runs()
+    for number, parents in enumerate(runs):
+        if not number % 1000:
+            progress(f"judging run {number + 1:,} of {len(runs):,}")
+        judged += replay.judge_run(parents)
+    return judged
+
+
+def _survey(traces: Traces, catalog: Catalog, fallback: FrozenManifest | None) -> list[Survey]:
+    surveys = []
+    for id, trace in traces.by_id.items():
+        try:
+            surveys.append(Survey(trace, catalog, fallback))
+        except TraceError as error:
+            raise TraceError(f"{traces.files[id]}: {error}") from None
+    return surveys
+
+
+class _Replay:
+    def __init__(self, surveys: list[Survey]) -> None:
+        self._surveys = surveys
+        self._parents = [parent for survey in surveys for parent in survey.parents]
+
+    def runs(self) -> list[list[Parent]]:
+        """The parents of each run. Inner runs come first, since their verdicts are checks of outer ones."""
+        runs: dict[object, list[Parent]] = {}
+        for parent in sorted(self._parents, key=lambda parent: parent.span.start):
+            # Two processes without a shared ledger may each have had a run of one id. Then the freezes differ.
+            recorded = wire.STATE in parent.span.attributes
+            id = parent.run_id if parent.frozen_at or not recorded else None
+            runs.setdefault(parent if id is None else (id, parent.frozen_at), []).append(parent)
+        return sorted(runs.values(), key=lambda parents: -parents[-1].depth)
+
+    @cached_property
+    def _by_key(self) -> dict[str, Parent]:
+        judged = [parent for parent in self._parents if wire.PROOF in parent.span.attributes]
+        return {run_key(id): parent for parent in judged if (id := parent.run_id) is not None}
+
+    def bridge_gaps(self, survey: Survey, catalog: Catalog, fallback: FrozenManifest | None) -> Iterator[JudgedRun]:
+        """Tie what can be tied, mark the runs that the rest may belong to, and report a run whose parent is missing."""
+        loose: list[tuple[Gap, Span]] = []
+        for gap in survey.gaps.values():
+            for span in gap.spans:
+                if wire.REPLAY_RUN in span.attributes and (
+                    home := self._by_key.get(str(span.attributes[wire.REPLAY_RUN]))
+                ):
+                    home.spans.append(span)
+                    home.inner += [parent for parent in survey.parents if parent.span is span]
+                else:
+                    loose.append((gap, span))
+        claims: dict[str, list[tuple[Gap, Span]]] = {}
+        claimed = False
+        for parent in survey.parents:
+            if not parent.manifests:
+                continue
+            manifest = parent.manifests[-1]
+            if manifest.digest not in claims:
+                claims[manifest.digest] = list(
+                    {gap: (gap, span) for gap, span in loose if _claims(manifest, span)}.values()
+                )
+            # A gap above the parent itself cannot hide a way into its run.
+            if found := next((pair for pair in claims[manifest.digest] if pair[0] is not parent.gap), None):
+                parent.notes += (_broken(*found),)
+                claimed = True
+        if claimed or not loose:
+            return
+        known = {parent.gap for parent in survey.parents}
+        for gap, span in loose:
+            if gap not in known:
+                owner = next(
+                    (each for each in reversed(catalog.manifests) if each.branch_of(span.step(each.attribute_keys))),
+                    None,
+                )
+                if owner or _says_it_is_in_a_run(span) or (fallback and not survey.parents):
+                    message = f"the run's parent span is missing, as after a crash: {_broken(gap, span).message}"
+                    verdict = unjudged("", "open", Finding("trace_broken", None, message), owner or fallback)
+                    yield JudgedRun(span.trace, gap.id, verdict)
+                    return
+
+    def judge_run(self, parents: list[Parent]) -> Iterator[JudgedRun]:
+        """One verdict for the run as it last stood, and one for each parent that was refused."""
+        accepted: list[tuple[Parent, list[FrozenManifest]]] = []
+        for parent in parents:
+            if problem := self._refusal(parent, accepted):
+                yield self._unjudged(parent, problem)
+            elif accepted and wire.STATE not in parent.span.attributes:
+                manifests = accepted[-1][1]
+                accepted.append(
+                    (parent, manifests if parent.manifests[-1] in manifests else manifests + parent.manifests)
+                )
+            else:
+                accepted.append((parent, parent.manifests))
+        losers = [parent for parent, _ in accepted if parent.span.attributes.get(wire.REASON) == "run_finalized"]
+        everyone = [parent for parent, _ in accepted]
+        if len(accepted) > 1:
+            accepted.sort(key=lambda pair: (pair[0] not in losers, pair[0].span.end or 2**63))
+        for parent, manifests in accepted:
+            listed = parent is accepted[-1][0] or parent in losers
+            if listed or isinstance(parent.outer, Parent):
+                run = self._judge(parent, manifests, everyone)
+                if listed:
+                    yield run
+
+    def _refusal(self, parent: Parent, accepted: list[tuple[Parent, list[FrozenManifest]]]) -> Finding | None:
+        attributes = parent.span.attributes
+        if parent.problem:
+            return _seen_live(parent) or parent.problem
+        if wire.STATE in attributes:
+            return None if wire.PROOF in attributes else _seen_live(parent)
+        if not accepted:
+            return None
+        earlier, manifests = accepted[-1]
+        outcome = outcome_of(earlier.span.step(), earlier.span.attributes, [span.step() for span in earlier.spans])
+        return refusal(manifests, parent.manifests[-1], outcome in ("success", "failure"))
+
+    def _unjudged(self, parent: Parent, problem: Finding) -> JudgedRun:
+        span = parent.span
+        outcome = outcome_of(span.step(), span.attributes, ())
+        parent.verdict = unjudged(
+            parent.run_id or "", outcome, problem, parent.manifests[-1] if parent.manifests else None
+        )
+        return JudgedRun(span.trace, span.id, parent.verdict)
+
+    def _judge(self, parent: Parent, manifests: list[FrozenManifest], everyone: list[Parent]) -> JudgedRun:
+        span, manifest = parent.span, manifests[-1]
+        attributes, own = span.attributes, span.step()
+        log = [step for each in everyone for step in _steps(each, manifest, everyone)]
+        if running := running_at_end(span):
+            ids = {step.id for step in running}
+            log = [step for step in log if step.id not in ids] + running
+        now = own.end if own.end is not None else max([own.start, *(step.end or step.start for step in log)])
+        first = own if everyone[0] is parent else everyone[0].span.step()
+        frozen_at, slack = (parent.frozen_at, _ROUNDING) if parent.frozen_at else (first.start, 0)
+        # A span below the parent began after it, whatever another host's clock says.
+        if frozen_at <= first.start and any(step.host != own.host and step.start < frozen_at for step in log):
+            slack = manifest.skew_ns
+        moment = read_integer(attributes[wire.REPLAY_JUDGED_AT]) if wire.REPLAY_JUDGED_AT in attributes else None
+        tally = Tally(manifests, frozen_at, log, slack).as_of(moment or now)
+        notes = tuple(note for each in everyone for note in each.notes)
+        same = attributes.get(wire.RUN_MANIFEST_DIGEST) == manifest.digest
+        if seen := _seen_live(parent, "clock_untrusted" if same else None):
+            notes += (seen,)
+        situation = Situation(parent.run_id or "", outcome_of(own, attributes, tally.log), now, notes, self._orphans)
+        verdict = judge(tally, situation)
+        if same and verdict.state is State.COMPLETE and attributes.get(wire.STATE, "complete") != "complete":
+            message = f"the input lacks spans, for the run was {quote(attributes[wire.STATE])} live: {_said(parent)}"
+            verdict = judge(tally, situation._replace(notes=(Finding("trace_broken", None, message),)))
+        parent.verdict = verdict
+        return JudgedRun(span.trace, span.id, verdict, tally, now)
+
+    @cached_property
+    def _roots(self) -> tuple[list[Span], list[int]]:
+        roots = sorted((root for survey in self._surveys for root in survey.roots), key=lambda root: root.start)
+        heads = {(parent.span.trace, parent.span.id) for parent in self._parents if parent.spans}
+        roots = [root for root in roots if (root.trace, root.id) not in heads]
+        return roots, [root.start for root in roots]
+
+    def _orphans(self, since: int, until: int) -> Iterable[Step]:
+        roots, starts = self._roots
+        first = bisect_left(starts, since)
+        last = min(bisect_right(starts, until), first + _ORPHANS_PER_RUN)
+        return [root.step(frozenset(root.attributes)) for root in roots[first:last]]
+
+
+def _steps(parent: Parent, manifest: FrozenManifest, everyone: list[Parent]) -> list[Step]:
+    wanted = manifest.attribute_keys
+    steps = [span.step(wanted) for span in parent.spans]
+    if not parent.inner:
+        return steps
+    inner = {each.span.id: each for each in parent.inner}
+    for step in steps:
+        if each := inner.get(step.id):
+            step.inner = each.verdict is not None and each.verdict.state is State.COMPLETE
+    # A parent that resumes a run from within that run's own context is no step of it.
+    return [step for step in steps if step.id not in inner or inner[step.id] not in everyone]
+
+
+def _seen_live(parent: Parent, also: str | None = None) -> Finding | None:
+    reason = parent.span.attributes.get(wire.REASON)
+    return Finding(reason, None, _said(parent)) if reason and (reason in _SEEN_LIVE or reason == also) else None
+
+
+def _said(parent: Parent) -> str:
+    attributes = parent.span.attributes
+    return printable(clip(str(attributes.get(wire.SUMMARY, attributes.get(wire.REASON))), 500))
+
+
+def _says_it_is_in_a_run(span: Span) -> bool:
+    return not span.attributes.keys().isdisjoint(
+        (wire.BRANCH_ID, wire.CHECK_BRANCH, wire.EVIDENCE_DIGEST, wire.REPLAY_RUN)
+    )
+
+
+def _claims(manifest: FrozenManifest, span: Span) -> bool:
+    """Whether the span would bear on a run of this manifest."""
+    step = span.step(manifest.attribute_keys)
+    return bool(
+        (step.branch in manifest.terms if step.branch is not None else manifest.index.fits(step))
+        or step.check in manifest.terms
+        or step.merged is not None
+        or (step.is_plain and step.verified is False)
+        or (manifest.join_index and manifest.join_index.fits(step))
+    )
+
+
+def _broken(gap: Gap, span: Span) -> Finding:
+    message = f"span {gap.id:016x} above {quote(span.name)} is not in the input; export the whole trace"
+    return Finding("trace_broken", None, message)

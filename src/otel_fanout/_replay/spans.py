@@ -1,0 +1,129 @@
+"""The span that every reader gives, and the traces that they add up to."""
+
+from binascii import a2b_base64, unhexlify
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from .._core import limits
+from .._core.steps import Attributes, Step, ended_by_events, read_step
+from .._core.text import quote
+from ..attributes import REPLAY_ENDED_BY
+
+
+class TraceError(ValueError):
+    """Input that cannot be checked. The message names the file, the place and the cause."""
+
+
+class Span(msgspec.Struct, gc=False):
+    trace: int
+    id: int
+    above: int | None
+    name: str
+    scope: str
+    start: int
+    end: int | None
+    """None if it was unfinished."""
+    failed: bool
+    attributes: dict[str, Any]
+    host: str | None
+    remote: bool = False
+    """The span above is known to be another service's."""
+
+    def step(self, wanted: frozenset[str] = frozenset()) -> Step:
+        return read_step(
+            self.id,
+            self.above,
+            self.name,
+            self.scope,
+            self.start,
+            self.end,
+            self.failed,
+            self.attributes,
+            wanted,
+            self.host,
+        )
+
+    def note_exceptions(self, exceptions: Iterable[Attributes]) -> None:
+        """Takes the attributes of its `exception` events. What the processor recorded knows better."""
+        if how := ended_by_events(exceptions, self.failed):
+            self.attributes.setdefault(REPLAY_ENDED_BY, how)
+
+    def __str__(self) -> str:
+        return f"span {self.id:016x} ({quote(self.name)}) of trace {self.trace:032x}"
+
+
+Trace = dict[int, Span]
+
+
+class Traces:
+    def __init__(self) -> None:
+        self.by_id: dict[int, Trace] = {}
+        self.files: dict[int, str] = {}
+        """The file in which each trace began."""
+        self.count = 0
+
+    def add(self, spans: Iterable[Span], file: str) -> None:
+        by_id = self.by_id
+        for span in spans:
+            start, end = span.start, span.end
+            if not (span.id and span.trace and 0 <= start <= (start if end is None else end) < 2**63):
+                raise TraceError(f"{span}: {_fault(span)}")
+            if span.trace in by_id:
+                known = by_id[span.trace].setdefault(span.id, span)
+                if known is not span:
+                    by_id[span.trace][span.id] = _one_of(known, span)
+                    continue
+            else:
+                by_id[span.trace], self.files[span.trace] = {span.id: span}, file
+            self.count += 1
+            if self.count > limits.INPUT_SPANS:
+                raise too_many_spans()
+
+
+def too_many_spans() -> TraceError:
+    return TraceError(f"more spans than the limit of {limits.INPUT_SPANS:,}; check them in parts")
+
+
+def _fault(span: Span) -> str:
+    if not (span.id and span.trace):
+        return "an id is all zeros"
+    if span.end is not None and span.end < span.start:
+        return f"it ends ({span.end}) before it starts ({span.start})"
+    return "its times are no Unix times"
+
+
+def _one_of(known: Span, again: Span) -> Span:
+    """The same span exported twice counts once."""
+    if known.start == again.start and (known.end is None) != (again.end is None):
+        return again if known.end is None else known
+    # By their text, since NaN is not equal to itself.
+    if known == again or repr(known) == repr(again):
+        return known
+    for exact, rounded in ((known, again), (again, known)):
+        if _is_rounded_copy(rounded, exact):
+            return exact
+    raise TraceError(f"{again}: a different span has the same id; export the trace again")
+
+
+def _is_rounded_copy(copy: Span, exact: Span) -> bool:
+    """Jaeger and the console keep microseconds, and add attributes of their own."""
+    if copy.end is None or exact.end is None or copy.start % 1000 or copy.end % 1000:
+        return False
+    if not 0 < max(abs(copy.start - exact.start), abs(copy.end - exact.end)) < 2000:
+        return False
+    return msgspec.structs.replace(copy.step(), start=exact.start, end=exact.end, host=exact.host) == exact.step()
+
+
+def read_id(text: str, size: int, field: str) -> int:
+    """`size` bytes, as hex in any case or as base64."""
+    try:
+        raw = unhexlify(text) if len(text) == 2 * size else a2b_base64(text.replace("-", "+").replace("_", "/"))
+    except ValueError:
+        raw = b""
+    if len(raw) != size or len(text) not in (2 * size, (size + 2) // 3 * 4):
+        raise TraceError(
+            f"{field} {quote(text)} is malformed; it must be {2 * size} hex digits, or {size} bytes in base64"
+        )
+    return int.from_bytes(raw, "big")
