@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import msgspec
 from opentelemetry.sdk.trace import Span
 from opentelemetry.trace import StatusCode, set_span_in_context
 
@@ -14,7 +13,7 @@ from .. import attributes as wire
 from .._core.history import changes_between
 from .._core.manifest import FrozenManifest
 from .._core.tally import Tally
-from .._core.text import clip, printable
+from .._core.text import clip, printable, to_json
 from .._core.verdict import Figures, Verdict
 from . import sdk
 
@@ -110,10 +109,7 @@ def replay_record(span: Span, run: Run, tally: Tally | None) -> None:
     if running := [step for step in tally.steps.values() if step.end is None]:
         gaps = {attempt.id for branch in tally.standings for attempt in tally.attempts[branch]}
         running.sort(key=lambda step: step.id not in gaps)
-        values[wire.REPLAY_RUNNING] = tuple(
-            msgspec.json.encode(msgspec.structs.replace(step, name=printable(step.name))).decode()
-            for step in running[:RUNNING_RECORDED]
-        )
+        values[wire.REPLAY_RUNNING] = tuple(to_json(step).decode() for step in running[:RUNNING_RECORDED])
 
 
 def placeholders(parent: Span, verdict: Verdict, end: int) -> None:

@@ -13,7 +13,7 @@ from opentelemetry.trace import NonRecordingSpan, set_span_in_context
 
 from .. import attributes as wire
 from .._core.tally import Tally
-from .._core.verdict import State, Verdict
+from .._core.verdict import Verdict
 from . import annotate, sdk
 from .faults import log_fault, warn
 from .metrics import Metrics, metrics_for
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from .run import Run
     from .runs import Runs
 
-_HEALTHY = (State.COMPLETE, State.READY_TO_FINALIZE, State.WAITING)
+LISTENERS: list[Callable[[Verdict], object]] = []
+"""Called with the verdicts of every processor, for the test kit."""
 _NO_CONTEXT = Context({"fanout": None})
 """Not empty, or the SDK would take the current context instead."""
 
@@ -91,9 +92,9 @@ class Reporter:
                     self._metrics.record_overlap(verdict, loaded, context)
             except Exception:
                 log_fault("recording metrics")
-        warning = verdict.state not in _HEALTHY or (final and verdict.details.overlap.status == "fail")
+        warning = verdict.state.status == "fail" or (final and verdict.details.overlap.status == "fail")
         self.log_event(wire.COMPLETION_EVENT, warning, facts[wire.SUMMARY], facts, context, now)
-        for callback in self.callbacks:
+        for callback in self.callbacks + LISTENERS:
             try:
                 if hasattr(result := callback(verdict), "cr_frame"):
                     result.close()  # type: ignore[attr-defined]

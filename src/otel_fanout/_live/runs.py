@@ -218,7 +218,7 @@ class Runs:
             return result, tally
         try:
             occasion = "suspended" if run.outcome == "suspended" else "final"
-            if journal.history.report("final") or not journal.claim(occasion, result, end):
+            if journal.history.report("final") or not journal.claim(occasion, result, max(end, journal.remote_end)):
                 result = verdict((FINALIZED,))
         except LedgerError as error:
             result = verdict((unavailable(error),))

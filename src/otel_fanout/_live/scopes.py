@@ -25,7 +25,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 
-def close(span: trace.Span, exception: BaseException | None) -> None:
+def close(span: trace.Span, exception: BaseException | None, end_time: int | None = None) -> None:
     """End one of the helpers' own spans. Of an exception it keeps the type, never the message."""
     try:
         if exception is not None and kind_of(exception) == PAUSE:
@@ -33,7 +33,7 @@ def close(span: trace.Span, exception: BaseException | None) -> None:
         elif exception is not None:
             _set(span, {ERROR_TYPE: type(exception).__qualname__})
             span.set_status(StatusCode.ERROR)
-        span.end()
+        span.end(end_time)
     except Exception:
         log_fault("ending a span")
 
@@ -53,6 +53,9 @@ class Scope(Generic[T]):
     def _open(self) -> tuple[trace.Span, T]:
         raise NotImplementedError
 
+    def _end_time(self) -> int | None:
+        return None
+
     def __enter__(self) -> T:
         span, result = self._open()
         self._entered = span, context.attach(trace.set_span_in_context(span))
@@ -61,7 +64,7 @@ class Scope(Generic[T]):
     def __exit__(self, kind: object, exception: BaseException | None, traceback: TracebackType | None) -> None:
         span, token = self._entered
         context.detach(token)
-        close(span, exception)
+        close(span, exception, self._end_time())
 
     async def __aenter__(self) -> T:
         return self.__enter__()

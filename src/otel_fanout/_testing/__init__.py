@@ -1,0 +1,1 @@
+"""What `otel_fanout.testing` offers."""

@@ -1,0 +1,83 @@
+"""`otel-fanout`: the arguments, and errors as one line. Each command loads only what it needs."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from .._core.schema import ManifestError
+from .._core.text import printable
+from .._core.verdict import State
+from .._extras import MissingExtraError
+from .._ledger.base import ENVIRONMENT_VARIABLE, LedgerError
+from .._replay.spans import TraceError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="otel-fanout", description="Did every branch of a fan-out finish, with proof? Did they run in parallel?"
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, module: str, help: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=help, description=help[0].upper() + help[1:] + ".", epilog=epilog)
+        added.set_defaults(module=module)
+        if module == "ledger":
+            added.add_argument("--ledger", metavar="URL", help=f"default: {ENVIRONMENT_VARIABLE}")
+        return added
+
+    exits = "Exit status: 0 pass, 1 fail, 2 invalid input, nothing to check, or something unfinished."
+    check = command("check", "traces", "judge the runs in trace files", exits)
+    init = command("init", "traces", "draft a manifest from the trace of a good run")
+    for each in (check, init):
+        each.add_argument("traces", nargs="+", metavar="TRACE", help="a file, a folder, or - for standard input")
+    check.add_argument("-m", "--manifest", action="append", metavar="PATH", help="a file or folder; may be repeated")
+    check.add_argument("--contract", metavar="FILE", help="overlap limits for spans that name their group")
+    init.add_argument("--name", help="default: from the parent span")
+    init.add_argument("-o", "--output", metavar="FILE", help="a new file; default: standard output")
+    command("validate", "traces", "check manifests").add_argument("paths", nargs="+", metavar="PATH")
+    command("schema", "traces", "print the JSON Schema of a manifest")
+    command("demo", "demo", "run fan-outs that show each state", "Set OTEL_EXPORTER_OTLP_ENDPOINT to export them too.")
+
+    runs = command("runs", "ledger", "list the runs in a ledger, latest first")
+    runs.add_argument("--state", action="append", choices=[state.value for state in State], help="may be repeated")
+    runs.add_argument("--manifest", metavar="NAME", help="a name, or name@version")
+    runs.add_argument("--limit", type=int, default=50, help="default: 50")
+    runs.add_argument("--format", choices=["text", "json"], default="text")
+    show = command("show", "ledger", "report one run of a ledger, with its attempts and revisions", exits)
+    show.add_argument("run_id", metavar="RUN_ID")
+    for each in (check, show):
+        each.add_argument("--format", choices=["text", "json", "junit"], default="text")
+        each.add_argument("--all", action="store_true", help="show every run, branch and finding in the text report")
+    prune = command("prune", "ledger", "delete old runs that are final or past their deadline")
+    prune.add_argument("--older-than", required=True, metavar="DURATION", help="such as 30d")
+    prune.add_argument("--dry-run", action="store_true", help="only count them")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if arguments.version:
+        print("otel-fanout", import_module("importlib.metadata").version("otel-fanout"))
+        return 0
+    if arguments.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        code: int = getattr(import_module(f"{__package__}.{arguments.module}"), arguments.command)(arguments)
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:
+        # The reader has gone, as after `| head`. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ManifestError, TraceError, LedgerError, MissingExtraError, OSError) as error:
+        print(f"otel-fanout: {printable(str(error))}", file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return 2

@@ -1,0 +1,101 @@
+"""The commands that read files: check, init, validate and schema."""
+
+import gc
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from .._core.schema import ManifestError, json_schema
+from .._core.text import plural, printable
+from .._files import Manifest, load_catalog, load_contract, manifest_files
+from .._replay.files import Loader
+from .._replay.report import Report, as_json, check_traces, invalid_input
+from .._replay.spans import TraceError
+from .terminal import progress, show
+
+EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
+
+
+def check(arguments: Namespace) -> int:
+    # Nearly all that is made here lives to the end, so looking for garbage is wasted time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        report = _checked(arguments)
+        if report.problem and report.problem.code == "invalid_input":
+            print(f"otel-fanout: {report.problem.message}", file=sys.stderr)
+        if arguments.format != "text" or not report.problem or report.problem.code != "invalid_input":
+            write(report, arguments.format, arguments.all)
+        return EXIT_CODES[report.status]
+    finally:
+        if collecting:
+            gc.freeze()
+            gc.enable()
+
+
+def _checked(arguments: Namespace) -> Report:
+    try:
+        catalog = load_catalog(arguments.manifest)
+        contract = load_contract(arguments.contract) if arguments.contract else None
+        with progress() as doing:
+            return check_traces(Loader().load(arguments.traces, doing), catalog, contract, doing)
+    except (ManifestError, TraceError) as error:
+        return invalid_input(error)
+    except MemoryError:
+        return invalid_input(TraceError("the input does not fit in memory; check it in parts"))
+
+
+def write(report: Report, format: str, everything: bool) -> None:
+    if format == "text":
+        from .text import report_lines
+
+        show(report_lines(report, everything))
+    elif format == "json":
+        sys.stdout.buffer.write(as_json(report) + b"\n")
+    else:
+        from .junit import as_junit
+
+        sys.stdout.buffer.write(as_junit(report) + b"\n")
+
+
+def init(arguments: Namespace) -> int:
+    from .._replay.draft import draft
+
+    text = draft(Loader().load(arguments.traces), arguments.name).encode()
+    if arguments.output is None:
+        sys.stdout.buffer.write(text)
+        return 0
+    output = Path(arguments.output)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with output.open("xb") as file:
+        file.write(text)
+    print(f"wrote {printable(str(output))}")
+    return 0
+
+
+def validate(arguments: Namespace) -> int:
+    problems = []
+    for path in arguments.paths:
+        try:
+            files = manifest_files(Path(path))
+        except ManifestError as error:
+            problems.append(error)
+            continue
+        for file in files:
+            try:
+                manifest = Manifest.load(file)
+            except ManifestError as error:
+                problems.append(error)
+            else:
+                print(printable(f"{file}: {manifest.label} is valid, with {plural(len(manifest.terms), 'branch')}"))
+    if not problems:
+        load_catalog(arguments.paths)  # refuses two of one name and version
+    for problem in problems:
+        print(f"otel-fanout: {problem}", file=sys.stderr)
+    return 2 if problems else 0
+
+
+def schema(arguments: Namespace) -> int:
+    print(json.dumps(json_schema(), indent=2))
+    return 0
