@@ -42,6 +42,13 @@ def outcome_of(parent: Step, attributes: Attributes, log: Sequence[Step]) -> Out
     return "suspended" if declared == "suspended" or parent.paused or awaits_approval(log, parent.start) else "success"
 
 
+def declared_by(parent: Step) -> list[Step]:
+    """A parent is no step of its own run, but it may say what it merged."""
+    if parent.merged is None or parent.end is None:
+        return []
+    return [Step(-parent.id, None, "", parent.end, parent.end, merged=parent.merged)]
+
+
 def judge(tally: Tally, situation: Situation, *, lazy: bool = False) -> Verdict:
     """With `lazy`, the cost is that of the steps since the last call, and the details wait until they are read."""
     tally.settle()

@@ -26,6 +26,7 @@ class Terms(msgspec.Struct, frozen=True, gc=False):
 
 
 M = TypeVar("M", bound="FrozenManifest")
+_LISTS = ("required", "optional", "overlap")
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -91,7 +92,10 @@ class FrozenManifest:
     def from_data(cls: type[M], data: object) -> M:
         """From the parsed content of a manifest file."""
         manifest = cls.__new__(cls)
-        manifest._compile({k: v for k, v in data.items() if k != "$schema"} if isinstance(data, dict) else data)
+        if isinstance(data, dict):
+            # In YAML, a list whose items are all commented out is null.
+            data = {k: () if v is None and k in _LISTS else v for k, v in data.items() if k != "$schema"}
+        manifest._compile(data)
         return manifest
 
     @classmethod

@@ -171,7 +171,7 @@ class Tally:
             if join and join.fits(step):
                 self.joins[step.id] = step
                 self.strays.pop(step.id, None)
-            if step.merged is not None:
+            if step.merged is not None and step.inner is None:
                 self.merged = self.merged or set()
                 self.merged.update(step.merged)
             if step.inner is not None:

@@ -77,6 +77,8 @@ class FanOut:
         """Let the parent span end without finalizing the run. Its deadline goes on."""
         if (span := real(self.span)) is not None and span.is_recording():
             sdk.write(span, {wire.PARENT_OUTCOME: "suspended"})
+        if self._run is not None:
+            self._run.suspending = True
 
 
 class _Opening(Scope[FanOut]):

@@ -13,7 +13,7 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.context import Context, create_key, get_value
 from opentelemetry.metrics import MeterProvider
-from opentelemetry.sdk.trace import Span, SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import SpanContext, StatusCode
 
 from .. import attributes as wire
@@ -30,7 +30,7 @@ from .faults import log_fault
 from .report import Reporter
 from .run import NOTHING, Run
 from .runs import LATE, Runs
-from .sdk import at_end, at_start, values_of
+from .sdk import at_end, at_start, context_of, values_of
 from .sharing import TRACE_STATE_KEY
 from .tree import NODES, Node, begun, forget, node_of, peek
 
@@ -115,6 +115,12 @@ class FanoutProcessor(SpanProcessor):
             if run is not None:
                 run.note(finding)
 
+    def on_end(self, span: ReadableSpan) -> None:
+        # Usually all is done by now. Not so if something called the class's `end`, or replaced the instance's.
+        node = NODES.get(context_of(span)[1])
+        if node is not None and node.store is not None and node.store is sdk.store_of(span):
+            _end(node, lambda end_time: None, None, span.end_time)
+
     def _run_above(self, above: Node, span: Span | None) -> Run | None:
         """The nearest run. A manifest that was set after its span had started is frozen here, as `span` starts."""
         node, steps = above, _LOOKED_UP
@@ -162,10 +168,7 @@ class FanoutProcessor(SpanProcessor):
             for peer in peers:
                 if isinstance(peer, FanoutProcessor):
                     self._meet(peer)
-        runs = self._runs
-        run = runs.freeze(
-            node, span, manifest or runs.catalog.resolve(sdk.attributes_of(span).get(MANIFEST)), at, refusal
-        )
+        run = self._runs.freeze(node, span, manifest, at, refusal)
         # A parent that resumes a run from within that run's own context is no step of it.
         if node.run is not None and node.run.id == run.id:
             node.run.dismiss(node)
@@ -272,7 +275,12 @@ def _read(node: Node, span: Span, values: sdk.Values, end: int, exception: BaseE
             values.update({key: value for key, value in node.kept.items() if key not in values})
     if sharing is not None:
         sharing.stamp(values, end)
-    step = read_step(node.id, above, name, scope, start, end, failed, values, wanted)
+    try:
+        step = read_step(node.id, above, name, scope, start, end, failed, values, wanted)
+    except Exception:
+        step, finding = Step(node.id, above, name, start, end), log_fault("reading a span")
+        for each in filter(None, (run, heads)):
+            each.note(finding)
 
     if heads is not None:
         step.inner = False

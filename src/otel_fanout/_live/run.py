@@ -69,6 +69,7 @@ class Run:
         "refusal",
         "runs",
         "sharing",
+        "suspending",
         "wanted",
     )
 
@@ -80,6 +81,8 @@ class Run:
         """Why its steps are not judged at all."""
         self.notes: tuple[Finding, ...] = ()
         self.outcome: Outcome = "open"
+        self.suspending = False
+        """Whether `suspend()` was called. An older SDK may evict the attribute that says so."""
         self.accepting = False
         """Whether spans that start below it become its steps."""
         self.holds_nodes = False

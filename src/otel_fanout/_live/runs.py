@@ -17,7 +17,7 @@ from .. import attributes as wire
 from .._core import limits
 from .._core.catalog import Catalog
 from .._core.history import FINALIZED
-from .._core.judge import judge, outcome_of, unjudged
+from .._core.judge import declared_by, judge, outcome_of, unjudged
 from .._core.manifest import FrozenManifest
 from .._core.steps import Step
 from .._core.tally import Tally
@@ -38,7 +38,6 @@ LATE = Finding(
     "manifest_late", None, "fanout.manifest was first seen at the parent's end; set it before the work is dispatched"
 )
 FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
-_FAILED_TO_FREEZE = Finding("internal_error", None, "otel-fanout failed while freezing the manifest; see its log")
 
 
 class Runs:
@@ -73,31 +72,34 @@ class Runs:
                     run.lock.release()
 
     def freeze(
-        self, node: Node, span: Span, manifest: FrozenManifest | Finding, at: int, refusal: Finding | None = None
+        self, node: Node, span: Span, manifest: FrozenManifest | Finding | None, at: int, refusal: Finding | None = None
     ) -> Run:
+        """Make the span a parent. Without a `manifest`, its attribute names one."""
         values = sdk.attributes_of(span)
         given_id = values.get(wire.RUN_ID)
         named = given_id not in (None, "")
         run = Run(self, str(given_id) if named else os.urandom(16).hex(), at - self.ledger.offset)
         run.parent, run.context, run.reference = node, span.get_span_context(), values.get(wire.MANIFEST)
-        run.refusal = _FAILED_TO_FREEZE
         with run.lock:
             # Two threads may start the first spans after a late manifest together. The second waits for this lock.
             with self._freezing:
                 if node.heads is not None:
                     return node.heads
                 node.heads = run
-            if isinstance(manifest, Finding):
-                run.refusal = manifest
-            else:
-                run.adopt([manifest])
-                run.refusal = refusal or self._over_limit()
-            if run.refusal is None and (named or self.ledger.shared):
-                run.refusal = _FAILED_TO_FREEZE
-                run.refusal = self._enter_in_ledger(run, span)
-            if run.refusal is None:
-                self._activate(run, span)
-            elif TRACE_STATE_KEY in span.get_span_context().trace_state:
+            try:
+                manifest = manifest or self.catalog.resolve(run.reference)
+                if isinstance(manifest, Finding):
+                    run.refusal = manifest
+                else:
+                    run.adopt([manifest])
+                    run.refusal = refusal or self._over_limit()
+                if run.refusal is None and (named or self.ledger.shared):
+                    run.refusal = self._enter_in_ledger(run, span)
+                if run.refusal is None:
+                    self._activate(run, span)
+            except Exception:
+                run.refusal = log_fault("freezing a manifest")
+            if run.refusal and TRACE_STATE_KEY in span.get_span_context().trace_state:
                 sdk.set_trace_state(span, TRACE_STATE_KEY, NO_RUN)
         return run
 
@@ -173,6 +175,8 @@ class Runs:
         tally = None
         with run.lock:
             try:
+                if run.suspending:
+                    values.setdefault(wire.PARENT_OUTCOME, "suspended")
                 run.outcome = outcome_of(parent, values, run.log)
                 if run.refusal is None and run.outcome == "suspended" and run.journal is None:
                     run.refusal = self._enter_in_ledger(run, span)
@@ -192,7 +196,10 @@ class Runs:
         assert parent.end is not None
         end, journal = parent.end, run.journal
         running = run.running(run.nodes)
-        run.log += running
+        declared = declared_by(parent)
+        run.log += running + declared
+        if run.sharing and declared:
+            run.sharing.ended(declared[0])
         notes: tuple[Finding, ...] = ()
         if end < parent.start:
             notes = (Finding("clock_untrusted", None, "the parent ended before it started; the clock was set back"),)

@@ -130,10 +130,13 @@ class Branch(Scope[trace.Span]):
                 except BaseException as error:
                     close(span, error)
                     raise
-                # Behind a plain decorator there may be a coroutine function, whose work is still to come.
+                # It may hand back a coroutine or a future, whose work is still to come.
                 if inspect.iscoroutine(result):
                     return _awaited(span, lambda: result)
-                close(span, None)
+                if hasattr(type(result), "add_done_callback"):
+                    result.add_done_callback(lambda done: close(span, _exception_of(done)))
+                else:
+                    close(span, None)
                 return result
 
         return cast(F, functools.wraps(function)(wrapper))
@@ -147,6 +150,14 @@ def _ending(span: trace.Span) -> Iterator[trace.Span]:
         close(span, error)
         raise
     close(span, None)
+
+
+def _exception_of(future: Any) -> BaseException | None:
+    try:
+        exception: BaseException | None = future.exception()
+    except BaseException as cancellation:
+        return cancellation
+    return exception
 
 
 def _current(span: trace.Span) -> AbstractContextManager[trace.Span]:

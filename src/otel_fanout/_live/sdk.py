@@ -14,7 +14,7 @@ from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import Event, Span, TracerProvider, _Span
+from opentelemetry.sdk.trace import Event, ReadableSpan, Span, TracerProvider, _Span
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 SCOPE = InstrumentationScope("otel_fanout")
@@ -32,6 +32,8 @@ describe: Callable[[Span], tuple[trace.SpanContext | None, str, InstrumentationS
 at_end: Callable[[Span], tuple[str, trace.StatusCode, Iterable[Event]]] = attrgetter(
     "_name", "_status._status_code", "_events._dq"
 )
+context_of: Callable[[ReadableSpan], trace.SpanContext] = attrgetter("_context")
+store_of: Callable[[ReadableSpan], Store] = attrgetter("_attributes")
 scope_name: Callable[[InstrumentationScope], str] = attrgetter("_name")
 values_of: Callable[[Store], Values] = attrgetter("_dict")
 """The attributes themselves. Just before the end, writing to them takes no account of any limit."""

@@ -6,9 +6,8 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from functools import partial
 from importlib import import_module
-from io import BytesIO
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
 from typing import IO
 
@@ -155,7 +154,7 @@ def _is_other_json(file: Path) -> bool:
         return False
 
 
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+def _chunks(file: IO[bytes] | BufferedIOBase) -> Iterator[bytes]:
     return iter(lambda: file.read(_CHUNK), b"")
 
 
@@ -168,7 +167,7 @@ def _decompress(file: IO[bytes], head: bytes) -> Iterator[bytes]:
     if head.startswith(_GZIP):
         import gzip
 
-        yield from iter(partial(gzip.GzipFile(fileobj=file).read, _CHUNK), b"")
+        yield from _chunks(gzip.GzipFile(fileobj=file, mode="rb"))
         return
     zstd = require("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd", "reading zstd")
     try:

@@ -11,7 +11,7 @@ import msgspec
 from .. import attributes as wire
 from .._core.catalog import Catalog
 from .._core.history import refusal, run_key
-from .._core.judge import Situation, judge, outcome_of, unjudged
+from .._core.judge import Situation, declared_by, judge, outcome_of, unjudged
 from .._core.manifest import FrozenManifest
 from .._core.steps import Step, read_integer
 from .._core.tally import Tally
@@ -106,20 +106,21 @@ class _Replay:
                     home.inner += [parent for parent in survey.parents if parent.span is span]
                 else:
                     loose.append((gap, span))
-        claims: dict[str, list[tuple[Gap, Span]]] = {}
+        loose.sort(key=lambda pair: pair[1].start)
+        claims: dict[str, dict[Gap, Span]] = {}
         claimed = False
         for parent in survey.parents:
             if not parent.manifests:
                 continue
             manifest = parent.manifests[-1]
             if manifest.digest not in claims:
-                claims[manifest.digest] = list(
-                    {gap: (gap, span) for gap, span in loose if _claims(manifest, span)}.values()
-                )
-            # A gap above the parent itself cannot hide a way into its run.
-            if found := next((pair for pair in claims[manifest.digest] if pair[0] is not parent.gap), None):
-                parent.notes += (_broken(*found),)
-                claimed = True
+                claims[manifest.digest] = {gap: span for gap, span in loose if _claims(manifest, span)}
+            for gap, span in claims[manifest.digest].items():
+                # A gap above the parent itself hides no way into its run, and nothing before a late freeze counts.
+                if gap is not parent.gap and span.start >= (parent.frozen_at or 0):
+                    parent.notes += (_broken(gap, span),)
+                    claimed = True
+                    break
         if claimed or not loose:
             return
         known = {parent.gap for parent in survey.parents}
@@ -222,7 +223,9 @@ class _Replay:
 
 def _steps(parent: Parent, manifest: FrozenManifest, everyone: list[Parent]) -> list[Step]:
     wanted = manifest.attribute_keys
-    steps = [span.step(wanted) for span in parent.spans]
+    steps = [span.step(wanted) for span in parent.spans if wire.PLACEHOLDER_BRANCH not in span.attributes]
+    if wire.MERGED_DIGESTS in parent.span.attributes:
+        steps += declared_by(parent.span.step())
     if not parent.inner:
         return steps
     inner = {each.span.id: each for each in parent.inner}

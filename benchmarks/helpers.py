@@ -1,0 +1,81 @@
+"""The helpers, per call."""
+
+import hashlib
+import json
+
+import rfc8785
+
+from benchmarks.harness import processor, race, row, tracer_with
+from otel_fanout import Manifest, attest, branch, digest, verify
+
+MANIFEST = Manifest(name="job", deadline="1h", required=["a"])
+
+
+def pages(size):
+    """Search results of about `size` bytes as JSON."""
+    page = {
+        "url": "https://example.com/page",
+        "title": "Ünïcode title",
+        "score": 0.8125,
+        "rank": 3,
+        "text": "word " * 25,
+    }
+    return [page | {"rank": rank} for rank in range(size // len(json.dumps(page)))]
+
+
+def repeated(call, times):
+    def job():
+        for _ in range(times):
+            call()
+
+    return job
+
+
+def digests():
+    tracer = tracer_with(processor(MANIFEST))
+    for label, size, times in (("1 KB", 2**10, 500), ("1 MB", 2**20, 1), ("10 MB", 10 * 2**20, 1)):
+        value = pages(size)
+        calls = (
+            lambda value=value: digest(value),
+            lambda value=value: attest(value, verified=True),
+            lambda value=value: hashlib.sha256(rfc8785.dumps(value)).hexdigest(),
+        )
+        with tracer.start_as_current_span("parent", attributes={"fanout.manifest": "job"}), branch("a"):
+            hashed, attested, plain = (
+                each / times for each in race(*(repeated(call, times) for call in calls), rounds=3)
+            )
+        row(f"digest, {label}", hashed, plain, "rfc8785 and sha256")
+        row(f"attest, {label}", attested, plain, "rfc8785 and sha256")
+
+
+def spans():
+    def in_a_run(tracer, call, times):
+        def job():
+            with tracer.start_as_current_span("parent", attributes={"fanout.manifest": "job"}):
+                repeated(call, times)()
+
+        return job
+
+    def bare_span():
+        with bare.start_as_current_span("branch a", attributes={"fanout.branch.id": "a"}):
+            pass
+
+    def attempt():
+        with branch("a"):
+            pass
+
+    bare, ours = tracer_with(), tracer_with(processor(MANIFEST))
+    for times in (1000, 10_000):
+        jobs = (
+            in_a_run(bare, bare_span, times),
+            in_a_run(ours, attempt, times),
+            in_a_run(ours, lambda: verify("a", True, "x"), times),
+        )
+        plain, branched, verified = (each / times for each in race(*jobs, rounds=5))
+        row(f"branch, {times:,} attempts of one", branched, plain, "a bare span")
+        row(f"verify, {times:,} checks of one", verified, plain, "a bare span")
+
+
+def main():
+    digests()
+    spans()

@@ -1,0 +1,143 @@
+"""CPU per span against the bare SDK, with metrics on and the verdict included."""
+
+import asyncio
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+
+from benchmarks.harness import ids, processor, race, row, tool, tracer_with
+from otel_fanout import Manifest, current_verdict
+
+SPANS = 4000
+
+
+class Discard(SpanExporter):
+    def export(self, spans):
+        return SpanExportResult.SUCCESS
+
+
+def batch():
+    return BatchSpanProcessor(Discard(), max_queue_size=2**18)
+
+
+def requests(tracer):
+    """Traces of four spans, three deep."""
+    attributes = {"http.request.method": "GET", "http.route": "/items"}
+
+    def job():
+        span = tracer.start_as_current_span
+        for _ in range(SPANS // 4):
+            with span("GET /items", attributes=attributes), span("handler"):
+                with span("SELECT", attributes=attributes):
+                    pass
+                with span("render"):
+                    pass
+
+    return job
+
+
+def runs(tracer, branches, reference="job", after_each=None, on_loop=False):
+    tools, count = [tool(id) for id in ids(branches)], max(SPANS // (branches + 1), 1)
+
+    def job():
+        span = tracer.start_as_current_span
+        for _ in range(count):
+            with span("parent", attributes={"fanout.manifest": reference}):
+                for name, attributes in tools:
+                    with span(name, attributes=attributes):
+                        pass
+                    if after_each:
+                        after_each()
+
+    async def on_a_loop():
+        job()
+
+    return (lambda: asyncio.run(on_a_loop())) if on_loop else job, count * (branches + 1)
+
+
+def outside():
+    selectors = [Manifest(name=id, deadline=60, required=["a"], parent={"agent": id}) for id in ids(20)]
+    setups = [[], [processor()], [processor(selectors)], [batch()]]
+    times = race(*(requests(tracer_with(*each)) for each in setups), rounds=41)
+    bare, plain, selecting, batched = (each / SPANS for each in times)
+    row("a span outside any run", plain, bare, "bare", "1.10x")
+    row("  with 20 parent selectors loaded", selecting, bare, "bare", "1.10x")
+    row("  BatchSpanProcessor", batched, bare, "bare")
+
+
+def inside(branches, target, **options):
+    manifest, states = Manifest(name="job", deadline="1h", required=ids(branches)), Counter()
+    ours = tracer_with(processor(manifest, on_verdict=lambda verdict: states.update([verdict.reason])))
+    jobs = [
+        runs(tracer, branches, **options)
+        for tracer in (tracer_with(), tracer_with(processor(manifest)), tracer_with(batch()))
+    ]
+    runs(ours, branches, **options)[0]()
+    assert states.keys() == {"covered"}, states
+    bare, judged, batched = (
+        each / jobs[0][1] for each in race(*(job for job, _ in jobs), rounds=3 if branches > 10**4 else 21)
+    )
+    row(f"runs of {branches:,} branches{', on an asyncio loop' if options else ''}", judged, bare, "bare", target)
+    if branches == 100 and not options:
+        row("  BatchSpanProcessor", batched, bare, "bare")
+
+
+def gates():
+    jobs = []
+    for branches in (1000, 10_000):
+        tracer = tracer_with(processor(Manifest(name="job", deadline="1h", required=ids(branches))))
+        jobs.append(runs(tracer, branches, after_each=current_verdict))
+    small, large = (
+        time / spans for time, (_, spans) in zip(race(*(job for job, _ in jobs), rounds=5), jobs, strict=True)
+    )
+    row("a gate after each of 10,000 receipts, per span", large, small, "1,000 receipts", "linear")
+
+
+def inline():
+    for branches in (3, 100, 10_000):
+        manifest = Manifest(name="job", deadline="1h", required=ids(branches))
+        jobs = [
+            runs(tracer_with(processor(manifest)), branches, reference) for reference in ("job", manifest.to_json())
+        ]
+        loaded, given = (each / jobs[0][1] for each in race(*(job for job, _ in jobs), rounds=7))
+        row(f"an inline manifest of {branches:,} branches", given, loaded, "loaded")
+
+
+def heartbeat():
+    tracer = tracer_with(processor(Manifest(name="job", deadline="1h", required=["a"])))
+
+    async def long_run():
+        with tracer.start_as_current_span("parent", attributes={"fanout.manifest": "job"}):
+            for _ in range(5):
+                with tracer.start_as_current_span("a"):
+                    await asyncio.sleep(1)
+
+    start = time.process_time()
+    asyncio.run(long_run())
+    print(f"  a 5 s run on a loop, a span each second: {(time.process_time() - start) / 5:.2%} of a core  target 1%")
+
+
+def importing():
+    program = (
+        "import time; a = time.perf_counter(); import opentelemetry.sdk.trace; b = time.perf_counter()\n"
+        "from otel_fanout import *; print(b - a, time.perf_counter() - b)"
+    )
+    times = [map(float, subprocess.check_output([sys.executable, "-c", program]).split()) for _ in range(11)]
+    sdk, ours = map(statistics.median, zip(*times, strict=True))
+    row("importing every public name, after the SDK", ours, sdk, "importing the SDK", "30 ms")
+
+
+def main():
+    outside()
+    for branches, target in ((3, "2.5x"), (100, "1.35x"), (10_000, "1.35x"), (100_000, "")):
+        inside(branches, target)
+    inside(3, "2.5x", on_loop=True)
+    inside(100, "1.35x", on_loop=True)
+    gates()
+    inline()
+    heartbeat()
+    importing()

@@ -1,0 +1,146 @@
+import gzip
+import io
+import json
+import re
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from otel_fanout import branch, merged
+from otel_fanout._core import limits
+from tests.replay.formats import FORMATS, framed, lines, protobuf, zstd
+from tests.support import document, finish, manifest, raw_span
+
+
+@pytest.fixture
+def spans(app):
+    with app.span("request"):
+        with app.parent(manifest("a", "b")):
+            finish("a", "b")
+            merged([["a", "ok"], ["b", "ok"]])
+        with app.parent(manifest("a", proof="status")), suppress(KeyError), app.tool("a"):
+            raise KeyError
+        with app.span("planner") as late:
+            finish("a")
+            late.set_attribute("fanout.manifest", manifest("a", "b").to_json())
+            with branch("b"):
+                pass
+    return app.spans
+
+
+EXPECTED = ["covered", "missing_digest", "required_failed"]
+
+
+def reasons(out):
+    return sorted(run["reason"] for run in json.loads(out)["runs"])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_gives_the_same_verdicts(cli, spans, format):
+    code, out, _ = cli("check", FORMATS[format](spans), "--format", "json")
+    assert (code, reasons(out)) == (1, EXPECTED)
+
+
+def test_a_trace_split_over_a_folder_standard_input_and_two_formats(cli, spans, tmp_path, monkeypatch):
+    (tmp_path / "traces/old").mkdir(parents=True)
+    (tmp_path / "traces/old/traces.json.1").write_bytes(lines(spans[:3]))
+    (tmp_path / "traces/b.pb").write_bytes(protobuf(spans[3:6]))
+    (tmp_path / "traces/again.json").write_bytes(FORMATS["jaeger"](spans[:2]))
+    for name, content in {
+        "README.md": "# Traces",
+        "index.json": '{"a": 1}',
+        "empty.json": "",
+        ".DS_Store": "\0",
+    }.items():
+        (tmp_path / "traces" / name).write_text(content)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(lines(spans[6:])))))
+    assert reasons(cli("check", "traces", "-", "--format", "json")[1]) == EXPECTED
+    (tmp_path / "traces/damaged.json").write_text('{"resou')
+    assert cli("check", "traces")[0] == 2
+
+
+def one(**changes):
+    return document(raw_span(1, None, "s", 5, 9) | changes)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (one(spanId="xyz"), "span 1 of the file: spanId 'xyz' is malformed"),
+        (one(spanId="0x00000000000001"), "spanId '0x00000000000001' is malformed"),
+        (one(spanId="!!!!!!!!!!!!"), "is malformed"),
+        (one(traceId="ab" * 8), "traceId .* is malformed"),
+        (one(parentSpanId="12"), "parentSpanId '12' is malformed"),
+        (one(spanId="0" * 16), "all zeros"),
+        (one(startTimeUnixNano="noon"), "startTimeUnixNano"),
+        (one(startTimeUnixNano=None), "startTimeUnixNano"),
+        (one(startTimeUnixNano="-5"), "no Unix times"),
+        (one(endTimeUnixNano="4"), r"span 0+1 \('s'\) of trace 0+1: it ends \(4\) before it starts \(5\)"),
+        (one(status={"code": "BROKEN"}), "status code 'BROKEN'"),
+        (one(parentSpanId=f"{1:016x}"), "cycle"),
+        (document(raw_span(1, 2, "s", 5, 9), raw_span(2, 1, "s", 5, 9)), "cycle"),
+        (document(raw_span(1, None, "s", 5, 9), raw_span(1, None, "s", 5, 8)), "a different span has the same id"),
+        (
+            document(raw_span(1, None, "s", 5, 9), raw_span(1, None, "s", 5, 9, {"k": 1})),
+            "a different span has the same id",
+        ),
+        (b'{"resourceSpans": []}\n{"resourceSpans": [}\n', "line 2: not valid JSON"),
+        (b'{"resourceSpans": []}\n{"resourceSpans": [', "line 2: .*cut short"),
+        (b'{"resourceSpans": 5}', "resourceSpans: Expected"),
+        (b'{"resourceSpans": [], "x": ' + b"[" * 100_000, "nested too deep"),
+        (b"name,start\na,1\n", "no spans in a known format"),
+        (gzip.compress(b"{}" * 99)[:-9], "cannot be read"),
+        (zstd.compress(bytes(range(256)) * 9)[:-9], "cannot be read"),
+        (framed([b"\n\x00"]) + b"\0\0\0\x09\n", "cut short"),
+        (b"\n\x7f\x12\x01", "not a valid OTLP protobuf"),
+        (b'{\n "name": "s",\n "context": {"span_id": "0x1"', "the span from line 1"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_trace_is_named_with_its_place_and_cause(cli, content, message):
+    code, out, err = cli("check", content)
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert re.match(f"otel-fanout: 1.json: .*{message}", err)
+
+
+def test_a_file_that_is_not_there(cli):
+    code, out, err = cli("check", "absent.json", "--format", "json")
+    assert (code, json.loads(out)["status"]) == (2, "inconclusive")
+    assert "absent.json: cannot be read" in err
+
+
+@pytest.mark.parametrize("content", [b"", b"{}", b'{"resourceSpans": []}', b'{"data": [], "total": 0}', one()])
+def test_nothing_to_check_is_never_a_pass(cli, content):
+    code, out, _ = cli("check", content)
+    assert (code, out.split()[:4]) == (2, ["INCONCLUSIVE", "nothing", "to", "check"])
+
+
+@pytest.mark.parametrize("format", ["otlp", "otlp-gzip", "protobuf-framed-zstd"])
+@pytest.mark.parametrize(
+    ("limit", "bound", "message"), [("INPUT_BYTES", 2000, "GiB"), ("INPUT_SPANS", 5, "limit of 5;")]
+)
+def test_input_past_a_limit_is_refused(cli, spans, monkeypatch, format, limit, bound, message):
+    monkeypatch.setattr(limits, limit, bound)
+    code, _, err = cli("check", FORMATS[format](spans))
+    assert code == 2
+    assert message in err
+
+
+def test_a_decompression_bomb_is_refused_under_a_memory_cap(tmp_path):
+    resource = pytest.importorskip("resource")
+    (tmp_path / "bomb.zst").write_bytes(zstd.compress(b" " * 2**24) * 80)
+    done = subprocess.run(
+        [sys.executable, "-m", "otel_fanout", "check", tmp_path / "bomb.zst"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (400 * 2**20,) * 2),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "limit of 1 GiB" in done.stderr) == (2, True)
+
+
+def test_a_missing_extra_is_named(cli, spans, monkeypatch):
+    content = protobuf(spans)
+    monkeypatch.setitem(sys.modules, "opentelemetry.proto.trace.v1.trace_pb2", None)
+    assert "pip install 'otel-fanout[cli]'" in cli("check", content)[2]

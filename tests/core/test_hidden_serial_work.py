@@ -1,0 +1,53 @@
+import pytest
+
+from otel_fanout._core.overlap import judge_group
+from otel_fanout._core.schema import Group
+from otel_fanout._core.steps import Step
+
+MS = 10**6
+
+
+def call(start=0, end=100, stalls=None, loop=1, **more):
+    return Step(0, None, "", start * MS, end * MS, stalls=stalls and (loop, stalls[0] * MS, stalls[1] * MS), **more)
+
+
+@pytest.mark.parametrize(
+    ("calls", "limit", "status", "unproven"),
+    [
+        ([call(stalls=(0, 50))] * 2, {"min_peak": 2}, "pass", None),
+        ([call(stalls=(0, 51))] * 2, {"min_peak": 2}, "inconclusive", "loop_blocked"),
+        ([call(stalls=(0, 51))] * 2, {"min_overlap_ms": 1}, "inconclusive", "loop_blocked"),
+        ([call(stalls=(0, 51))] * 2, {"min_overlap_ratio": 0.5}, "inconclusive", "loop_blocked"),
+        ([call(stalls=(0, 51))] * 2, {"min_peak": 3}, "fail", "loop_blocked"),
+        ([call(stalls=(0, 51))] * 2, {"min_peak": 1, "max_peak": 2}, "pass", "loop_blocked"),
+        ([call(stalls=(0, 99))], {"min_overlap_ms": 1}, "pass", None),
+        ([call(0, 100, (0, 80)), call(90, 190, (80, 160))], {"min_peak": 2}, "pass", None),
+        ([call(0, 100, (0, 6)), call(90, 190, (0, 6))], {"min_peak": 2}, "inconclusive", "loop_blocked"),
+        ([call(stalls=(900, 900)), call(stalls=(0, 60), loop=2)], {"min_peak": 2}, "inconclusive", "loop_blocked"),
+        ([call(stalls=(900, 900)), call(stalls=(0, 40), loop=2)], {"min_peak": 2}, "pass", None),
+        ([call(stalls=(0, 99), thread=1), call(stalls=(0, 99), thread=2)], {"min_peak": 2}, "pass", None),
+        ([call(stalls=(0, 99), thread=1)] * 2, {"min_peak": 2}, "inconclusive", "loop_blocked"),
+        ([call(stalls=(0, 99), thread=1), call(stalls=(0, 99))], {"min_peak": 2}, "inconclusive", "loop_blocked"),
+        ([call()] * 2, {"min_peak": 2}, "pass", None),
+        ([call(early=True)] * 2, {"min_peak": 2}, "inconclusive", "overlap_unmeasured"),
+        ([call(early=True, stalls=(7, 7))] * 2, {"min_peak": 2}, "pass", None),
+        ([call(end=4, early=True, stalls=(7, 7))] * 2, {"min_peak": 2}, "inconclusive", "overlap_unmeasured"),
+        ([call(early=True, thread=n) for n in (1, 2, 1)], {"min_peak": 3}, "inconclusive", "overlap_unmeasured"),
+        (
+            [call(early=True, thread=1), call(0, 200, early=True, thread=2), call(100, 200, early=True, thread=1)],
+            {"min_peak": 2},
+            "pass",
+            None,
+        ),
+        ([call(host="x"), call(host="y")], {"min_peak": 2}, "inconclusive", "clock_skew"),
+        ([call(end=6000, host="x"), call(end=6000, host="y")], {"min_peak": 2}, "pass", None),
+        ([call(host="x"), call(9000, 9100, host="y")], {"min_peak": 2}, "fail", None),
+        ([call(host="x"), call(200, 300, host="y")], {"min_peak": 2}, "inconclusive", None),
+        ([call(host="x"), call(host="x"), call(host="y")], {"min_peak": 2, "max_peak": 3}, "pass", "clock_skew"),
+    ],
+)
+def test_overlap_passes_only_where_it_is_proven(calls, limit, status, unproven):
+    members = {str(number): [each] for number, each in enumerate(calls)}
+    judged = judge_group(Group(name="g", **limit), members, members, 5000 * MS)
+    assert (judged.status, judged.unproven) == (status, unproven)
+    assert bool(judged.findings) == (status != "pass")

@@ -1,0 +1,23 @@
+-- A ledger as schema version 1 wrote it. Never change this file: later versions must open it.
+BEGIN TRANSACTION;
+CREATE TABLE fanout_facts (run TEXT NOT NULL, seq INTEGER NOT NULL, key TEXT, body TEXT NOT NULL, PRIMARY KEY (run, seq)) WITHOUT ROWID;
+INSERT INTO "fanout_facts" VALUES('05343e9845302eb730fa9d18ac7b28d5',1,'freeze:0','{"type":"freeze","run_id":"finished","manifest":"{\"name\":\"job\",\"deadline\":\"1m\",\"required\":[\"a\",\"b\"]}","at":1798873978516244913,"revision":0}');
+INSERT INTO "fanout_facts" VALUES('05343e9845302eb730fa9d18ac7b28d5',2,NULL,'{"id":6749361818366142450,"above":17188180200953259776,"name":"","start":1798873978516889722,"end":null}');
+INSERT INTO "fanout_facts" VALUES('05343e9845302eb730fa9d18ac7b28d5',3,NULL,'{"id":4334552879009767519,"above":6749361818366142450,"name":"execute_tool a","start":1798873978516938655,"end":1798873978516976342,"tool":"a","digest":"sha256:ac8d8342bbb2362d13f0a559a3621bb407011368895164b628a54f7fc33fc43c","host":"host","thread":13388}');
+INSERT INTO "fanout_facts" VALUES('05343e9845302eb730fa9d18ac7b28d5',4,NULL,'{"id":6749361818366142450,"above":17188180200953259776,"name":"","start":1798873978516889722,"end":1798873978517312787}');
+INSERT INTO "fanout_facts" VALUES('05343e9845302eb730fa9d18ac7b28d5',5,NULL,'{"id":11336539377393628692,"above":17188180200953259776,"name":"check a","start":1798873978517450183,"end":1798873978517462341,"digest":"sha256:ac8d8342bbb2362d13f0a559a3621bb407011368895164b628a54f7fc33fc43c","verified":true,"host":"host","check":"a"}');
+INSERT INTO "fanout_facts" VALUES('05343e9845302eb730fa9d18ac7b28d5',6,NULL,'{"id":6526007304318638961,"above":17188180200953259776,"name":"merged","start":1798873978517784064,"end":1798873978517794480,"host":"host","merged":["sha256:ac8d8342bbb2362d13f0a559a3621bb407011368895164b628a54f7fc33fc43c"]}');
+INSERT INTO "fanout_facts" VALUES('05343e9845302eb730fa9d18ac7b28d5',7,'freeze:2','{"type":"freeze","run_id":"finished","manifest":"{\"name\":\"job\",\"version\":2,\"deadline\":\"1m\",\"required\":[\"a\"],\"revision\":{\"reason\":\"agreed in the stand-up\",\"approved_by\":\"release-team\"}}","at":1798873978518275573,"revision":2}');
+INSERT INTO "fanout_facts" VALUES('05343e9845302eb730fa9d18ac7b28d5',8,'final:2','{"type":"report","occasion":"final","version":2,"state":"complete","reason":"covered","summary":"1 of 1 required branches finished with proof (revised to version 2, approved by ''release-team'')","outcome":"success","at":1798873978518629234,"author":"09d3377025a8eb58"}');
+INSERT INTO "fanout_facts" VALUES('de2d423ac0393a3265f41f3dbb2ef0b7',1,'freeze:0','{"type":"freeze","run_id":"suspended","manifest":"{\"name\":\"job\",\"deadline\":\"25000d\",\"required\":[\"a\",\"b\"]}","at":1798873978519733161,"revision":0}');
+INSERT INTO "fanout_facts" VALUES('de2d423ac0393a3265f41f3dbb2ef0b7',2,NULL,'{"id":13327000502692519606,"above":3193636033336232821,"name":"branch a","start":1798873978520168184,"end":1798873978520200893,"branch":"a","digest":"sha256:ddbcf041e2b407d0e16880ea2381bb7fba6db17f3906ef8a58b0326a1d017c00","verified":true,"host":"host","thread":13388,"attempt":"1"}');
+INSERT INTO "fanout_facts" VALUES('de2d423ac0393a3265f41f3dbb2ef0b7',3,'suspended:1:bed21c0714bfaba2','{"type":"report","occasion":"suspended","version":1,"state":"waiting","reason":"required_missing","summary":"required branch ''b'' has not started","outcome":"suspended","at":1798873978520455015,"author":"bed21c0714bfaba2"}');
+CREATE TABLE fanout_runs (run TEXT PRIMARY KEY, run_id TEXT NOT NULL, manifest TEXT NOT NULL, version BIGINT NOT NULL, stage INTEGER NOT NULL, state TEXT NOT NULL, reason TEXT NOT NULL, due_at BIGINT, updated_at BIGINT NOT NULL);
+INSERT INTO "fanout_runs" VALUES('05343e9845302eb730fa9d18ac7b28d5','finished','job',2,2,'complete','covered',NULL,1798873978518629234);
+INSERT INTO "fanout_runs" VALUES('de2d423ac0393a3265f41f3dbb2ef0b7','suspended','job',1,0,'waiting','required_missing',3958873978519733161,1798873978520455015);
+CREATE TABLE fanout_schema (version INTEGER NOT NULL);
+INSERT INTO "fanout_schema" VALUES(1);
+CREATE UNIQUE INDEX fanout_facts_once ON fanout_facts (run, key) WHERE key IS NOT NULL;
+CREATE INDEX fanout_runs_due ON fanout_runs (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX fanout_runs_updated ON fanout_runs (updated_at);
+COMMIT;

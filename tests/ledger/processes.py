@@ -1,0 +1,77 @@
+"""Parents and workers for other processes to run: `python -m tests.ledger.processes ROLE JSON`."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from opentelemetry import context, propagate
+from opentelemetry.sdk.trace import SpanProcessor
+
+from otel_fanout import Manifest, attest, branch, current_verdict
+from tests.support import App, finish, otlp
+
+ROOT = Path(__file__).parents[2]
+
+
+class AppendTo(SpanProcessor):
+    """Exports each span at once, as one line."""
+
+    def __init__(self, path):
+        self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    def on_end(self, span):
+        os.write(self._file, json.dumps(otlp([span])).encode() + b"\n")
+
+
+def start(role, **given):
+    command = [sys.executable, "-m", __name__, role, json.dumps(given)]
+    return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+
+
+def run(role, **given):
+    return start(role, **given).communicate(timeout=60)[0].split()
+
+
+def carrier():
+    propagate.inject(headers := {})
+    return headers
+
+
+def parent_that_dies(app, manifest, id, ids, unfinished=None):
+    with app.fan_out(Manifest.from_json(manifest), id), app.span("turn"):
+        finish(*ids)
+        with branch(unfinished) if unfinished else app.span("thinking"):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def worker(app, headers, id, linger=0.0, wrapped=False, gate=False):
+    context.attach(propagate.extract(headers))
+    with app.span("task"), app.tool(id) if wrapped else app.span("plain"), app.span("between"), branch(id):
+        with app.span("SELECT secret FROM payloads"):
+            attest([id, "ok"], verified=True)
+        print("result", flush=True)
+        time.sleep(linger)
+    if gate:
+        print(current_verdict().state)
+
+
+if __name__ == "__main__":
+    given = json.loads(sys.argv[2])
+    if ahead := given.pop("clock_ahead", 0):
+        import opentelemetry.sdk.trace
+
+        import otel_fanout._live.processor
+
+        real = time.time_ns
+        time.time_ns = opentelemetry.sdk.trace.time_ns = otel_fanout._live.processor.time_ns = lambda: (
+            real() + ahead * 10**9
+        )
+    app = App(ledger=given.pop("url"))
+    if file := given.pop("file", None):
+        app.provider.add_span_processor(AppendTo(file))
+    globals()[sys.argv[1]](app, **given)
+    app.provider.shutdown()

@@ -1,0 +1,297 @@
+"""The application never notices, nothing deadlocks, and no run is falsely complete."""
+
+import asyncio
+import contextvars
+import gc
+import os
+import threading
+import time
+import tracemalloc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.metrics import NoOpMeter, NoOpMeterProvider
+from opentelemetry.sdk.trace import ConcurrentMultiSpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
+
+from otel_fanout import FanoutProcessor, branch, current_verdict, fan_out
+from otel_fanout._core import limits
+from otel_fanout._live.tree import NODES
+from tests.support import eventually, finish, manifest, outcome
+
+COMPLETE = ("complete", "covered")
+pytestmark = pytest.mark.faults
+
+
+def explode(*args, **options):
+    raise RuntimeError("injected")
+
+
+class Broken:
+    add = record = emit = staticmethod(explode)
+    resource = "any"
+
+    def get_logger(self, *args):
+        return self
+
+
+class BrokenMeters(NoOpMeterProvider):
+    def get_meter(self, name):
+        meter = NoOpMeter(name)
+        meter.create_counter = meter.create_histogram = lambda *args, **options: Broken()
+        return meter
+
+
+class NoMeters(NoOpMeterProvider):
+    get_meter = explode
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"meter_provider": BrokenMeters()},
+        {"meter_provider": NoMeters()},
+        {"logger_provider": Broken()},
+        {"on_verdict": explode},
+    ],
+)
+def test_a_broken_sink_costs_one_log_line_and_no_verdict(make_app, caplog, options):
+    app = make_app(**options)
+    for _ in range(3):
+        with app.parent(manifest("a")):
+            finish("a")
+    assert [span.attributes["fanout.state"] for span in app.spans if span.name == "parent"] == ["complete"] * 3
+    assert len([record for record in caplog.records if record.name == "otel_fanout"]) == 1
+
+
+def test_a_broken_exporter(app):
+    class Exporter(SpanExporter):
+        export = explode
+
+    app.provider.add_span_processor(SimpleSpanProcessor(Exporter()))
+    with app.parent(manifest("a", "b")):
+        finish("a")
+    assert app.last == ("false_complete", "required_missing")
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "otel_fanout._live.processor.read_step",
+        "otel_fanout._live.run.begun",
+        "otel_fanout._core.tally.Tally.settle",
+        "otel_fanout._core.catalog.Catalog.resolve",
+        "otel_fanout._live.runs.Runs._activate",
+        "otel_fanout._ledger.journal.Journal.open",
+        "otel_fanout._live.runs.outcome_of",
+    ],
+)
+def test_an_internal_fault_gives_uncertain_and_one_log_line(make_app, monkeypatch, caplog, place):
+    app = make_app(manifest("a", proof="status", optional=["b"]))
+    monkeypatch.setattr(place, explode)
+    with app.fan_out("job", "id"):
+        finish("a", "b")
+    assert app.last == ("uncertain", "internal_error")
+    assert app.exported("fan_out job").attributes["fanout.state"] == "uncertain"
+    assert len([record for record in caplog.records if record.name == "otel_fanout"]) == 1
+
+
+def test_a_helper_that_fails_does_not_leave_its_run_green(app, monkeypatch):
+    from otel_fanout import verify
+
+    with app.fan_out(manifest("a")):
+        finish("a")
+        monkeypatch.setattr("otel_fanout._live.sdk.start_child", explode)
+        verify("a", False)
+    assert app.last == ("uncertain", "internal_error")
+
+
+def test_end_called_twice_or_from_many_threads_gives_one_verdict(app):
+    for _ in range(50):
+        with app.parent(manifest("a"), end_on_exit=False) as parent:
+            finish("a")
+        end, barrier = parent.end, threading.Barrier(4)
+        with ThreadPoolExecutor(4) as pool:
+            for future in [pool.submit(lambda end=end, barrier=barrier: (barrier.wait(), end())) for _ in range(4)]:
+                future.result()
+        parent.end()
+    assert [outcome(verdict) for verdict in app.verdicts] == [COMPLETE] * 50
+    assert [span.attributes["fanout.state"] for span in app.spans if span.name == "parent"] == ["complete"] * 50
+
+
+def test_a_span_ended_past_the_hook_is_not_taken_for_a_success(app):
+    with app.parent(manifest("a")):
+        finish("a")
+        retry = app.tracer.start_span("a", attributes={"fanout.branch.id": "a", "error.type": "X"})
+        type(retry).end(retry)
+    assert app.last == ("uncertain", "conflicting_receipts")
+
+
+@pytest.mark.parametrize(("step", "reason"), [(-3600, "clock_untrusted"), (3600, "deadline_expired")])
+def test_a_wall_clock_that_steps(app, monkeypatch, step, reason):
+    real = time.time_ns
+    with app.fan_out(manifest("a")):
+        finish("a") if step < 0 else None
+        for place in ("time.time_ns", "opentelemetry.sdk.trace.time_ns", "otel_fanout._live.processor.time_ns"):
+            monkeypatch.setattr(place, lambda: real() + step * 10**9)
+        finish("a", result="other")
+        assert current_verdict().reason == reason
+    assert app.verdicts[-1].reason == reason
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_leaves_its_parents_runs_alone_and_has_its_own(app):
+    with app.fan_out(manifest("a")) as run:
+        finish("a")
+        if not (child := os.fork()):
+            code = 1
+            try:
+                gates = [run.verdict().state, current_verdict().state]
+                run.span.end()
+                with app.fan_out(manifest("b", deadline="20ms")):
+                    eventually(lambda: app.verdicts)
+                code = int(
+                    gates + [each.reason for each in app.verdicts] != ["uncertain"] * 2 + ["deadline_expired"] * 2
+                )
+            finally:
+                os._exit(code)
+        assert os.waitpid(child, 0)[1] == 0
+    assert [outcome(verdict) for verdict in app.verdicts] == [COMPLETE]
+
+
+def test_a_callback_may_start_spans_and_runs_of_its_own(make_app):
+    states = []
+
+    def callback(verdict):
+        states.append((verdict.manifest, verdict.state))
+        current_verdict()
+        if verdict.manifest == "job@1":
+            with fan_out(manifest("page", name="alert"), tracer_provider=app.provider):
+                finish("page")
+
+    app = make_app(on_verdict=callback)
+    with app.fan_out(manifest("a", deadline="20ms")):
+        eventually(lambda: len(states) == 2)
+    assert states == [("job@1", "incomplete"), ("alert@1", "complete")] * 2
+
+
+def test_a_callback_that_exits_does_not_end_the_timer(make_app):
+    heard = []
+
+    def callback(verdict):
+        heard.append(verdict)
+        if verdict.outcome == "open":
+            raise SystemExit
+
+    app = make_app(on_verdict=callback)
+    with app.fan_out(manifest("a", deadline="10ms")), app.fan_out(manifest("a", deadline="60ms")):
+        eventually(lambda: len(heard) == 2)
+
+
+def test_under_a_concurrent_multi_span_processor(make_app):
+    app = make_app(
+        provider=TracerProvider(active_span_processor=ConcurrentMultiSpanProcessor(), shutdown_on_exit=False)
+    )
+    app.provider.add_span_processor(FanoutProcessor())
+
+    async def cancelled():
+        with app.tool("b"):
+            await asyncio.sleep(60)
+
+    async def main():
+        for ids in ("a", "ab", "az"):
+            with app.fan_out(manifest(*ids)), suppress(asyncio.TimeoutError):
+                finish("a")
+                await asyncio.wait_for(cancelled(), 0.01)
+
+    asyncio.run(main())
+    states = [span.attributes["fanout.reason"] for span in app.spans if span.name == "fan_out job"]
+    assert states == ["covered", "required_failed", "required_missing"]
+
+
+def test_many_runs_on_threads_and_loops_at_once(app):
+    def one(number):
+        with app.fan_out(manifest("a", "b")) as run:
+            context = contextvars.copy_context()
+
+            async def both():
+                await asyncio.gather(asyncio.to_thread(context.run, finish, "a"), asyncio.sleep(0))
+                finish(*"b"[: number % 2])
+
+            asyncio.run(both())
+        return run.verdict().state
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(one, range(300))) == ["false_complete", "complete"] * 150
+
+
+@pytest.mark.parametrize("limit", ["SPANS_PER_RUN", "ATTEMPTS_PER_BRANCH"])
+@pytest.mark.parametrize(("count", "expected"), [(3, COMPLETE), (4, ("uncertain", "limit_exceeded"))])
+def test_a_run_past_a_limit_is_uncertain(app, monkeypatch, limit, count, expected):
+    monkeypatch.setattr(limits, limit, 3)
+    with app.fan_out(manifest("a")):
+        finish(*"a" * count)
+    assert app.replayed() == [app.last] == [expected]
+
+
+def test_runs_past_the_limit_on_open_runs_are_uncertain_and_still_reported(app, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_RUNS", 2)
+    with app.fan_out(manifest("a")), app.fan_out(manifest("a")), app.fan_out(manifest("a")):
+        finish("a")
+    with app.fan_out(manifest("a")):
+        finish("a")
+    assert [each.reason for each in app.verdicts] == [
+        "limit_exceeded",
+        "required_missing",
+        "required_missing",
+        "covered",
+    ]
+
+
+def bare_tracer():
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(FanoutProcessor(manifest("a", "b")))
+    return provider.get_tracer("app")
+
+
+def test_an_ended_span_is_freed_without_the_cycle_collector():
+    tracer = bare_tracer()
+    gc.disable()
+    try:
+        with tracer.start_as_current_span("p", attributes={"fanout.manifest": "job"}) as parent, branch("a") as child:
+            spans = [weakref.ref(parent), weakref.ref(child)]
+        del parent, child
+        assert [span() for span in spans] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_ended_runs_and_abandoned_spans_leave_nothing():
+    tracer = bare_tracer()
+    gc.collect()
+    nodes = set(NODES)
+
+    def work(count):
+        last = tracer.start_span("chain")
+        for number in range(count):
+            with tracer.start_as_current_span("p", attributes={"fanout.manifest": "job"}, end_on_exit=bool(number % 5)):
+                finish("a")
+                tracer.start_span("abandoned in a run")
+            tracer.start_span("abandoned outside")
+            # Each span is the next one's parent, as with a task that schedules itself.
+            following = tracer.start_span("chain", trace.set_span_in_context(last))
+            last.end()
+            last = following
+        eventually(lambda: gc.collect() is None or len(set(NODES) - nodes) == 1)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        before = work(1000)
+        assert work(2000) - before < 100_000
+    finally:
+        tracemalloc.stop()

@@ -1,0 +1,56 @@
+"""Small random runs, in the format of the conformance cases."""
+
+from hypothesis import strategies as st
+
+BRANCHES = ["a", "b", "c"]
+_times = st.tuples(st.integers(1, 12), st.integers(0, 6)).map(lambda pair: [pair[0], pair[0] + pair[1]])
+_kinds = st.one_of(
+    st.fixed_dictionaries({"tool": st.sampled_from([*BRANCHES, "a", "other"])}),
+    st.fixed_dictionaries({"tool": st.sampled_from(BRANCHES)}),
+    st.fixed_dictionaries({"branch": st.sampled_from(BRANCHES)}),
+    st.fixed_dictionaries({"check": st.sampled_from(BRANCHES)}),
+    st.sampled_from([{"span": "plain"}, {"span": "publish"}, {"span": "plain", "merged": ["x"]}]),
+)
+_evidence = st.sampled_from(
+    [
+        *[{"digest": "x", "verified": True}] * 5,
+        {},
+        {},
+        {"digest": "y", "verified": True},
+        {"digest": "x"},
+        {"verified": False},
+        {"digest": "x", "verified": True, "observed": -1},
+    ]
+)
+_trouble = st.sampled_from(
+    [*[{}] * 10, {"error": True}, {"late": True}, {"attempt": "t"}, {"attributes": {"error.type": "GraphInterrupt"}}]
+)
+
+
+@st.composite
+def nodes(draw, depth=2, after=0):
+    start, end = (time + after for time in draw(_times))
+    node = {**draw(_kinds), **draw(_evidence), **draw(_trouble), "at": [start, end]}
+    if depth:
+        node["spans"] = draw(st.lists(nodes(depth - 1, start - 1), max_size=2 if draw(st.booleans()) else 0))
+    if depth == 1 and draw(st.integers(0, 15)) == 7 and "late" not in node:
+        node["manifest"] = {"name": "inner", "required": ["a"], "proof": "status"}
+    return node
+
+
+@st.composite
+def cases(draw):
+    required = draw(st.integers(0, 2))
+    manifest = {
+        "deadline": draw(st.sampled_from(["60s", "60s", "60s", "12ms"])),
+        "required": BRANCHES[:required],
+        "optional": BRANCHES[required:],
+        "optional_quorum": draw(st.integers(0 if required else 1, 1)),
+        "authority": draw(st.sampled_from(["unique", "first_success", "last_attempt", "each"])),
+        "proof": draw(st.sampled_from(["verified", "status"])),
+        "overlap": [{"name": "pair", "members": ["a", "b"], "min_peak": 2}],
+        **draw(st.sampled_from([{}, {}, {}, {"join": {"span": "publish"}}])),
+    }
+    parent = {"at": [0, draw(st.sampled_from([50, 50, 14]))]}
+    parent |= draw(st.sampled_from([{}, {}, {}, {}, {"outcome": "suspended"}, {"error": True}]))
+    return {"manifest": manifest, "parent": parent, "spans": draw(st.lists(nodes(), max_size=5))}
