@@ -59,6 +59,14 @@ def worker(app, headers, id, linger=0.0, wrapped=False, gate=False):
         print(current_verdict().state)
 
 
+def worker_that_names_its_branch_late(app, headers, id, linger):
+    with app.span("task", context=propagate.extract(headers)) as span:
+        span.set_attribute("fanout.branch.id", id)
+        attest(id, verified=True)
+        print("result", flush=True)
+        time.sleep(linger)
+
+
 if __name__ == "__main__":
     given = json.loads(sys.argv[2])
     if ahead := given.pop("clock_ahead", 0):

@@ -89,9 +89,10 @@ class SharedLedgerSuite(LedgerSuite):
         assert "payloads" not in stored
 
     @pytest.mark.parametrize("gate", [False, True])
-    def test_a_result_that_arrives_before_its_span_ends_is_no_false_alarm(self, app, url, file, checked, gate):
+    @pytest.mark.parametrize("role", ["worker", "worker_that_names_its_branch_late"])
+    def test_a_result_that_arrives_before_its_span_ends_is_no_false_alarm(self, app, url, file, checked, gate, role):
         with app.fan_out(manifest("a")) as run:
-            worker = processes.start("worker", url=url, file=file, headers=carrier(), id="a", linger=0.2)
+            worker = processes.start(role, url=url, file=file, headers=carrier(), id="a", linger=0.2)
             worker.stdout.readline()
             assert not gate or run.verdict().ok
         worker.communicate()

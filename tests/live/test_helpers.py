@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -217,7 +217,7 @@ def test_only_the_digest_leaves_the_process(app):
 
 @pytest.mark.parametrize("below", [False, True])
 def test_evidence_outside_any_branch_gets_a_finding_that_names_branch(app, below):
-    with app.parent(manifest("a")), app.span("plain") if below else suppress():
+    with app.parent(manifest("a")), app.span("plain") if below else nullcontext():
         attest("x", verified=True)
     assert codes(app.verdicts[0]) == ["required_missing", "evidence_unattached"]
     assert "branch(" in app.verdicts[0].findings[1].message

@@ -116,16 +116,14 @@ class FrozenManifest:
         fits = self.index.fits(step)
         return fits[0] if len(fits) == 1 and fits[0] != step.check else None
 
+    def selects(self, step: Step) -> bool:
+        """Whether the step fits a branch or the join."""
+        return bool(self.index.fits(step) or (self.join_index and self.join_index.fits(step)))
+
     def minds(self, step: Step) -> bool:
         """Whether a verdict could depend on more than the step's place in the tree."""
-        return bool(
-            not step.is_plain
-            or step.has_evidence
-            or step.merged is not None
-            or step.inner is not None
-            or self.index.fits(step)
-            or (self.join_index and self.join_index.fits(step))
-        )
+        declares = step.has_evidence or step.merged is not None or step.inner is not None
+        return not step.is_plain or declares or self.selects(step)
 
     def _compile(self, data: object) -> None:
         keys = schema.convert(data, ManifestKeys)

@@ -52,11 +52,17 @@ class Sharing:
         self.mark(span)
         run = self.run
         manifest = run.manifests[-1] if run.manifests else None
-        # The start of an attempt tells the parent to wait a moment, and a resumed run that a call went unfinished.
-        if manifest is not None and (run.context is None or manifest.minds_running):
-            step = peek(node, run.wanted)
-            if step is not None and manifest.branch_of(step) is not None:
-                self.store_running(self.on_ledger_clock([step], self._drift(step.start)))
+        # A start tells the parent to wait a moment, and a resumed run that a call went unfinished.
+        if manifest is None or (run.context is not None and not manifest.minds_running):
+            return
+        if (step := peek(node, run.wanted)) is None:
+            return
+        (step,) = self.on_ledger_clock([step], self._drift(step.start))
+        if step.branch is not None or manifest.selects(step):
+            self.store_running([step])
+        elif run.entry is node:
+            # Its attributes may come later, and make it an attempt.
+            self._store([replace(_bare(step), name="(worker)")], durable=False, wait=True)
 
     def stamp(self, values: sdk.Values, end: int) -> None:
         """Write what a reader needs to put the span on the ledger's clock, and to tie it to its run in a file."""
@@ -75,15 +81,24 @@ class Sharing:
 
     def ended(self, step: Step) -> None:
         if self.run.minds(step):
-            self._store([*self._above(step), step], durable=True, wait=True)
+            self._store([*self._above(step), self._to_store(step)], durable=True, wait=True)
         elif step.id in self._begun:
             self._store([_bare(step)], durable=False, wait=False)
         else:
             self._ended[step.id] = step
 
     def store_running(self, steps: list[Step]) -> None:
-        rows = [each for step in steps for each in (*self._above(step), step if self.run.minds(step) else _bare(step))]
+        rows = [each for step in steps for each in (*self._above(step), self._to_store(step))]
         self._store(rows, durable=False, wait=True)
+
+    def _to_store(self, step: Step) -> Step:
+        """The name of a plain span may hold a URL or a query, so it is stored only if a selector asks for it."""
+        if not self.run.minds(step):
+            return _bare(step)
+        manifests = self.run.manifests
+        if step.is_plain and manifests and not manifests[-1].selects(step):
+            return replace(step, name="(span)")
+        return step
 
     def _store(self, steps: list[Step], *, durable: bool, wait: bool) -> None:
         self._begun.update([step.id for step in steps])
@@ -101,7 +116,7 @@ class Sharing:
             if (above := self._ended.pop(id, running[0] if running else None)) is None:
                 break
             self._begun.add(id)
-            found.append(above if self.run.minds(above) else _bare(above))
+            found.append(self._to_store(above))
             id = above.above
         return found
 
@@ -123,10 +138,10 @@ def _could_improve(verdict: Verdict, gate: bool) -> bool:
     if verdict.state is State.UNCERTAIN:
         return verdict.reason == "unknown_result"
     if verdict.ok:
-        return not gate and any(finding.code == "member_running" for finding in verdict.findings)
+        return not gate and verdict.overlap.status not in (None, "pass")
     return verdict.outcome not in ("failure", "suspended") and verdict.reason != "required_failed"
 
 
 def _bare(step: Step) -> Step:
-    """Only its place in the tree. The name of a plain span may hold a URL or a query."""
+    """Only its place in the tree."""
     return Step(step.id, step.above, "", step.start, step.end, offset=step.offset)

@@ -1,0 +1,118 @@
+import logging
+import os
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from otel_fanout import FanoutProcessor, LedgerError
+from otel_fanout._cli.main import main
+from otel_fanout._core.history import run_key
+from otel_fanout._core.steps import Step
+from otel_fanout._ledger.store import Store, row_of
+from tests.integration.ledgers.servers import PASSWORD, free_port
+from tests.ledger.shared_suite import SharedLedgerSuite
+from tests.ledger.suite import COMPLETE
+from tests.support import eventually, finish, manifest, outcome
+
+UNAVAILABLE = ("uncertain", "ledger_unavailable")
+
+
+class TestPostgreSQL(SharedLedgerSuite):
+    pass
+
+
+def test_a_restart_in_mid_run_loses_nothing(make_app, postgres, url):
+    app = make_app(ledger=url)
+    with app.fan_out(manifest("a", "b", "c"), "id") as run:
+        finish("a")
+        postgres.stop()
+        finish("b")
+        assert outcome(run.verdict()) == UNAVAILABLE
+        postgres.start()
+        eventually(app.processor.force_flush)
+        finish("c")
+        run.suspend()
+    with make_app(ledger=url).fan_out(manifest("a", "b", "c"), "id") as run:
+        pass
+    assert outcome(run.verdict()) == COMPLETE
+
+
+def test_a_server_that_hangs_holds_the_application_up_only_once(make_app, url):
+    app, ids = make_app(ledger=url), [str(number) for number in range(300)]
+    with psycopg.connect(url) as connection:
+        query = (
+            "SELECT pid FROM pg_stat_activity WHERE application_name = 'otel-fanout' AND datname = current_database()"
+        )
+        ((backend,),) = connection.execute(query).fetchall()
+    try:
+        with app.fan_out(manifest(*ids)) as run:
+            os.kill(backend, signal.SIGSTOP)
+            finish(*ids)  # were each to wait, this would take ten minutes
+    finally:
+        os.kill(backend, signal.SIGCONT)
+    assert outcome(run.verdict()) == UNAVAILABLE
+    eventually(app.processor.force_flush)
+    with app.fan_out(manifest("a")) as run:
+        finish("a")
+    assert outcome(run.verdict()) == COMPLETE
+
+
+def test_a_fact_that_commits_late_is_not_skipped(make_app, url):
+    app, slow = make_app(ledger=url), Store(url)
+    with app.fan_out(manifest("a", "b", proof="status"), "id") as run, slow.session():
+        now = time.time_ns()
+        slow._execute("BEGIN")
+        slow.write([row_of(run_key("id"), Step(1, None, "a", now, now, tool="a"))], [], True)
+        finish("b")
+        assert run.verdict().missing == ("a",)
+        slow._execute("COMMIT")
+    assert outcome(run.verdict()) == COMPLETE
+
+
+def test_processes_that_start_together_create_one_schema(url):
+    def connect(_):
+        store = Store(url)
+        with store.session():
+            return store._execute("SELECT count(*) FROM fanout_schema").fetchone()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(connect, range(8))) == [(1,)] * 8
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "postgresql://fanout:{password}@127.0.0.1:{closed}/db",
+        "postgresql://fanout:{password}x@127.0.0.1:{port}/postgres",
+        "postgresql://fanout@127.0.0.1:{port}/absent?password={password}",
+        "postgresql://fanout:x@{password}@127.0.0.1:{closed}/db",
+        "postgresql://fanout:1/{password}@127.0.0.1:{closed}/db",
+        "postgresql://fanout:{password}%zz@127.0.0.1:{closed}/db",
+        "postgresql://fanout:{password}@127.0.0.1:{closed}/db?nonsense=1",
+        "postgresql+psycopg://fanout:{password}@127.0.0.1:{closed}/db",
+    ],
+)
+def test_a_password_reaches_no_log_error_or_telemetry(make_app, postgres, template, caplog, capsys):
+    caplog.set_level(logging.DEBUG, "otel_fanout")
+    url = template.format(password=PASSWORD, port=postgres.port, closed=free_port())
+    try:
+        app = make_app(ledger=url)
+    except LedgerError as error:
+        said = repr((error, error.__cause__, error.__context__))
+    else:
+        with app.fan_out(manifest("a")):
+            finish("a")
+        assert app.last == UNAVAILABLE
+        said = "".join(span.to_json() for span in app.spans)
+    assert main(["runs", "--ledger", url]) == 2
+    assert PASSWORD not in said + caplog.text + capsys.readouterr().err
+
+
+def test_without_the_driver_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg.conninfo", None)
+    with pytest.raises(LedgerError, match=r"otel-fanout\[postgres\]"):
+        FanoutProcessor(ledger="postgresql://127.0.0.1/db")
