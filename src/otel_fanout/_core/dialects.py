@@ -37,11 +37,31 @@ PAUSE_EXCEPTIONS = frozenset(
     {"GraphInterrupt", "NodeInterrupt", "ApprovalRequired", "CallDeferred", "InterruptException"}
 )
 
+# Exceptions with which an agent that has done its part passes control to another.
+HANDOFF_EXCEPTIONS = frozenset({"ParentCommand"})
+
+# How a span ended, where it did not simply return.
+CANCELLATION, EXCEPTION, PAUSE, HANDOFF = "cancellation", "exception", "pause", "handoff"
+
 # (module, function) that gives the span of the running tool, where that is not the current span.
 SPAN_FINDERS = (("openinference.instrumentation.langchain", "get_current_span"),)
 
 # Resource attributes that tell one clock from another, the most telling first.
 HOST_KEYS = ("host.name", "host.id", "k8s.node.name", "k8s.pod.name", "container.id", "service.instance.id")
+
+
+class Clue(NamedTuple):
+    """An ending that leaves no mark on the span, and shows only in a variable of the code that ends the span."""
+
+    role: Literal["tool", "agent"]
+    function: str
+    path: str
+    """A local variable of that function, then attributes or keys."""
+    means: str
+    value: str | None = None
+    """The text that is found there. None: anything that is true."""
+    despite: str | None = None
+    """The ending that it overrules. None: a plain return."""
 
 
 class Dialect(NamedTuple):
@@ -55,19 +75,40 @@ class Dialect(NamedTuple):
     """An attribute that a tool's span lacks if the tool was cut short, whatever its status."""
     failure: tuple[tuple[str, str], ...] = ()
     """Attribute values that mark a failure."""
-    pause: tuple[tuple[str, str | None], ...] = ()
-    """Attribute values (None: any value) that mark a pause for approval."""
+    pause: str | None = None
+    """An attribute that marks a pause for approval."""
+    agent_mark: tuple[str, str] | None = None
+    """An attribute, and the text that it holds if the span is an agent's. `{}` stands for the span's name."""
+    clues: tuple[Clue, ...] = ()
 
 
 PLAIN = Dialect()
 
+# The span of a tool that only asked for approval, or was refused it, looks like that of one that ran.
+_OPENAI_CLUES = (
+    Clue("tool", "_run_single_tool", "approval_result.run_item.type", PAUSE, "tool_approval_item"),
+    Clue("tool", "_run_single_tool", "approval_result", EXCEPTION),
+)
+
 # By the name of the instrumentation scope.
 DIALECTS = {
-    "pydantic-ai": Dialect(early_agents=True),
-    "opentelemetry.instrumentation.genai.openai_agents": Dialect(early_tools=True, early_agents=True),
-    "openinference.instrumentation.openai_agents": Dialect(early_tools=True, early_agents=True, bare_names=True),
-    "opentelemetry.instrumentation.genai.langchain": Dialect(early_tools=True, early_agents=True),
-    "openinference.instrumentation.langchain": Dialect(early_tools=True, early_agents=True, bare_names=True),
+    "pydantic-ai": Dialect(
+        early_agents=True,
+        pause="pydantic_ai.tool.deferral.name",
+        clues=(Clue("agent", "wrap_run", "result.output.__class__.__name__", PAUSE, "DeferredToolRequests"),),
+    ),
+    "opentelemetry.instrumentation.genai.openai_agents": Dialect(
+        early_tools=True, early_agents=True, clues=_OPENAI_CLUES
+    ),
+    "openinference.instrumentation.openai_agents": Dialect(
+        early_tools=True, early_agents=True, bare_names=True, clues=_OPENAI_CLUES
+    ),
+    "opentelemetry.instrumentation.genai.langchain": Dialect(
+        early_tools=True, early_agents=True, clues=(Clue("agent", "on_chain_end", "outputs.__interrupt__", PAUSE),)
+    ),
+    "openinference.instrumentation.langchain": Dialect(
+        early_tools=True, early_agents=True, bare_names=True, agent_mark=("metadata", '"lc_agent_name": "{}"')
+    ),
     "opentelemetry.instrumentation.langchain": Dialect(
         early_tools=True,
         early_agents=True,
@@ -75,8 +116,30 @@ DIALECTS = {
         failure=(("gen_ai.task.status", "failure"),),
     ),
     "strands.telemetry.tracer": Dialect(
-        early_agents=True, finished="gen_ai.tool.status", failure=(("gen_ai.tool.status", "error"),)
+        early_agents=True,
+        finished="gen_ai.tool.status",
+        failure=(("gen_ai.tool.status", "error"),),
+        clues=(
+            Clue("agent", "end_agent_span", "response.stop_reason", PAUSE, "interrupt"),
+            Clue("agent", "end_agent_span", "response.stop_reason", CANCELLATION, "cancelled"),
+            Clue("tool", "terminal", "event.__class__.__name__", PAUSE, "ToolInterruptEvent"),
+            Clue("tool", "terminal", "event.__class__.__name__", PAUSE, "ToolInterruptEvent", despite=CANCELLATION),
+        ),
     ),
-    "gcp.vertex.agent": Dialect(early_agents=True, failure=(("gen_ai.tool.call.id", "<not specified>"),)),
-    "agent_framework": Dialect(early_agents=True),
+    "gcp.vertex.agent": Dialect(
+        early_agents=True,
+        failure=(("gen_ai.tool.call.id", "<not specified>"),),
+        clues=(
+            Clue("tool", "_execute_single_prepared_call", "tool_context.actions.requested_tool_confirmations", PAUSE),
+            Clue("agent", "_run_with_lifecycle", "event.actions.transfer_to_agent", HANDOFF, despite=CANCELLATION),
+        ),
+    ),
+    "agent_framework": Dialect(
+        early_agents=True,
+        clues=(
+            Clue("agent", "_run", "response.user_input_requests", PAUSE),
+            Clue("agent", "_finalize_stream", "response.user_input_requests", PAUSE),
+        ),
+    ),
 }
+CLUES = {scope: dialect.clues for scope, dialect in DIALECTS.items() if dialect.clues}

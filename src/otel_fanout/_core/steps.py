@@ -14,7 +14,7 @@ from .dialects import AGENT_NAME, AGENT_OPERATION, DIALECTS, OPERATION, TOOL_NAM
 from .text import parse_time
 
 ERROR_TYPE = "error.type"
-CANCELLATION, EXCEPTION, PAUSE = "cancellation", "exception", "pause"
+CANCELLATION, EXCEPTION, PAUSE, HANDOFF = dialects.CANCELLATION, dialects.EXCEPTION, dialects.PAUSE, dialects.HANDOFF
 UNREADABLE = -(2**63)
 """In place of a source time that could not be read."""
 
@@ -162,7 +162,7 @@ def _read_rare(step: Step, attributes: Attributes) -> None:
         if step.observed is not None and step.observed != UNREADABLE:
             step.observed -= offset
     ended_by, error = get(wire.REPLAY_ENDED_BY), get(ERROR_TYPE)
-    if ended_by == PAUSE or (error and is_pause(error)):
+    if ended_by == PAUSE or (error and ending_of(error) == PAUSE):
         step.paused, step.failed = True, False
     elif ended_by or error:
         step.failed = True
@@ -183,19 +183,29 @@ def _guess_by_name(step: Step, scope: str) -> None:
 def _read_dialect(step: Step, attributes: Attributes, dialect: Dialect) -> None:
     if step.tool in dialects.SYNTHETIC_TOOLS:
         step.tool = None
+    if dialect.agent_mark and step.is_plain:
+        key, text = dialect.agent_mark
+        if text.format(step.name) in str(attributes.get(key)):
+            step.agent = step.name
     step.early = dialect.early_tools or (dialect.early_agents and step.agent is not None)
     if step.end is None or step.paused:
         return
-    if any(key in attributes and value in (None, attributes[key]) for key, value in dialect.pause):
+    if dialect.pause is not None and dialect.pause in attributes:
         step.paused, step.failed, step.cancelled = True, False, False
-    elif any(attributes.get(key) == value for key, value in dialect.failure):
+    elif step.failed:
+        # A handoff ends an agent's part, but it cuts a tool short.
+        if not step.tool and HANDOFF in (attributes.get(wire.REPLAY_ENDED_BY), ending_of(attributes.get(ERROR_TYPE))):
+            step.failed = False
+    elif dialect.failure and any(attributes.get(key) == value for key, value in dialect.failure):
         step.failed = True
-    elif step.tool and dialect.finished and dialect.finished not in attributes and not step.failed:
+    elif step.tool and dialect.finished and dialect.finished not in attributes:
         step.failed = step.cancelled = True
 
 
-def is_pause(exception_type: object) -> bool:
-    return str(exception_type).rpartition(".")[2] in dialects.PAUSE_EXCEPTIONS
+def ending_of(exception_type: object) -> str | None:
+    """A pause or a handoff, for the exceptions that frameworks use as control flow."""
+    name = str(exception_type).rpartition(".")[2]
+    return PAUSE if name in dialects.PAUSE_EXCEPTIONS else HANDOFF if name in dialects.HANDOFF_EXCEPTIONS else None
 
 
 def ended_by_events(exceptions: Iterable[Attributes], failed: bool) -> str | None:
@@ -203,10 +213,10 @@ def ended_by_events(exceptions: Iterable[Attributes], failed: bool) -> str | Non
     ended_by = None
     for exception in exceptions:
         kind = exception.get("exception.type")
-        if is_pause(kind):
+        if (ending := ending_of(kind)) == PAUSE:
             ended_by = PAUSE
         elif failed or read_boolean(exception.get("exception.escaped")):
-            ended_by = CANCELLATION if str(kind).endswith("CancelledError") else EXCEPTION
+            ended_by = ending or (CANCELLATION if str(kind).endswith("CancelledError") else EXCEPTION)
     return ended_by
 
 

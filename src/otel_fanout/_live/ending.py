@@ -1,15 +1,22 @@
 """How a span ended, which its status alone does not tell."""
 
+import sys
 from collections.abc import Iterable
+from types import FrameType
 
 from opentelemetry.sdk.trace import Event
 
-from .._core.steps import CANCELLATION, EXCEPTION, PAUSE, ended_by_events, is_pause
+from .._core.dialects import CANCELLATION, EXCEPTION, PAUSE, Clue
+from .._core.steps import Step, ended_by_events, ending_of
+
+_FRAMES = 14
+"""How far up the stack the code that ends a span is sought."""
 
 
 def kind_of(exception: BaseException) -> str:
-    if any(is_pause(family.__name__) for family in type(exception).__mro__):
-        return PAUSE
+    for family in type(exception).__mro__:
+        if ending := ending_of(family.__name__):
+            return ending
     return EXCEPTION if isinstance(exception, Exception) else CANCELLATION
 
 
@@ -20,6 +27,35 @@ def ended_by(exception: BaseException | None, events: Iterable[Event], failed: b
         kind = kind_of(exception)
         # Any other exception may be no business of this span's, such as the StopAsyncIteration of a healthy stream.
         name = type(exception).__name__
-        if kind != EXCEPTION or any(str(each.get("exception.type")).rpartition(".")[2] == name for each in recorded):
+        if kind in (CANCELLATION, PAUSE) or any(str(each.get("exception.type")).rpartition(".")[2] == name for each in recorded):
             return kind
     return ended_by_events(recorded, failed)
+
+
+def ended_unseen(step: Step, clues: Iterable[Clue], seen: object) -> str | None:
+    """An ending that the instrumentation leaves off the span. `seen` is the one known so far.
+
+    It only reads, and only the frames that are ending this span. Where a framework has changed, it finds nothing.
+    """
+    role = "tool" if step.tool else "agent" if step.agent else None
+    for clue in clues:
+        if clue.role == role and clue.despite == seen and (frame := _frame_of(clue.function)) and _holds(frame, clue):
+            return clue.means
+    return None
+
+
+def _frame_of(function: str) -> FrameType | None:
+    frame: FrameType | None = sys._getframe(2)
+    for _ in range(_FRAMES):
+        if frame is None or frame.f_code.co_name == function:
+            return frame
+        frame = frame.f_back
+    return None
+
+
+def _holds(frame: FrameType, clue: Clue) -> bool:
+    variable, *names = clue.path.split(".")
+    found = frame.f_locals.get(variable)
+    for name in names:
+        found = found.get(name) if isinstance(found, dict) else getattr(found, name, None)
+    return bool(found) if clue.value is None else found == clue.value
