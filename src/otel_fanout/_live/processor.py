@@ -18,6 +18,7 @@ from opentelemetry.trace import SpanContext, StatusCode
 
 from .. import attributes as wire
 from .._core.catalog import Catalog
+from .._core.dialects import CLUES
 from .._core.manifest import FrozenManifest
 from .._core.steps import IDENTITY_KEYS, Step, read_step
 from .._core.verdict import Finding, State, Verdict
@@ -25,7 +26,7 @@ from .._files import Sources, load_catalog
 from .._ledger import base as ledgers
 from ..attributes import MANIFEST, REPLAY_STALLS
 from . import sdk
-from .ending import ended_by
+from .ending import ended_by, ended_unseen
 from .faults import log_fault
 from .report import Reporter
 from .run import NOTHING, Run
@@ -277,6 +278,13 @@ def _read(node: Node, span: Span, values: sdk.Values, end: int, exception: BaseE
         sharing.stamp(values, end)
     try:
         step = read_step(node.id, above, name, scope, start, end, failed, values, wanted)
+        if (
+            scope in CLUES
+            and not failed
+            and (how := ended_unseen(step, CLUES[scope], values.get(wire.REPLAY_ENDED_BY)))
+        ):
+            values[wire.REPLAY_ENDED_BY] = how
+            step = read_step(node.id, above, name, scope, start, end, failed, values, wanted)
     except Exception:
         step, finding = Step(node.id, above, name, start, end), log_fault("reading a span")
         for each in filter(None, (run, heads)):
