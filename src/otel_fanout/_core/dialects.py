@@ -56,7 +56,7 @@ class Clue(NamedTuple):
     role: Literal["tool", "agent"]
     function: str
     path: str
-    """A local variable of that function, then attributes or keys."""
+    """A local variable of that function, then attributes, keys, or `last` for the end of a list."""
     means: str
     value: str | None = None
     """The text that is found there. None: anything that is true."""
@@ -75,8 +75,8 @@ class Dialect(NamedTuple):
     """An attribute that a tool's span lacks if the tool was cut short, whatever its status."""
     failure: tuple[tuple[str, str], ...] = ()
     """Attribute values that mark a failure."""
-    pause: str | None = None
-    """An attribute that marks a pause for approval."""
+    pause: tuple[tuple[str, str], ...] = ()
+    """Attribute values that mark a pause for approval."""
     agent_mark: tuple[str, str] | None = None
     """An attribute, and the text that it holds if the span is an agent's. `{}` stands for the span's name."""
     clues: tuple[Clue, ...] = ()
@@ -94,7 +94,10 @@ _OPENAI_CLUES = (
 DIALECTS = {
     "pydantic-ai": Dialect(
         early_agents=True,
-        pause="pydantic_ai.tool.deferral.name",
+        pause=(
+            ("pydantic_ai.tool.deferral.name", "ApprovalRequired"),
+            ("pydantic_ai.tool.deferral.name", "CallDeferred"),
+        ),
         clues=(Clue("agent", "wrap_run", "result.output.__class__.__name__", PAUSE, "DeferredToolRequests"),),
     ),
     "opentelemetry.instrumentation.genai.openai_agents": Dialect(
@@ -104,7 +107,10 @@ DIALECTS = {
         early_tools=True, early_agents=True, bare_names=True, clues=_OPENAI_CLUES
     ),
     "opentelemetry.instrumentation.genai.langchain": Dialect(
-        early_tools=True, early_agents=True, clues=(Clue("agent", "on_chain_end", "outputs.__interrupt__", PAUSE),)
+        early_tools=True,
+        early_agents=True,
+        # An agent stops with its model's calls unanswered only at an interrupt.
+        clues=(Clue("agent", "on_chain_end", "outputs.messages.last.tool_calls", PAUSE),),
     ),
     "openinference.instrumentation.langchain": Dialect(
         early_tools=True, early_agents=True, bare_names=True, agent_mark=("metadata", '"lc_agent_name": "{}"')
@@ -122,7 +128,6 @@ DIALECTS = {
         clues=(
             Clue("agent", "end_agent_span", "response.stop_reason", PAUSE, "interrupt"),
             Clue("agent", "end_agent_span", "response.stop_reason", CANCELLATION, "cancelled"),
-            Clue("tool", "terminal", "event.__class__.__name__", PAUSE, "ToolInterruptEvent"),
             Clue("tool", "terminal", "event.__class__.__name__", PAUSE, "ToolInterruptEvent", despite=CANCELLATION),
         ),
     ),
@@ -131,15 +136,24 @@ DIALECTS = {
         failure=(("gen_ai.tool.call.id", "<not specified>"),),
         clues=(
             Clue("tool", "_execute_single_prepared_call", "tool_context.actions.requested_tool_confirmations", PAUSE),
+            Clue("tool", "_execute_single_prepared_call", "response_source", EXCEPTION, "on_tool_error_callback"),
             Clue("agent", "_run_with_lifecycle", "event.actions.transfer_to_agent", HANDOFF, despite=CANCELLATION),
         ),
     ),
     "agent_framework": Dialect(
         early_agents=True,
         clues=(
+            # A stream that was closed, or collected, before its end.
+            Clue("agent", "close", "self._consumed", CANCELLATION),
+            Clue("agent", "__call__", "info.func.__name__", CANCELLATION, "_close_span"),
             Clue("agent", "_run", "response.user_input_requests", PAUSE),
             Clue("agent", "_finalize_stream", "response.user_input_requests", PAUSE),
         ),
     ),
 }
+# Under asyncio these start all of their spans on the loop's executor threads.
+OFF_LOOP_SCOPES = frozenset(
+    {"opentelemetry.instrumentation.genai.langchain", "openinference.instrumentation.langchain"}
+)
+
 CLUES = {scope: dialect.clues for scope, dialect in DIALECTS.items() if dialect.clues}

@@ -190,7 +190,7 @@ def _read_dialect(step: Step, attributes: Attributes, dialect: Dialect) -> None:
     step.early = dialect.early_tools or (dialect.early_agents and step.agent is not None)
     if step.end is None or step.paused:
         return
-    if dialect.pause is not None and dialect.pause in attributes:
+    if dialect.pause and any(attributes.get(key) == value for key, value in dialect.pause):
         step.paused, step.failed, step.cancelled = True, False, False
     elif step.failed:
         # A handoff ends an agent's part, but it cuts a tool short.

@@ -27,7 +27,9 @@ def ended_by(exception: BaseException | None, events: Iterable[Event], failed: b
         kind = kind_of(exception)
         # Any other exception may be no business of this span's, such as the StopAsyncIteration of a healthy stream.
         name = type(exception).__name__
-        if kind in (CANCELLATION, PAUSE) or any(str(each.get("exception.type")).rpartition(".")[2] == name for each in recorded):
+        if kind in (CANCELLATION, PAUSE) or any(
+            str(each.get("exception.type")).rpartition(".")[2] == name for each in recorded
+        ):
             return kind
     return ended_by_events(recorded, failed)
 
@@ -57,5 +59,8 @@ def _holds(frame: FrameType, clue: Clue) -> bool:
     variable, *names = clue.path.split(".")
     found = frame.f_locals.get(variable)
     for name in names:
-        found = found.get(name) if isinstance(found, dict) else getattr(found, name, None)
+        if name == "last":
+            found = found[-1] if isinstance(found, list) and found else None
+        else:
+            found = found.get(name) if type(found) is dict else getattr(found, name, None)
     return bool(found) if clue.value is None else found == clue.value

@@ -31,11 +31,14 @@ class Heartbeat:
     def __init__(self, loop: AbstractEventLoop) -> None:
         self.id = int.from_bytes(os.urandom(4), "big")
         self.loop = weakref.ref(loop)
-        self.users = 0
+        self.users = 1
         self._stalled = self._due = self._interval = 0
         self._handle: Callable[[], Handle | None] = lambda: None
         self._stirred = now = monotonic_ns()
-        self._schedule(loop, now)
+        if loop is running_loop():
+            self._schedule(loop, now)
+        else:
+            self._beat_soon(loop, now)
 
     def stalled(self) -> int:
         """The total so far. The difference of two readings is the stalled time between them."""
@@ -46,10 +49,13 @@ class Heartbeat:
         self._stirred = now = monotonic_ns()
         late = now - self._due
         if late < -_QUICKEST and (loop := self.loop()) is not None:
-            self._due, self._interval = now, 0
-            with suppress(RuntimeError):  # closed
-                loop.call_soon_threadsafe(self._beat, context=Context())
+            self._beat_soon(loop, now)
         return self._stalled + self._charge(late) if late > _JITTER else self._stalled
+
+    def _beat_soon(self, loop: AbstractEventLoop, now: int) -> None:
+        self._due, self._interval = now, 0
+        with suppress(RuntimeError):  # closed
+            loop.call_soon_threadsafe(self._beat, context=Context())
 
     def _charge(self, late: int) -> int:
         # A stall began some time between the last beat and the one that it delays.
@@ -90,12 +96,13 @@ lock = threading.RLock()
 
 
 def join(loop: AbstractEventLoop) -> Heartbeat:
-    """Call it on the loop's thread, and `leave()` later."""
+    """Call `leave()` later."""
     with lock:
         heartbeat = _heartbeats.get(id(loop))
         if heartbeat is None or heartbeat.loop() is not loop:
             heartbeat = _heartbeats[id(loop)] = Heartbeat(loop)
-        heartbeat.users += 1
+        else:
+            heartbeat.users += 1
     return heartbeat
 
 
@@ -106,6 +113,20 @@ def running_loop() -> AbstractEventLoop | None:
         return events._get_running_loop() if events else None
     except AttributeError:  # another thread is importing it
         return None
+
+
+def waiting_loop() -> AbstractEventLoop | None:
+    """On an executor's thread, the loop that awaits its present job. asyncio has no public way to tell."""
+    events, frame = sys.modules.get("asyncio.events"), sys._getframe()
+    while frame.f_back is not None:
+        frame = frame.f_back
+        if frame.f_code.co_name == "run" and frame.f_globals.get("__name__") == "concurrent.futures.thread":
+            future = getattr(frame.f_locals.get("self"), "future", None)
+            for callback in tuple(getattr(future, "_done_callbacks", ())):
+                if events and getattr(callback, "__module__", None) == "asyncio.futures":
+                    held = (cell.cell_contents for cell in callback.__closure__ or ())
+                    return next((each for each in held if isinstance(each, events.AbstractEventLoop)), None)
+    return None
 
 
 def _forget_all() -> None:
