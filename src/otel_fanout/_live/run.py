@@ -12,6 +12,7 @@ from opentelemetry.trace import SpanContext
 
 from .. import attributes as wire
 from .._core import limits
+from .._core.dialects import OFF_LOOP_SCOPES
 from .._core.history import FINALIZED, revision_problem
 from .._core.judge import Situation, judge, unjudged
 from .._core.manifest import FrozenManifest
@@ -26,6 +27,8 @@ from .timer import TIMER, Alarm
 from .tree import NODES, Node, begun, peek
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from .runs import Runs
     from .sharing import Sharing
 
@@ -148,7 +151,9 @@ class Run:
             heartbeat = heartbeats[0] if heartbeats and heartbeats[0].loop() is loop else self.watch()
         elif heartbeats:
             # Frameworks start spans on executor threads on behalf of a loop.
-            heartbeat = node.above.heartbeat if node.above and node.above.run is self else heartbeats[0]
+            heartbeat = (node.above.heartbeat if node.above and node.above.run is self else None) or heartbeats[0]
+        elif heartbeats is not None and node.begun[2] in OFF_LOOP_SCOPES:
+            heartbeat = self.watch(stalls.waiting_loop())
         node.heartbeat = heartbeat
         if heartbeat is not None:
             node.stalled = heartbeat.stir()
@@ -157,9 +162,9 @@ class Run:
         if self.sharing is not None:
             self.sharing.started(node, span)
 
-    def watch(self) -> stalls.Heartbeat | None:
-        """Measure the loop that runs on this thread, if one does, until `release()`."""
-        if (loop := stalls.running_loop()) is None:
+    def watch(self, loop: AbstractEventLoop | None = None) -> stalls.Heartbeat | None:
+        """Measure a loop, by default the one that runs on this thread if any does, until `release()`."""
+        if (loop := loop or stalls.running_loop()) is None:
             return None
         for heartbeat in self.heartbeats or ():
             if heartbeat.loop() is loop:
