@@ -136,10 +136,19 @@ def _hidden_serial_work(receipts: Sequence[Attempt], peak: int) -> Doubt | None:
     if not suspects or _threads_prove(receipts, peak):
         return None
     time, stalled = _at_peak(receipts, peak)
+    during = f"at peak {peak}"
+    if 2 * stalled <= time and any(each.early for each in suspects):
+        # Such spans can also meet for a moment between two bodies, while the loop only waits for the framework.
+        spent = [
+            (each.end - each.start, each.stalls[2] - each.stalls[1]) for each in receipts if each.stalls and each.end
+        ]
+        if len(spent) == len(receipts) and all(2 * still > whole > 0 for whole, still in spent):
+            whole, still = min(spent)
+            time, stalled, during = whole, min(still, whole), "of the shortest call"
     if 2 * stalled > time:
         return Doubt(
             "loop_blocked",
-            f"the event loop was stalled for {show_duration(stalled)} of the {show_duration(time)} at peak {peak}, "
+            f"the event loop was stalled for {show_duration(stalled)} of the {show_duration(time)} {during}, "
             "so the bodies may have run in turn; await inside them, or move blocking calls to asyncio.to_thread",
         )
     if any(each.early and (each.stalls is None or time < SHORTEST_MEASURABLE) for each in suspects):
