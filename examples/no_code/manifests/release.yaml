@@ -1,0 +1,5 @@
+name: release
+deadline: 5m
+parent: {agent: releaser}
+required: [tests, review]
+proof: status

@@ -1,0 +1,58 @@
+import agents
+from agents import Agent, Runner, function_tool
+from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+
+
+def instrument(instrumentation):
+    agents.set_trace_processors([])  # the default one uploads to OpenAI
+    if instrumentation == "otel":
+        from opentelemetry.instrumentation.genai.openai_agents import OpenAIAgentsInstrumentor
+    else:
+        from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
+    OpenAIAgentsInstrumentor().instrument()
+
+
+def build(script):
+    helpers = {helper.name for helper in script.helpers}
+    handoff = f"transfer_to_{script.successor.name}" if script.successor else ""
+
+    def respond(request):
+        return [
+            function_call(call.tool, {"input" if call.tool in helpers else "query": call.query}, call_id=call.id)
+            for call in script.next_calls(handoff)
+        ] or [assistant_message("done")]
+
+    tools = [function_tool(tool, needs_approval=script.declared(tool)) for tool in script.tools]
+    return Agent(
+        name=script.name,
+        model=ScriptedModel([ModelStep.respond(respond)] * (len(script.turns) + 1), emit_traces=True),
+        tools=tools + [build(helper).as_tool(helper.name, "A sub-agent.") for helper in script.helpers],
+        handoffs=[build(script.successor)] if script.successor else [],
+    )
+
+
+class Lead:
+    def __init__(self, script):
+        self.agent = build(script)
+
+    async def run(self):
+        self.result = await Runner.run(self.agent, "go")
+
+    def run_sync(self):
+        Runner.run_sync(self.agent, "go")
+
+    async def stream(self):
+        result = Runner.run_streamed(self.agent, "go")
+        try:
+            async for event in result.stream_events():
+                yield event
+        finally:
+            result.cancel()
+
+    async def answer(self, approved):
+        state = self.result.to_state()
+        for request in self.result.interruptions:
+            (state.approve if approved else state.reject)(request)
+        # OpenInference records nothing of a resumed run unless it has a trace of its own.
+        with agents.trace("resumed"):
+            await Runner.run(self.agent, state)

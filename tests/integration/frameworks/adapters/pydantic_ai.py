@@ -1,0 +1,84 @@
+import json
+
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    DeferredToolRequests,
+    DeferredToolResults,
+    RunContext,
+    Tool,
+    ToolFailed,
+    ToolOutput,
+)
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+
+def instrument(instrumentation):
+    Agent.instrument_all()
+
+
+class CarryOn(AbstractCapability):
+    async def on_tool_execute_error(self, ctx, *, call, tool_def, args, error):
+        raise ToolFailed("the tool failed") from error
+
+
+def model(script):
+    async def respond(messages, info):
+        parts = [ToolCallPart(call.tool, {"query": call.query}, call.id) for call in script.next_calls("hand_off")]
+        return ModelResponse(parts or [TextPart("done")])
+
+    async def stream(messages, info):
+        calls = script.next_calls()
+        deltas = [DeltaToolCall(call.tool, json.dumps({"query": call.query}), tool_call_id=call.id) for call in calls]
+        yield dict(enumerate(deltas)) or "done"
+
+    return FunctionModel(respond, stream_function=stream)
+
+
+def delegate(script):
+    agent = build(script)
+
+    async def ask(query: str) -> str:
+        return (await agent.run(query)).output
+
+    return ask
+
+
+def asking(body):
+    async def review(ctx: RunContext, query: str) -> str:
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired
+        return await body(query)
+
+    return review
+
+
+def build(script):
+    tools = [Tool(tool, requires_approval=script.declared(tool)) for tool in script.bodies(asking)]
+    tools += [Tool(delegate(helper), name=helper.name) for helper in script.helpers]
+    outputs = [str, DeferredToolRequests]
+    if script.successor:
+        outputs.append(ToolOutput(delegate(script.successor), name="hand_off"))
+    return Agent(model(script), name=script.name, tools=tools, output_type=outputs, capabilities=[CarryOn()])
+
+
+class Lead:
+    def __init__(self, script):
+        self.agent = build(script)
+
+    async def run(self):
+        self.result = await self.agent.run("go")
+
+    def run_sync(self):
+        self.agent.run_sync("go")
+
+    async def stream(self):
+        async with self.agent.run_stream_events("go") as events:
+            async for event in events:
+                yield event
+
+    async def answer(self, approved):
+        answers = DeferredToolResults(approvals={call.tool_call_id: approved for call in self.result.output.approvals})
+        await self.agent.run(message_history=self.result.all_messages(), deferred_tool_results=answers)

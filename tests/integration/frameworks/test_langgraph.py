@@ -1,0 +1,87 @@
+"""Graphs built by hand. The official instrumentation gives their nodes no spans, so the nodes use `branch`."""
+
+import asyncio
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+
+from .stage import AT_ONCE, THREE, manifest, outcome
+from .test_scenarios import FAILED, MISSING, assert_ran_in_turn, assert_ran_together
+
+pytestmark = pytest.mark.only("langgraph")
+
+
+class State(TypedDict):
+    found: Annotated[list[str], operator.add]
+
+
+def sending(node, topics=THREE):
+    from langgraph.graph import START, StateGraph
+    from langgraph.types import Send
+
+    graph = StateGraph(State).add_node("search", node)
+    return graph.add_conditional_edges(START, lambda state: [Send("search", topic) for topic in topics]).compile()
+
+
+def node_of(tool):
+    async def search(topic):
+        try:
+            return {"found": [await tool(topic)]}
+        except RuntimeError:
+            return {"found": []}
+
+    return search
+
+
+def play(stage, owed, graph):
+    return stage.play(owed, lambda: graph.ainvoke({"found": []}))
+
+
+def test_sent_nodes_that_ran_together_are_complete_and_pass(stage):
+    graph = sending(node_of(stage.bodies.tool("search", "awaiting", together=3, apart=True)))
+    assert_ran_together(stage, play(stage, manifest(overlap=AT_ONCE), graph))
+
+
+def test_sent_nodes_on_threads_are_complete_and_pass_without_a_loop(stage):
+    tool = stage.bodies.tool("search", "threaded", together=3, apart=True)
+    with stage.parent(manifest(overlap=AT_ONCE)):
+        sending(lambda topic: {"found": [tool(topic)]}).invoke({"found": []})
+    assert_ran_together(stage, stage.verdict())
+
+
+def test_sent_nodes_that_block_in_turn_never_pass(stage):
+    graph = sending(node_of(stage.bodies.tool("search", "blocking", apart=True)))
+    assert_ran_in_turn(stage, play(stage, manifest(overlap=AT_ONCE), graph))
+
+
+@pytest.mark.parametrize(("topics", "fails", "expected"), [(THREE[:2], 0, MISSING), (THREE, 1, FAILED)])
+def test_every_send_is_owed(stage, topics, fails, expected):
+    graph = sending(node_of(stage.bodies.tool("search", fails=fails, apart=True)), topics)
+    assert outcome(play(stage, manifest(), graph)) == expected
+    assert len(stage.bodies.succeeded) == 2
+
+
+@pytest.mark.lacking("langgraph-otel")
+@pytest.mark.parametrize(("kind", "holds"), [("awaiting", assert_ran_together), ("blocking", assert_ran_in_turn)])
+def test_each_serves_for_sent_nodes_that_have_spans(stage, pytestconfig, kind, holds):
+    name = "search" if pytestconfig.getoption("setup").endswith("openinference") else "execute_task search"
+    owed = manifest([{"id": "search", "span": name, "authority": "each", "min_calls": 3}], overlap=AT_ONCE)
+    holds(stage, play(stage, owed, sending(node_of(stage.bodies.tool("search", kind, together=3)))))
+
+
+def test_tools_on_threads_without_a_loop_or_attest_are_unproven(stage):
+    with stage.parent(manifest(overlap=AT_ONCE, proof="status")):
+        stage.lead(stage.tools("threaded", together=3, proof=None), THREE).run_sync()
+    overlap = stage.verdict().overlap
+    assert (overlap.status, overlap.unproven) == ("inconclusive", "overlap_unmeasured")
+
+
+def test_no_loop_is_measured_once_a_selected_parent_has_ended(stage):
+    async def main():
+        await stage.lead(stage.tools(), THREE, name="selected").run()
+        await asyncio.sleep(0.3)
+        return [timer for timer in asyncio.get_running_loop()._scheduled if not timer.cancelled()]
+
+    assert asyncio.run(main()) == []
+    assert stage.verdict().ok
