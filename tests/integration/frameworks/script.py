@@ -15,6 +15,11 @@ class Call(NamedTuple):
     query: str
     id: str
 
+    @property
+    def arguments(self) -> dict[str, str]:
+        """The query "?" stands for a model that leaves the argument out."""
+        return {} if self.query == "?" else {"query": self.query}
+
 
 @dataclass
 class Script:
@@ -30,6 +35,10 @@ class Script:
     """The tool that a person must approve."""
     asks_itself: bool = False
     """Whether that tool asks from within its body, instead of being declared to need approval."""
+    guarded: str | None = None
+    """The tool in whose place a guard answers."""
+    timeout: float | None = None
+    """After so many seconds the framework gives up on a tool."""
     on_plan: Callable[[list[Call]], object] = lambda calls: None
 
     def declared(self, tool: Callable[..., Any]) -> bool:

@@ -6,6 +6,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 
+from .script import Script
 from .stage import AT_ONCE, THREE, manifest, outcome
 from .test_scenarios import FAILED, MISSING, assert_ran_in_turn, assert_ran_together
 
@@ -68,6 +69,22 @@ def test_each_serves_for_sent_nodes_that_have_spans(stage, pytestconfig, kind, h
     name = "search" if pytestconfig.getoption("setup").endswith("openinference") else "execute_task search"
     owed = manifest([{"id": "search", "span": name, "authority": "each", "min_calls": 3}], overlap=AT_ONCE)
     holds(stage, play(stage, owed, sending(node_of(stage.bodies.tool("search", kind, together=3)))))
+
+
+@pytest.mark.parametrize("handled", ["handle_tool_error", "handle_validation_error"])
+def test_an_error_that_the_tool_turns_into_a_message_is_no_success(stage, handled):
+    from langchain.agents import create_agent
+    from langchain_core.tools import ToolException, tool
+
+    @tool
+    async def docs(query: str) -> str:
+        """Fails."""
+        raise ToolException("the index is down")
+
+    setattr(docs, handled, True)
+    script = Script("lead", turns=[["docs" if handled == "handle_tool_error" else "docs:?"]])
+    agent = create_agent(stage.adapter.model(script), [docs])
+    assert outcome(stage.play(manifest(["docs"], proof="status"), lambda: agent.ainvoke(stage.adapter.GO))) == FAILED
 
 
 def test_tools_on_threads_without_a_loop_or_attest_are_unproven(stage):

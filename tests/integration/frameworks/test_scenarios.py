@@ -92,6 +92,27 @@ def test_a_tool_that_raised_fails_the_run_though_the_agent_carries_on(stage, pro
     assert (outcome(verdict), verdict.outcome, verdict.failed) == (FAILED, "success", ("tests",))
 
 
+def test_a_call_with_bad_arguments_is_no_success(stage):
+    verdict = stage.play(manifest(proof="status"), stage.lead(stage.tools(proof=None), ["docs", "code", "tests:?"]).run)
+    assert sorted(stage.bodies.started) == ["code", "docs"]
+    assert_lacks(verdict, "tests")
+
+
+@pytest.mark.lacking("langgraph", "agent_framework")  # their middleware runs before a tool has a span
+def test_a_call_that_a_guard_answered_is_no_success(stage):
+    verdict = stage.play(manifest(proof="status"), stage.lead(stage.tools(proof=None), THREE, guarded="tests").run)
+    assert sorted(stage.bodies.started) == ["code", "docs"]
+    assert_lacks(verdict, "tests")
+    assert verdict.coverage.required_covered == 2
+
+
+@pytest.mark.only("pydantic_ai", "openai_agents")
+def test_a_tool_that_the_framework_timed_out_is_no_success(stage):
+    verdict = stage.play(manifest(proof="status"), stage.lead(with_one_that_hangs(stage), THREE, timeout=0.5).run)
+    assert sorted(stage.bodies.succeeded) == ["code", "docs"]
+    assert (outcome(verdict), verdict.outcome, verdict.failed) == (FAILED, "success", ("tests",))
+
+
 def test_a_tool_that_the_model_skipped_is_named(stage):
     verdict = stage.play(manifest(), stage.lead(stage.tools(), ["docs", "code"]).run)
     assert (outcome(verdict), verdict.missing) == (MISSING, ("tests",))
@@ -222,6 +243,14 @@ def test_a_refused_approval_leaves_the_branch_owed(stage, request):
     pause_and_answer(stage, request.node.name, False)
     assert stage.bodies.started == ["docs"]
     assert_lacks(stage.verdict(), "review")
+
+
+@by_name_and_by_agent
+def test_a_sub_agent_that_waits_for_approval_is_not_covered(stage, branches):
+    helper = Script("docs_helper", [stage.bodies.tool("review")], [["review"]], approval="review")
+    verdict = stage.play(manifest(branches[:1], proof="status"), stage.lead([], ["docs_helper"], helpers=[helper]).run)
+    assert stage.bodies.started == []
+    assert outcome(verdict) == ("waiting", "required_missing"), str(verdict)
 
 
 def test_a_pause_in_a_streamed_run_waits(stage, request):

@@ -31,7 +31,7 @@ def build(script):
     class Scripted(BaseLlm):
         async def generate_content_async(self, llm_request, stream=False):
             calls = [
-                FunctionCall(name=call.tool, args=arguments.get(call.tool, {"query": call.query}), id=call.id)
+                FunctionCall(name=call.tool, args=arguments.get(call.tool, call.arguments), id=call.id)
                 for call in script.next_calls("transfer_to_agent")
             ]
             parts = [Part(function_call=call) for call in calls] or [Part(text="done")]
@@ -43,6 +43,7 @@ def build(script):
         model=Scripted(model="scripted"),
         tools=tools + [AgentTool(build(helper)) for helper in script.helpers],
         sub_agents=[build(script.successor)] if script.successor else [],
+        before_tool_callback=lambda tool, args, tool_context: {"result": "no"} if tool.name == script.guarded else None,
         on_tool_error_callback=lambda tool, args, tool_context, error: {"result": "the tool failed"},
     )
 

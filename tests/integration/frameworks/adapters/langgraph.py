@@ -46,7 +46,7 @@ def model(script):
             return self
 
         def _generate(self, messages, stop=None, run_manager=None, **options):
-            calls = [{"name": c.tool, "args": {"query": c.query}, "id": c.id} for c in script.next_calls("hand_off")]
+            calls = [{"name": c.tool, "args": c.arguments, "id": c.id} for c in script.next_calls("hand_off")]
             return ChatResult(generations=[ChatGeneration(message=AIMessage("done", tool_calls=calls))])
 
     return Scripted()

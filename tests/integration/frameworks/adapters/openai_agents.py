@@ -1,5 +1,5 @@
 import agents
-from agents import Agent, Runner, function_tool
+from agents import Agent, Runner, ToolGuardrailFunctionOutput, function_tool, tool_input_guardrail
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
 
@@ -18,11 +18,19 @@ def build(script):
 
     def respond(request):
         return [
-            function_call(call.tool, {"input" if call.tool in helpers else "query": call.query}, call_id=call.id)
+            function_call(call.tool, {"input": "go"} if call.tool in helpers else call.arguments, call_id=call.id)
             for call in script.next_calls(handoff)
         ] or [assistant_message("done")]
 
-    tools = [function_tool(tool, needs_approval=script.declared(tool)) for tool in script.tools]
+    @tool_input_guardrail
+    def guard(data):
+        blocked = data.context.tool_name == script.guarded
+        return ToolGuardrailFunctionOutput.reject_content("blocked") if blocked else ToolGuardrailFunctionOutput.allow()
+
+    tools = [
+        function_tool(tool, needs_approval=script.declared(tool), timeout=script.timeout, tool_input_guardrails=[guard])
+        for tool in script.tools
+    ]
     return Agent(
         name=script.name,
         model=ScriptedModel([ModelStep.respond(respond)] * (len(script.turns) + 1), emit_traces=True),

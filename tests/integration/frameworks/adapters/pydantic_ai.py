@@ -11,6 +11,7 @@ from pydantic_ai import (
     ToolOutput,
 )
 from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
@@ -19,19 +20,27 @@ def instrument(instrumentation):
     Agent.instrument_all()
 
 
-class CarryOn(AbstractCapability):
+class Hooks(AbstractCapability):
+    def __init__(self, guarded):
+        self.guarded = guarded
+
+    async def before_tool_execute(self, ctx, *, call, tool_def, args):
+        if call.tool_name == self.guarded:
+            raise SkipToolExecution("blocked")
+        return args
+
     async def on_tool_execute_error(self, ctx, *, call, tool_def, args, error):
         raise ToolFailed("the tool failed") from error
 
 
 def model(script):
     async def respond(messages, info):
-        parts = [ToolCallPart(call.tool, {"query": call.query}, call.id) for call in script.next_calls("hand_off")]
+        parts = [ToolCallPart(call.tool, call.arguments, call.id) for call in script.next_calls("hand_off")]
         return ModelResponse(parts or [TextPart("done")])
 
     async def stream(messages, info):
         calls = script.next_calls()
-        deltas = [DeltaToolCall(call.tool, json.dumps({"query": call.query}), tool_call_id=call.id) for call in calls]
+        deltas = [DeltaToolCall(call.tool, json.dumps(call.arguments), tool_call_id=call.id) for call in calls]
         yield dict(enumerate(deltas)) or "done"
 
     return FunctionModel(respond, stream_function=stream)
@@ -56,12 +65,12 @@ def asking(body):
 
 
 def build(script):
-    tools = [Tool(tool, requires_approval=script.declared(tool)) for tool in script.bodies(asking)]
+    tools = [Tool(tool, requires_approval=script.declared(tool), timeout=script.timeout) for tool in script.bodies(asking)]
     tools += [Tool(delegate(helper), name=helper.name) for helper in script.helpers]
     outputs = [str, DeferredToolRequests]
     if script.successor:
         outputs.append(ToolOutput(delegate(script.successor), name="hand_off"))
-    return Agent(model(script), name=script.name, tools=tools, output_type=outputs, capabilities=[CarryOn()])
+    return Agent(model(script), name=script.name, tools=tools, output_type=outputs, capabilities=[Hooks(script.guarded)])
 
 
 class Lead:

@@ -27,7 +27,7 @@ class Scripted(Model):
         calls = self.script.next_calls("handoff_to_agent")
         yield {"messageStart": {"role": "assistant"}}
         for call in calls:
-            arguments = self.arguments.get(call.tool, {"query": call.query})
+            arguments = self.arguments.get(call.tool, call.arguments)
             yield {"contentBlockStart": {"start": {"toolUse": {"name": call.tool, "toolUseId": call.id}}}}
             yield {"contentBlockDelta": {"delta": {"toolUse": {"input": json.dumps(arguments)}}}}
             yield {"contentBlockStop": {}}
@@ -47,14 +47,16 @@ def asking(body):
 
 
 def build(script):
+    declared = {each.__name__ for each in script.tools if script.declared(each)}
+
     def ask(event: BeforeToolCallEvent):
-        if event.tool_use["name"] == script.approval and event.interrupt("approval") != "yes":
+        name = event.tool_use["name"]
+        if name == script.guarded or (name in declared and event.interrupt("approval") != "yes"):
             event.cancel_tool = "refused"
 
     tools = [*map(tool(context=True), script.bodies(asking)), *[build(helper).as_tool() for helper in script.helpers]]
     agent = Agent(Scripted(script), name=script.name, tools=tools, callback_handler=None)
-    if not script.asks_itself:
-        agent.hooks.add_callback(BeforeToolCallEvent, ask)
+    agent.hooks.add_callback(BeforeToolCallEvent, ask)
     return Swarm([agent, build(script.successor)]) if script.successor else agent
 
 
