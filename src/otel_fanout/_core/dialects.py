@@ -32,16 +32,19 @@ SPELLINGS = (
 SYNTHETIC_TOOLS = frozenset({"(merged tools)"})
 SETUP_OPERATIONS = frozenset({"create_agent"})
 
-# Exceptions, by class name, with which a framework pauses for a person.
-PAUSE_EXCEPTIONS = frozenset(
-    {"GraphInterrupt", "NodeInterrupt", "ApprovalRequired", "CallDeferred", "InterruptException"}
-)
+# How a span ended, where it did not simply return. After a bypass, a hook has answered in the tool's place.
+CANCELLATION, EXCEPTION, PAUSE, HANDOFF, BYPASS = "cancellation", "exception", "pause", "handoff", "bypass"
 
-# Exceptions with which an agent that has done its part passes control to another.
-HANDOFF_EXCEPTIONS = frozenset({"ParentCommand"})
-
-# How a span ended, where it did not simply return.
-CANCELLATION, EXCEPTION, PAUSE, HANDOFF = "cancellation", "exception", "pause", "handoff"
+# Exceptions that frameworks use as control flow, by class name.
+CONTROL_FLOW = {
+    "GraphInterrupt": PAUSE,
+    "NodeInterrupt": PAUSE,
+    "ApprovalRequired": PAUSE,
+    "CallDeferred": PAUSE,
+    "InterruptException": PAUSE,
+    "ParentCommand": HANDOFF,
+    "SkipToolExecution": BYPASS,
+}
 
 # (module, function) that gives the span of the running tool, where that is not the current span.
 SPAN_FINDERS = (("openinference.instrumentation.langchain", "get_current_span"),)
@@ -55,11 +58,12 @@ class Clue(NamedTuple):
 
     role: Literal["tool", "agent"]
     function: str
+    """Its top-level package, a colon and its name."""
     path: str
     """A local variable of that function, then attributes, keys, or `last` for the end of a list."""
     means: str
     value: str | None = None
-    """The text that is found there. None: anything that is true."""
+    """A pattern for the text that is found there. None: anything that is true."""
     despite: str | None = None
     """The ending that it overrules. None: a plain return."""
 
@@ -84,11 +88,15 @@ class Dialect(NamedTuple):
 
 PLAIN = Dialect()
 
-# The span of a tool that only asked for approval, or was refused it, looks like that of one that ran.
+# The span of a tool that only asked for approval, was blocked or timed out looks like that of one that ran.
 _OPENAI_CLUES = (
-    Clue("tool", "_run_single_tool", "approval_result.run_item.type", PAUSE, "tool_approval_item"),
-    Clue("tool", "_run_single_tool", "approval_result", EXCEPTION),
+    Clue("tool", "agents:_run_single_tool", "approval_result.run_item.type", PAUSE, "tool_approval_item"),
+    Clue("tool", "agents:_run_single_tool", "task_state.invoke_task.__class__.__name__", BYPASS, "NoneType"),
+    Clue("tool", "agents:_run_single_tool", "result", CANCELLATION, r"Tool '.{1,200}' timed out after \S+ seconds\."),
 )
+# LangChain's `handle_tool_error` turns an exception into a message.
+_HANDLED_ERROR = Clue("tool", "opentelemetry:on_tool_end", "output.status", EXCEPTION, "error")
+_ADK_CALL = "google:_execute_single_prepared_call"
 
 # By the name of the instrumentation scope.
 DIALECTS = {
@@ -98,7 +106,9 @@ DIALECTS = {
             ("pydantic_ai.tool.deferral.name", "ApprovalRequired"),
             ("pydantic_ai.tool.deferral.name", "CallDeferred"),
         ),
-        clues=(Clue("agent", "wrap_run", "result.output.__class__.__name__", PAUSE, "DeferredToolRequests"),),
+        clues=(
+            Clue("agent", "pydantic_ai:wrap_run", "result.output.__class__.__name__", PAUSE, "DeferredToolRequests"),
+        ),
     ),
     "opentelemetry.instrumentation.genai.openai_agents": Dialect(
         early_tools=True, early_agents=True, clues=_OPENAI_CLUES
@@ -109,45 +119,60 @@ DIALECTS = {
     "opentelemetry.instrumentation.genai.langchain": Dialect(
         early_tools=True,
         early_agents=True,
-        # An agent stops with its model's calls unanswered only at an interrupt.
-        clues=(Clue("agent", "on_chain_end", "outputs.messages.last.tool_calls", PAUSE),),
+        # An interrupt leaves the agent's last calls unanswered.
+        clues=(Clue("agent", "opentelemetry:on_chain_end", "outputs.messages.last.tool_calls", PAUSE), _HANDLED_ERROR),
     ),
     "openinference.instrumentation.langchain": Dialect(
-        early_tools=True, early_agents=True, bare_names=True, agent_mark=("metadata", '"lc_agent_name": "{}"')
+        early_tools=True,
+        early_agents=True,
+        bare_names=True,
+        agent_mark=("metadata", '"lc_agent_name": "{}"'),
+        clues=(Clue("tool", "openinference:_end_trace", "run.outputs.output.status", EXCEPTION, "error"),),
     ),
     "opentelemetry.instrumentation.langchain": Dialect(
         early_tools=True,
         early_agents=True,
         finished="gen_ai.task.status",
         failure=(("gen_ai.task.status", "failure"),),
+        clues=(_HANDLED_ERROR,),
     ),
     "strands.telemetry.tracer": Dialect(
         early_agents=True,
         finished="gen_ai.tool.status",
         failure=(("gen_ai.tool.status", "error"),),
         clues=(
-            Clue("agent", "end_agent_span", "response.stop_reason", PAUSE, "interrupt"),
-            Clue("agent", "end_agent_span", "response.stop_reason", CANCELLATION, "cancelled"),
-            Clue("tool", "terminal", "event.__class__.__name__", PAUSE, "ToolInterruptEvent", despite=CANCELLATION),
+            Clue("agent", "strands:end_agent_span", "response.stop_reason", PAUSE, "interrupt"),
+            Clue("agent", "strands:end_agent_span", "response.stop_reason", CANCELLATION, "cancelled"),
+            Clue(
+                "tool",
+                "strands:terminal",
+                "event.__class__.__name__",
+                PAUSE,
+                "ToolInterruptEvent",
+                despite=CANCELLATION,
+            ),
         ),
     ),
     "gcp.vertex.agent": Dialect(
         early_agents=True,
         failure=(("gen_ai.tool.call.id", "<not specified>"),),
         clues=(
-            Clue("tool", "_execute_single_prepared_call", "tool_context.actions.requested_tool_confirmations", PAUSE),
-            Clue("tool", "_execute_single_prepared_call", "response_source", EXCEPTION, "on_tool_error_callback"),
-            Clue("agent", "_run_with_lifecycle", "event.actions.transfer_to_agent", HANDOFF, despite=CANCELLATION),
+            Clue("tool", _ADK_CALL, "tool_context.actions.requested_tool_confirmations", PAUSE),
+            Clue("tool", _ADK_CALL, "response_source", EXCEPTION, "on_tool_error_callback"),
+            Clue("tool", _ADK_CALL, "response_source", BYPASS, "before_tool_callback"),
+            Clue(
+                "agent", "google:_run_with_lifecycle", "event.actions.transfer_to_agent", HANDOFF, despite=CANCELLATION
+            ),
         ),
     ),
     "agent_framework": Dialect(
         early_agents=True,
         clues=(
             # A stream that was closed, or collected, before its end.
-            Clue("agent", "close", "self._consumed", CANCELLATION),
-            Clue("agent", "__call__", "info.func.__name__", CANCELLATION, "_close_span"),
-            Clue("agent", "_run", "response.user_input_requests", PAUSE),
-            Clue("agent", "_finalize_stream", "response.user_input_requests", PAUSE),
+            Clue("agent", "agent_framework:close", "self._consumed", CANCELLATION),
+            Clue("agent", "weakref:__call__", "info.func.__name__", CANCELLATION, "_close_span"),
+            Clue("agent", "agent_framework:_run", "response.user_input_requests", PAUSE),
+            Clue("agent", "agent_framework:_finalize_stream", "response.user_input_requests", PAUSE),
         ),
     ),
 }

@@ -164,6 +164,9 @@ def _read_rare(step: Step, attributes: Attributes) -> None:
     ended_by, error = get(wire.REPLAY_ENDED_BY), get(ERROR_TYPE)
     if ended_by == PAUSE or (error and ending_of(error) == PAUSE):
         step.paused, step.failed = True, False
+    elif ended_by == dialects.BYPASS and not error:
+        # A cache can attest its answer. A guard's refusal has no evidence.
+        step.failed = step.failed or step.digest is None
     elif ended_by or error:
         step.failed = True
         step.cancelled = ended_by == CANCELLATION or str(error).endswith("CancelledError")
@@ -203,9 +206,8 @@ def _read_dialect(step: Step, attributes: Attributes, dialect: Dialect) -> None:
 
 
 def ending_of(exception_type: object) -> str | None:
-    """A pause or a handoff, for the exceptions that frameworks use as control flow."""
-    name = str(exception_type).rpartition(".")[2]
-    return PAUSE if name in dialects.PAUSE_EXCEPTIONS else HANDOFF if name in dialects.HANDOFF_EXCEPTIONS else None
+    """What an exception means, if it is one that a framework uses as control flow."""
+    return dialects.CONTROL_FLOW.get(str(exception_type).rpartition(".")[2])
 
 
 def ended_by_events(exceptions: Iterable[Attributes], failed: bool) -> str | None:

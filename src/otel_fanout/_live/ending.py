@@ -1,12 +1,13 @@
 """How a span ended, which its status alone does not tell."""
 
+import re
 import sys
 from collections.abc import Iterable
 from types import FrameType
 
 from opentelemetry.sdk.trace import Event
 
-from .._core.dialects import CANCELLATION, EXCEPTION, PAUSE, Clue
+from .._core.dialects import CANCELLATION, EXCEPTION, Clue
 from .._core.steps import Step, ended_by_events, ending_of
 
 _FRAMES = 14
@@ -27,9 +28,7 @@ def ended_by(exception: BaseException | None, events: Iterable[Event], failed: b
         kind = kind_of(exception)
         # Any other exception may be no business of this span's, such as the StopAsyncIteration of a healthy stream.
         name = type(exception).__name__
-        if kind in (CANCELLATION, PAUSE) or any(
-            str(each.get("exception.type")).rpartition(".")[2] == name for each in recorded
-        ):
+        if kind != EXCEPTION or any(str(each.get("exception.type")).rpartition(".")[2] == name for each in recorded):
             return kind
     return ended_by_events(recorded, failed)
 
@@ -47,9 +46,12 @@ def ended_unseen(step: Step, clues: Iterable[Clue], seen: object) -> str | None:
 
 
 def _frame_of(function: str) -> FrameType | None:
+    package, _, name = function.partition(":")
     frame: FrameType | None = sys._getframe(2)
     for _ in range(_FRAMES):
-        if frame is None or frame.f_code.co_name == function:
+        if frame is None or (
+            frame.f_code.co_name == name and frame.f_globals.get("__name__", "").partition(".")[0] == package
+        ):
             return frame
         frame = frame.f_back
     return None
@@ -57,10 +59,11 @@ def _frame_of(function: str) -> FrameType | None:
 
 def _holds(frame: FrameType, clue: Clue) -> bool:
     variable, *names = clue.path.split(".")
-    found = frame.f_locals.get(variable)
-    for name in names:
-        if name == "last":
-            found = found[-1] if isinstance(found, list) and found else None
-        else:
-            found = found.get(name) if type(found) is dict else getattr(found, name, None)
-    return bool(found) if clue.value is None else found == clue.value
+    try:
+        found = frame.f_locals[variable]
+        for name in names:
+            found = found[-1] if name == "last" else found[name] if type(found) is dict else getattr(found, name)
+        return bool(found if clue.value is None else isinstance(found, str) and re.fullmatch(clue.value, found))
+    except Exception:
+        # The path leads through the application's own values, which may have any shape.
+        return False
