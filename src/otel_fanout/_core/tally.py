@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from . import limits
 from .authority import NEVER_STARTED, Standing, Window, assess, is_plainly_covered
 from .manifest import FrozenManifest
-from .receipts import Attempt, apply_checks, attempts_of, take_evidence
+from .receipts import Attempt, apply_checks, attempts_of, is_receipt, take_evidence
 from .steps import Step
 
 
@@ -18,8 +18,10 @@ class Tally:
     """Append steps to `log` in any order, then `settle()`. A step that ran is replaced by the one that ended."""
 
     __slots__ = (
+        "_below",
         "_checks",
         "_inner_runs",
+        "_over_pauses",
         "_risen",
         "_rising",
         "_spans",
@@ -78,6 +80,9 @@ class Tally:
         self._rising: dict[int | None, list[Step]] = {}
         self._risen: dict[int, list[Step]] = {}
         self._inner_runs: dict[int, list[int]] = {}
+        self._over_pauses: set[int] = set()
+        self._below: dict[int | None, list[Step]] = {}
+        """The steps directly below each. Filled only where a pause asks for it."""
 
     def fork(self, log: list[Step]) -> Tally:
         return Tally(self.manifests, self.window.frozen_at, log, self.slack)
@@ -116,6 +121,7 @@ class Tally:
         if not batch:
             return
         self.settled += len(batch)
+        self._below.clear()
         touched: dict[str, None] = {}
         self._sort(self._admit(batch, touched), touched)
         self._assess(touched)
@@ -176,6 +182,8 @@ class Tally:
                 self.merged.update(step.merged)
             if step.inner is not None:
                 self._sort_inner_run(step, touched)
+            if step.paused:
+                self._sort_pause(step, touched)
             if rising and step.end is not None and step.id in rising:
                 self._rise(rising.pop(step.id), step.id, touched)
 
@@ -212,6 +220,21 @@ class Tally:
             if (branch := self.manifest.branch_of(step)) is not None:
                 touched[branch] = None
 
+    def _sort_pause(self, paused: Step, touched: dict[str, None]) -> None:
+        for step in self.ancestors(paused):
+            if (branch := self.manifest.branch_of(step)) is not None:
+                self._over_pauses.add(step.id)
+                touched[branch] = None
+
+    def _descendants(self, span: Step) -> list[Step]:
+        if not self._below:
+            for step in self.steps.values():
+                self._below.setdefault(step.above, []).append(step)
+        found = [span]
+        for step in found:
+            found += [each for each in self._below.get(step.id, ()) if each is not span]
+        return found[1:]
+
     def _rise(self, evidence: list[Step], id: int | None, touched: dict[str, None]) -> None:
         """Carry evidence up from span `id`. It waits at a span that has not ended, whose attributes may yet come."""
         for _ in self.steps:
@@ -236,7 +259,7 @@ class Tally:
             self.attempts,
             self._checks,
         )
-        deadline_at, enriched = self.window.deadline_at, bool(self._risen or self._inner_runs)
+        deadline_at, enriched = self.window.deadline_at, bool(self._risen or self._inner_runs or self._over_pauses)
         for branch in touched:
             owed = terms[branch]
             if branch in attempts:
@@ -269,6 +292,9 @@ class Tally:
             # The branch recovered from a failure further down, so what that step had is not its result.
             if not donor.failed or donor.verified is False:
                 span = take_evidence(span, donor)
+        # A sub-agent whose tool waits for approval returns like one that is done.
+        if span.id in self._over_pauses and is_receipt(span) and not span.failed:
+            span = replace(span, paused=awaits_approval(self._descendants(span), 0))
         if any(not self.steps[id].inner for id in self._inner_runs.get(span.id, ())):
             return replace(span, verified=False, inner=False)
         return span
