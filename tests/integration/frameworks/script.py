@@ -37,12 +37,18 @@ class Script:
     """Whether that tool asks from within its body, instead of being declared to need approval."""
     guarded: str | None = None
     """The tool in whose place a guard answers."""
+    on_guard: Callable[[], object] = lambda: None
     timeout: float | None = None
     """After so many seconds the framework gives up on a tool."""
     on_plan: Callable[[list[Call]], object] = lambda calls: None
 
     def declared(self, tool: Callable[..., Any]) -> bool:
         return tool.__name__ == self.approval and not self.asks_itself
+
+    def blocks(self, tool: str) -> bool:
+        if tool == self.guarded:
+            self.on_guard()
+        return tool == self.guarded
 
     def bodies(self, asking: Callable[[Any], Any]) -> list[Callable[..., Any]]:
         """The tools. `asking` makes one that asks for approval and then calls the given one."""

@@ -6,6 +6,8 @@ from typing import Annotated, TypedDict
 
 import pytest
 
+from otel_fanout import fan_out
+
 from .script import Script
 from .stage import AT_ONCE, THREE, manifest, outcome
 from .test_scenarios import FAILED, MISSING, assert_ran_in_turn, assert_ran_together
@@ -85,6 +87,19 @@ def test_an_error_that_the_tool_turns_into_a_message_is_no_success(stage, handle
     script = Script("lead", turns=[["docs" if handled == "handle_tool_error" else "docs:?"]])
     agent = create_agent(stage.adapter.model(script), [docs])
     assert outcome(stage.play(manifest(["docs"], proof="status"), lambda: agent.ainvoke(stage.adapter.GO))) == FAILED
+
+
+def test_an_interrupt_outside_any_branch_waits_where_it_has_a_span_or_is_declared(stage, pytestconfig):
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import START, StateGraph
+    from langgraph.types import interrupt
+
+    graph = StateGraph(State).add_node("ask", lambda state: interrupt("May I?")).add_edge(START, "ask")
+    with fan_out(manifest()) as run:
+        result = graph.compile(InMemorySaver()).invoke({"found": []}, stage.adapter.CONFIG)
+        if pytestconfig.getoption("setup") == "langgraph-otel" and "__interrupt__" in result:
+            run.suspend()
+    assert outcome(stage.verdict()) == ("waiting", "required_missing")
 
 
 def test_tools_on_threads_without_a_loop_or_attest_are_unproven(stage):

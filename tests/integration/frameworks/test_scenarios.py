@@ -8,7 +8,7 @@ import gc
 
 import pytest
 
-from otel_fanout import digest
+from otel_fanout import attest, digest
 
 from .bodies import until
 from .script import Script
@@ -104,6 +104,13 @@ def test_a_call_that_a_guard_answered_is_no_success(stage):
     assert sorted(stage.bodies.started) == ["code", "docs"]
     assert_lacks(verdict, "tests")
     assert verdict.coverage.required_covered == 2
+
+
+@pytest.mark.only("pydantic_ai", "google_adk")
+def test_a_hook_that_attests_its_answer_stands_in_for_the_tool(stage):
+    lead = stage.lead(stage.tools(), THREE, guarded="tests", on_guard=lambda: attest("cached", verified=True))
+    assert outcome(stage.play(manifest(), lead.run)) == COMPLETE
+    assert "tests" not in stage.bodies.started
 
 
 @pytest.mark.only("pydantic_ai", "openai_agents")
@@ -251,6 +258,20 @@ def test_a_sub_agent_that_waits_for_approval_is_not_covered(stage, branches):
     verdict = stage.play(manifest(branches[:1], proof="status"), stage.lead([], ["docs_helper"], helpers=[helper]).run)
     assert stage.bodies.started == []
     assert outcome(verdict) == ("waiting", "required_missing"), str(verdict)
+
+
+@pytest.mark.only("openai_agents", "langgraph", "strands")  # the others cannot resume a sub-agent through its caller
+def test_a_sub_agent_is_covered_once_its_tool_was_approved(stage, request):
+    helper = Script("helper", [stage.bodies.tool("review")], [["review"]], approval="review")
+    lead, owed = stage.lead([], ["helper"], helpers=[helper]), manifest(["helper"], proof="status")
+
+    async def main():
+        await stage.under(owed, lead.run, request.node.name)
+        assert stage.verdict().state == "waiting"
+        await stage.under(owed, lambda: lead.answer(True), request.node.name)
+
+    asyncio.run(main())
+    assert (outcome(stage.verdict()), stage.bodies.succeeded) == (COMPLETE, ["review"])
 
 
 def test_a_pause_in_a_streamed_run_waits(stage, request):

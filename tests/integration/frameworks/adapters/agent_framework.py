@@ -23,9 +23,7 @@ def client(script):
     class Scripted(FunctionInvocationLayer, ChatMiddlewareLayer, ChatTelemetryLayer, BaseChatClient):
         def _inner_get_response(self, *, messages, stream, options, **kwargs):
             contents = [
-                Content.from_function_call(
-                    call.id, call.tool, arguments={} if call.tool == handoff else call.arguments
-                )
+                Content.from_function_call(call.id, call.tool, arguments={} if call.tool == handoff else call.arguments)
                 for call in script.next_calls(handoff)
             ] or [Content.from_text("done")]
 

@@ -43,7 +43,7 @@ def build(script):
         model=Scripted(model="scripted"),
         tools=tools + [AgentTool(build(helper)) for helper in script.helpers],
         sub_agents=[build(script.successor)] if script.successor else [],
-        before_tool_callback=lambda tool, args, tool_context: {"result": "no"} if tool.name == script.guarded else None,
+        before_tool_callback=lambda tool, args, tool_context: {"result": "no"} if script.blocks(tool.name) else None,
         on_tool_error_callback=lambda tool, args, tool_context, error: {"result": "the tool failed"},
     )
 

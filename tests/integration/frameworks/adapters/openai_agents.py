@@ -24,7 +24,7 @@ def build(script):
 
     @tool_input_guardrail
     def guard(data):
-        blocked = data.context.tool_name == script.guarded
+        blocked = script.blocks(data.context.tool_name)
         return ToolGuardrailFunctionOutput.reject_content("blocked") if blocked else ToolGuardrailFunctionOutput.allow()
 
     tools = [

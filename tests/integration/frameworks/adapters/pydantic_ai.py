@@ -21,11 +21,11 @@ def instrument(instrumentation):
 
 
 class Hooks(AbstractCapability):
-    def __init__(self, guarded):
-        self.guarded = guarded
+    def __init__(self, script):
+        self.script = script
 
     async def before_tool_execute(self, ctx, *, call, tool_def, args):
-        if call.tool_name == self.guarded:
+        if self.script.blocks(call.tool_name):
             raise SkipToolExecution("blocked")
         return args
 
@@ -65,12 +65,14 @@ def asking(body):
 
 
 def build(script):
-    tools = [Tool(tool, requires_approval=script.declared(tool), timeout=script.timeout) for tool in script.bodies(asking)]
+    tools = [
+        Tool(tool, requires_approval=script.declared(tool), timeout=script.timeout) for tool in script.bodies(asking)
+    ]
     tools += [Tool(delegate(helper), name=helper.name) for helper in script.helpers]
     outputs = [str, DeferredToolRequests]
     if script.successor:
         outputs.append(ToolOutput(delegate(script.successor), name="hand_off"))
-    return Agent(model(script), name=script.name, tools=tools, output_type=outputs, capabilities=[Hooks(script.guarded)])
+    return Agent(model(script), name=script.name, tools=tools, output_type=outputs, capabilities=[Hooks(script)])
 
 
 class Lead:

@@ -51,7 +51,7 @@ def build(script):
 
     def ask(event: BeforeToolCallEvent):
         name = event.tool_use["name"]
-        if name == script.guarded or (name in declared and event.interrupt("approval") != "yes"):
+        if script.blocks(name) or (name in declared and event.interrupt("approval") != "yes"):
             event.cancel_tool = "refused"
 
     tools = [*map(tool(context=True), script.bodies(asking)), *[build(helper).as_tool() for helper in script.helpers]]
