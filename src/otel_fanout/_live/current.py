@@ -3,6 +3,7 @@
 import gc
 import sys
 import weakref
+from contextlib import suppress
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -12,7 +13,7 @@ from .._core.dialects import SPAN_FINDERS
 from ..attributes import MANIFEST
 from . import sdk
 from .faults import log_fault
-from .processor import PROCESSORS
+from .processor import PROCESSORS, run_around
 from .run import NOTHING
 from .tree import node_of, peek
 
@@ -75,8 +76,16 @@ def start_span(
             sdk.write(started, {key: value for key, value in attributes.items() if key != MANIFEST})
         return span
     except Exception:
-        log_fault("starting a span")
+        note_fault("starting a span", parent)
         return trace.NonRecordingSpan(trace.get_current_span().get_span_context())
+
+
+def note_fault(doing: str, span: trace.Span | None = None) -> None:
+    """Log a helper's fault, and make its run uncertain: what was lost may have been a failed check."""
+    finding = log_fault(doing)
+    with suppress(Exception):
+        if (run := run_around(span or current_span())) is not None:
+            run.note(finding)
 
 
 def _provider() -> trace.TracerProvider:

@@ -11,8 +11,8 @@ from .._core.digest import digest
 from .._core.findings import lost_evidence
 from .._core.text import unix_nanos
 from . import sdk
-from .current import current_span, real, start_span
-from .faults import log_fault, warn
+from .current import current_span, note_fault, real, start_span
+from .faults import warn
 from .tree import node_of
 
 _ABOUT_A_RESULT = (wire.EVIDENCE_DIGEST, wire.OUTCOME_VERIFIED, wire.EVIDENCE_OBSERVED_AT)
@@ -36,7 +36,7 @@ def attest(evidence: object, verified: bool | None = None, observed_at: datetime
         attributes[wire.REPLAY_THREAD] = threading.get_native_id()
         _put(span, attributes, new_result=evidence is not None)
     except Exception:
-        log_fault("attesting")
+        note_fault("attesting")
 
 
 def _put(span: trace.Span, attributes: sdk.Values, *, new_result: bool) -> None:
@@ -76,7 +76,7 @@ def verify(branch_id: str, passed: bool, evidence: object = None) -> None:
                 del attributes[wire.OUTCOME_VERIFIED]
             start_span(f"check {branch_id}", {wire.CHECK_BRANCH: str(branch_id), **attributes}, parent).end()
     except Exception:
-        log_fault("recording a check")
+        note_fault("recording a check")
 
 
 def merged(evidences: Iterable[object]) -> None:
@@ -86,7 +86,7 @@ def merged(evidences: Iterable[object]) -> None:
             digests = tuple(_digest(each, "merged") or "" for each in evidences if each is not None)
             start_span("merged", {wire.MERGED_DIGESTS: digests}, parent).end()
     except Exception:
-        log_fault("recording a merge")
+        note_fault("recording a merge")
 
 
 def _evidence(evidence: object, verified: object, helper: str) -> sdk.Values:
