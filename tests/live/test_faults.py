@@ -80,8 +80,8 @@ def test_a_broken_exporter(app):
 @pytest.mark.parametrize(
     "place",
     [
-        "otel_fanout._live.processor.read_step",
-        "otel_fanout._live.run.begun",
+        "otel_fanout._live.reading.read_step",
+        "otel_fanout._live.run.Run.admit",
         "otel_fanout._core.tally.Tally.settle",
         "otel_fanout._core.catalog.Catalog.resolve",
         "otel_fanout._live.runs.Runs._activate",
@@ -135,7 +135,7 @@ def test_a_wall_clock_that_steps(app, monkeypatch, step, reason):
     real = time.time_ns
     with app.fan_out(manifest("a")):
         finish("a") if step < 0 else None
-        for place in ("time.time_ns", "opentelemetry.sdk.trace.time_ns", "otel_fanout._live.processor.time_ns"):
+        for place in ("time.time_ns", "opentelemetry.sdk.trace.time_ns", "otel_fanout._live.sdk.hooks.time_ns"):
             monkeypatch.setattr(place, lambda: real() + step * 10**9)
         finish("a", result="other")
         assert current_verdict().reason == reason

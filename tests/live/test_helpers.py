@@ -1,6 +1,7 @@
 import asyncio
 import functools
 import inspect
+import random
 import subprocess
 import sys
 import threading
@@ -283,8 +284,8 @@ def test_merged(app, used, reason):
     assert app.verdicts[0].reason == reason
 
 
-def test_the_helpers_leave_the_applications_random_sequence_alone(app):
-    import random
+def test_the_helpers_leave_the_applications_random_sequence_alone(make_app):
+    app = make_app(meter_provider=None)  # an older SDK draws exemplars from it
 
     with app.parent(manifest("a", "missing")):
         before = random.getstate()

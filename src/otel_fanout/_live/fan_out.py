@@ -13,7 +13,8 @@ from .._core.verdict import Finding, Verdict
 from . import sdk
 from .current import current_span, real, start_span
 from .faults import log_fault
-from .processor import MANIFEST_IN_CONTEXT, run_around
+from .parents import MANIFEST_IN_CONTEXT
+from .processor import run_around
 from .run import RevisionError, Run
 from .scopes import Branch, Scope
 from .tree import node_of

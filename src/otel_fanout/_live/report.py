@@ -17,6 +17,7 @@ from .._core.verdict import Verdict
 from . import annotate, sdk
 from .faults import log_fault, warn
 from .metrics import Metrics, metrics_for
+from .sdk.logs import EmitEvent, event_emitter
 
 if TYPE_CHECKING:
     from .run import Run
@@ -39,13 +40,13 @@ class Reporter:
         self.meter_provider, self.logger_provider = meter_provider, logger_provider
         self.callbacks, self.placeholders = callbacks, placeholders
         self._metrics: Metrics | None = None
-        self._emit: sdk.EmitEvent | None = None
+        self._emit: EmitEvent | None = None
         try:
             self._metrics = metrics_for(meter_provider)
         except Exception:
             log_fault("creating its metrics")
         try:
-            self._emit = sdk.event_emitter(logger_provider)
+            self._emit = event_emitter(logger_provider)
         except Exception:
             log_fault("creating its logger")
 

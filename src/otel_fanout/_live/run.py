@@ -24,7 +24,7 @@ from .._ledger.base import LedgerError
 from .._ledger.journal import Journal
 from . import sdk, stalls
 from .timer import TIMER, Alarm
-from .tree import NODES, Node, begun, peek
+from .tree import ENDED, Node, peek
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -47,7 +47,7 @@ class Run:
 
     __slots__ = (
         "_clocks",
-        "_peeked",
+        "_spans",
         "_tally",
         "_unsure",
         "accepting",
@@ -57,13 +57,11 @@ class Run:
         "entry",
         "frozen_at",
         "heartbeats",
-        "holds_nodes",
         "id",
         "journal",
         "lock",
         "log",
         "manifests",
-        "nodes",
         "notes",
         "on_close",
         "outcome",
@@ -71,8 +69,10 @@ class Run:
         "reference",
         "refusal",
         "runs",
+        "seen",
         "sharing",
         "suspending",
+        "unseen",
         "wanted",
     )
 
@@ -88,7 +88,6 @@ class Run:
         """Whether `suspend()` was called. An older SDK may evict the attribute that says so."""
         self.accepting = False
         """Whether spans that start below it become its steps."""
-        self.holds_nodes = False
         self.parent: Node | None = None
         self.entry: Node | None = None
         """In a worker: the span through which the run came in."""
@@ -96,7 +95,9 @@ class Run:
         self.reference: object = None
         """The attribute `fanout.manifest` at the freeze."""
         self.log: list[Step] = []
-        self.nodes: list[Node] = []
+        self.unseen: dict[Node, Span | None] = {}
+        self.seen: dict[Node, Span | None] = {}
+        """The open spans, by whether a gate has seen them. Under an open parent, even abandoned ones are kept."""
         self.heartbeats: tuple[stalls.Heartbeat, ...] | None = ()
         """None once measuring is over."""
         self.journal: Journal | None = None
@@ -106,7 +107,7 @@ class Run:
         self.on_close: Callable[[Verdict], None] | None = None
         self.lock = threading.RLock()
         self._tally: Tally | None = None
-        self._peeked = 0
+        self._spans = 0
         self._unsure: list[Node] = []
         self._clocks = time.time_ns() - time.monotonic_ns()
 
@@ -134,16 +135,17 @@ class Run:
     def dismiss(self, node: Node) -> None:
         """Take back `admit`."""
         node.run = None
+        self.unseen.pop(node, None)
         if self.entry is node:
             self.release()
 
     def admit(self, node: Node, span: Span) -> None:
         """Make a span that has just started a step of this run."""
-        if len(self.nodes) >= limits.SPANS_PER_RUN:
+        self._spans += 1
+        if self._spans > limits.SPANS_PER_RUN:
             message = f"the run has more than the limit of {limits.SPANS_PER_RUN:,} spans; split it"
             self.note(Finding("limit_exceeded", None, message))
             return
-        node.begun = begun(span)
         node.kept = None
         loop, heartbeats = stalls.running_loop(), self.heartbeats
         heartbeat = None
@@ -152,13 +154,13 @@ class Run:
         elif heartbeats:
             # Frameworks start spans on executor threads on behalf of a loop.
             heartbeat = (node.above.heartbeat if node.above and node.above.run is self else None) or heartbeats[0]
-        elif heartbeats is not None and node.begun[2] in OFF_LOOP_SCOPES:
+        elif heartbeats is not None and sdk.describe(span)[2] in OFF_LOOP_SCOPES:
             heartbeat = self.watch(stalls.waiting_loop())
         node.heartbeat = heartbeat
         if heartbeat is not None:
             node.stalled = heartbeat.stir()
         node.run = self
-        self.nodes.append(node)
+        self.unseen[node] = span if self.parent is not None else None
         if self.sharing is not None:
             self.sharing.started(node, span)
 
@@ -187,20 +189,22 @@ class Run:
 
     def release(self) -> None:
         """Let go of all that only an open parent needs."""
-        self.holds_nodes = False
-        nodes, self.nodes, self._peeked, self._unsure = self.nodes, [], 0, []
-        for node in nodes:
-            if node() is None and NODES.get(node.id) is node:
-                NODES.pop(node.id, None)
         if self.parent is not None:
-            self.parent.above = None
-        self.parent = self.entry = self._tally = self.on_close = None
+            self.parent.above, self.parent = None, None
+            for step in self.log:
+                ENDED.pop(step.id, None)
+        self.entry = self._tally = self.on_close = None
+        self.unseen, self.seen, self._unsure = {}, {}, []
         with stalls.lock:
             heartbeats, self.heartbeats = self.heartbeats, None
         for heartbeat in heartbeats or ():
             heartbeat.leave()
 
     def running(self, nodes: Sequence[Node]) -> list[Step]:
+        for node in nodes:
+            # Something has called the class's `end`, or replaced the instance's.
+            if (span := node()) is not None and span.end_time is not None:
+                node.owner.catch_up(span)
         steps = [
             step for node in nodes if node.store is not None and node.run is self and (step := peek(node, self.wanted))
         ]
@@ -223,8 +227,11 @@ class Run:
         with self.lock:
             if self.refusal:
                 return unjudged(self.id, self.outcome, self.refusal, self.manifests[-1] if self.manifests else None)
-            count = len(self.nodes)
-            fresh, self._peeked = self.nodes[self._peeked : count], count
+            fresh = list(self.unseen)
+            for node in fresh:
+                self.seen[node] = self.unseen.get(node)
+                if self.unseen.pop(node, self) is self:  # it has ended meanwhile
+                    self.seen.pop(node, None)
             self.log += self.running(fresh)
             verdict = self._so_far(self.sync() if synced else (), at_least)
             if self.manifests[-1].minds_running:

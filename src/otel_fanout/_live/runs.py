@@ -34,9 +34,6 @@ from .timer import TIMER
 from .tree import Node
 from .workers import Workers
 
-LATE = Finding(
-    "manifest_late", None, "fanout.manifest was first seen at the parent's end; set it before the work is dispatched"
-)
 FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
 
 
@@ -133,7 +130,7 @@ class Runs:
             if earlier := self._suspended.pop(run.id, None):
                 run.counted = earlier.counted if earlier.alarm is None else None
                 self._close(earlier)
-        run.accepting = run.holds_nodes = True
+        run.accepting = True
         self.open[run] = None
         if run.manifests[-1].selectors:
             self.span_names |= run.manifests[-1].index.span_names
@@ -195,7 +192,7 @@ class Runs:
     def _conclude(self, run: Run, parent: Step, values: sdk.Values) -> tuple[Verdict, Tally]:
         assert parent.end is not None
         end, journal = parent.end, run.journal
-        running = run.running(run.nodes)
+        running = run.running([*run.seen, *run.unseen]) if run.seen or run.unseen else []
         declared = declared_by(parent)
         run.log += running + declared
         if run.sharing and declared:
@@ -238,11 +235,10 @@ class Runs:
             self._suspended[run.id] = run
         else:
             self._close(run)
-        if not goes_on:
-            run.accepting = False
-            if run.journal is None:
-                run.log = []
+        run.accepting = goes_on
         run.release()
+        if not goes_on and run.journal is None:
+            run.log = []
 
     def abandon(self, run: Run) -> None:
         """The parent span was collected without having ended. A run with a ledger can still be resumed."""

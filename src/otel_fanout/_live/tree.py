@@ -1,4 +1,4 @@
-"""The tree of spans, as far as they are alive. It never keeps a span from being collected."""
+"""The tree of spans, as far as they are alive. It keeps none of them from being collected."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .._core.steps import Step, read_step
 from . import sdk
 
 if TYPE_CHECKING:
-    from .processor import FanoutProcessor
+    from .parents import Parents
     from .run import Run
     from .stalls import Heartbeat
 
@@ -22,14 +22,14 @@ if TYPE_CHECKING:
 class Node(weakref.ref[Span]):
     """What is kept of one span. Call it for the span itself.
 
-    There is no `__init__`, which would double the cost of a span outside any run. `FanoutProcessor.on_start` sets
+    There is no `__init__`, which would double the cost of a span outside any run. `Hooks.on_start` sets
     the first group of fields, and `Run.admit` the second.
     """
 
-    __slots__ = ("above", "begun", "heads", "heartbeat", "id", "kept", "owner", "run", "stalled", "store", "unended")
+    __slots__ = ("above", "heads", "heartbeat", "id", "kept", "owner", "run", "shadowed", "stalled", "store")
 
     id: int
-    owner: FanoutProcessor
+    owner: Parents
     above: Node | None
     """The span above or, where that has ended, one further up."""
     store: sdk.Store | None
@@ -38,11 +38,9 @@ class Node(weakref.ref[Span]):
     """The run that it is a step of."""
     heads: Run | None
     """The run that it is the parent of."""
-    unended: bool
-    """Deleted by the first `end()`. A deletion is atomic, so one thread wins."""
+    shadowed: bool
+    """Whether its `end` has been replaced. The first call deletes this; a deletion is atomic, so one thread wins."""
 
-    begun: tuple[int | None, str, str, int]
-    """The id of the span above, the name, the scope and the start."""
     heartbeat: Heartbeat | None
     stalled: int
     kept: sdk.Values | None
@@ -61,19 +59,21 @@ class Node(weakref.ref[Span]):
 
 
 NODES: dict[int, Node] = {}
-"""By span id: spans that are alive, and those of open runs, whose ids may still arrive in a carrier."""
+"""The spans that are alive, by id."""
+ENDED: dict[int, Run] = {}
+"""The spans that have ended under an open parent, by id: their context may yet arrive in a carrier."""
 
 
 def forget(node: Node) -> None:
     """Called when a span is collected, which can be anywhere: it must take no lock."""
-    run = node.run
-    if (run is None or not run.holds_nodes) and NODES.get(node.id) is node:
+    if NODES.get(node.id) is node:
         NODES.pop(node.id, None)
     if node.store is not None:
+        node.store = None
         if node.heads is not None:
             node.heads.lose_parent()
-        if run is not None and run.entry is node:
-            run.lose_parent()
+        if node.run is not None and node.run.entry is node:
+            node.run.lose_parent()
 
 
 def node_of(span: trace.Span) -> Node | None:
@@ -81,17 +81,12 @@ def node_of(span: trace.Span) -> Node | None:
     return NODES.get(span.get_span_context().span_id)
 
 
-def begun(span: Span) -> tuple[int | None, str, str, int]:
-    parent, name, scope, start = sdk.describe(span)
-    return parent and parent[1], name, sdk.scope_name(scope) if scope else "", start
-
-
 def peek(node: Node, wanted: frozenset[str]) -> Step | None:
-    """The step of a span that has not ended, as it stands. One that was abandoned is known only within a run."""
+    """The step of a span that has not ended, as it stands."""
     span, store = node(), node.store
-    if store is None or (span is None and node.run is None):
+    if store is None or span is None:
         return None
-    above, name, scope, start = node.begun if span is None else begun(span)
+    above, name, scope, start = sdk.describe(span)
     step = read_step(node.id, above, name, scope, start, None, False, sdk.values_of(store).copy(), wanted)
     step.merged = None
     if node.heads is not None:
@@ -101,3 +96,4 @@ def peek(node: Node, wanted: frozenset[str]) -> Step | None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=NODES.clear)
+    os.register_at_fork(after_in_child=ENDED.clear)

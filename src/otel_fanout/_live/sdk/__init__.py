@@ -1,0 +1,86 @@
+"""This package holds every use of the SDK's private parts. CI runs these on the oldest and the newest SDK.
+
+The public properties would do for reading, but cost more than all the rest of the work on a span. Writing has no
+public way that gets past the attribute limits, which drop either the manifest or the verdict, by version.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Event, ReadableSpan, Span, TracerProvider, _Span
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+
+SCOPE = InstrumentationScope("otel_fanout")
+
+Values = dict[str, Any]
+Store = Any
+"""The SDK's container of a span's attributes. It stays the same object for the span's life."""
+
+values_of: Callable[[Store], Values] = attrgetter("_dict")
+"""The attributes themselves. Just before the end, writing to them takes no account of any limit."""
+
+
+def describe(span: ReadableSpan) -> tuple[int | None, str, str, int]:
+    """The id of the span above, the name, the scope and the start."""
+    parent, scope = span._parent, span._instrumentation_scope
+    return parent and parent[1], span._name, scope._name if scope else "", span._start_time or 0
+
+
+def attributes_of(span: ReadableSpan) -> Values:
+    return values_of(span._attributes)
+
+
+def write(span: Span, attributes: Mapping[str, object]) -> None:
+    """Set attributes on a span that goes on, without using up the application's limit."""
+    store: Store = span._attributes
+    values = values_of(store)
+    if store.maxlen:
+        store.maxlen += len(attributes.keys() - values.keys())
+    values.update(attributes)
+
+
+def length_limit(span: Span) -> int | None:
+    limit: int | None = span._limits.max_span_attribute_length
+    return limit
+
+
+def add_event(span: Span, name: str, attributes: Values, timestamp: int) -> None:
+    events: Any = span._events
+    events.append(Event(name, attributes, timestamp))
+
+
+def set_trace_state(span: Span, key: str, value: str) -> None:
+    old = span.get_span_context()
+    if old.trace_state.get(key) != value:
+        state = trace.TraceState([(key, value), *[pair for pair in old.trace_state.items() if pair[0] != key][:31]])
+        span._context = trace.SpanContext(old.trace_id, old.span_id, False, old.trace_flags, state)
+
+
+def start_child(
+    parent: Span, name: str, attributes: Values, context: Context | None = None, start_time: int | None = None
+) -> Span:
+    """A span below `parent`, from the same provider, whichever that is, and sampled as it is."""
+    above = parent.get_span_context()
+    # Not from `random`, whose sequence an application may have seeded.
+    span_id = int.from_bytes(os.urandom(8), "big") or 1
+    span = _Span(
+        name=name,
+        context=trace.SpanContext(above.trace_id, span_id, False, above.trace_flags, above.trace_state),
+        parent=above,
+        resource=parent.resource,
+        span_processor=parent._span_processor,
+        limits=parent._limits,
+        instrumentation_scope=SCOPE,
+    )
+    write(span, attributes)
+    span.start(start_time, trace.set_span_in_context(parent, context))
+    return span
+
+
+def processors_of(holder: Span | TracerProvider) -> tuple[object, ...]:
+    active = holder._span_processor if isinstance(holder, Span) else getattr(holder, "_active_span_processor", None)
+    return getattr(active, "_span_processors", (active,))

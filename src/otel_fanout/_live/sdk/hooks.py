@@ -1,0 +1,157 @@
+"""What runs for every span of the application. Even one more call here shows in the benchmarks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from sys import exc_info
+from time import time_ns
+from types import MethodType
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.trace import StatusCode
+
+from ...attributes import MANIFEST
+from ..faults import log_fault
+from ..parents import Parents
+from ..reading import note_orphan, read_ended
+from ..run import Run
+from ..tree import ENDED, NODES, Node, forget
+
+_LOOKED_UP = 64
+"""How many open spans above a new one are searched for a manifest that was set late."""
+_HAS_ON_ENDING = hasattr(SpanProcessor, "_on_ending")
+_ERROR = StatusCode.ERROR
+
+
+class Hooks(SpanProcessor):
+    """Ties each span to its run as it starts, and has it read just before it ends."""
+
+    _parents: Parents
+
+    def on_start(self, span: Any, parent_context: Context | None = None) -> None:
+        run = None
+        try:
+            node = Node(span, forget)
+            node.id = id = span._context[1]
+            node.owner = parents = self._parents
+            node.store = store = span._attributes
+            node.run = node.heads = node.above = None
+            node.shadowed = False
+            if NODES.setdefault(id, node) is not node and not parents.take_id(node, span, parent_context):
+                return
+            if (parent := span._parent) is not None:
+                above = node.above = NODES.get(parent[1])
+                if above is None:
+                    run = ENDED.get(parent[1]) or parents.remote_run(parent, node)
+                elif (run := above.heads) is None:
+                    run = run_above(above, span._start_time)
+                if run is not None and (run.accepting or run.accepts_after_all()):
+                    run.admit(node, span)
+            if run is not None or exc_info()[1] is not None or not _HAS_ON_ENDING:
+                node.shadowed = True
+                span.end = MethodType(_end, (node, span.end, exc_info()[1]))
+            catalog = parents.catalog
+            if MANIFEST in store._dict or (
+                catalog.parents
+                and (span._name in catalog.parent_names or not catalog.parent_keys.isdisjoint(store._dict))
+            ):
+                parents.consider(node, span, parent_context)
+        except Exception:
+            finding = log_fault("following a span's start")
+            if run is not None:
+                run.note(finding)
+
+    def _on_ending(self, span: Any) -> None:
+        # A manifest that comes this late is on a span that was not shadowed.
+        if MANIFEST in span._attributes._dict:
+            catch_up(span)
+
+    def on_end(self, span: Any) -> None:
+        if MANIFEST in span._attributes._dict:
+            catch_up(span)
+        elif span._parent is None and self._parents.runs.open:
+            note_orphan(self._parents.runs, span)
+
+
+def catch_up(span: Any) -> None:
+    """Read a span that has ended without passing through `_end`."""
+    node = NODES.get(span._context[1])
+    if node is not None and node.store is span._attributes:
+        _end((node, _nothing, None), span._end_time)
+
+
+def run_above(above: Node, now: int) -> Run | None:
+    """The nearest run. A manifest that was set after its span had started is frozen here."""
+    node, steps = above, _LOOKED_UP
+    while steps:
+        if node.heads is not None:
+            return node.heads
+        store = node.store
+        if store is not None and MANIFEST in store._dict and (parent := node()) is not None:
+            return node.owner.freeze(node, parent, None, now)
+        upper = node.above
+        # Spans that have ended are skipped for good, or a chain of them would never be freed.
+        while upper is not None and upper.store is None and upper.heads is None:
+            upper = node.above = upper.above
+        if upper is None:
+            break
+        node, steps = upper, steps - 1
+    return above.run
+
+
+def shadow(node: Node, span: Any) -> None:
+    """Put `_end` in the place of the span's `end`.
+
+    `on_end` gets a copy that cannot be written to, too late for an exporter that was added earlier, and perhaps on
+    another thread. `_on_ending` is missing from older SDKs, and processors that wrap others do not pass it on.
+    """
+    if not getattr(node, "shadowed", True):
+        node.shadowed = True
+        span.end = MethodType(_end, (node, span.end, None))
+
+
+def _nothing(end_time: int | None) -> None:
+    pass
+
+
+def _end(held: tuple[Node, Callable[[int | None], None], BaseException | None], end_time: int | None = None) -> None:
+    """`held` has the span's own `end`, and the exception that was being handled at its start."""
+    node, end, in_flight = held
+    try:
+        del node.shadowed
+    except AttributeError:
+        return
+    span: Any = node()
+    try:
+        values = span._attributes._dict
+        if node.run is not None or node.heads is not None or MANIFEST in values:
+            if end_time is None:
+                end_time = time_ns()
+            exception, parent, scope = exc_info()[1], span._parent, span._instrumentation_scope
+            read_ended(
+                node,
+                span,
+                values,
+                parent and parent[1],
+                span._name,
+                scope._name if scope is not None else "",
+                span._start_time,
+                end_time,
+                span._status._status_code is _ERROR,
+                span._events._dq,
+                None if exception is in_flight else exception,
+            )
+    except Exception:
+        finding = log_fault("reading a span")
+        if node.run is not None:
+            node.run.note(finding)
+    finally:
+        node.store = None
+        # The shadow and the span refer to each other.
+        try:  # noqa: SIM105 (contextlib.suppress would cost more than all the rest)
+            del span.end
+        except AttributeError:
+            pass
+        end(end_time)
