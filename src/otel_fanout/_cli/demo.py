@@ -1,32 +1,75 @@
-"""`otel-fanout demo`: runs the stories through the real SDK, and prints the processor's verdicts."""
+"""`otel-fanout demo`: runs the stories through the real SDK, prints the verdicts, and exports them where asked."""
 
 import asyncio
+import os
+import re
+import sys
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
 from .._core.catalog import Catalog
+from .._core.text import printable
 from .._core.verdict import Verdict
 from .._live.processor import FanoutProcessor
 from .._replay.runs import JudgedRun, judge_runs
 from .._testing.recorder import Recorder, traces_of
+from .demo_export import Destination, deliver, providers, requested
 from .demo_runs import MANIFESTS, STORIES, play
 from .terminal import show
 from .text import run_lines
 
+_IGNORED = re.compile(r"OTEL_(?!(PYTHON_)?EXPORTER_|SERVICE_NAME$|RESOURCE_ATTRIBUTES$)")
+"""All but where the telemetry goes, and under what name. A sampler or a limit would spoil the stories."""
+
 
 def demo(arguments: Namespace) -> int:
+    """Exits with 2 if there was something to send and none of it arrived."""
+    wanted, notes = list(requested()), []
+    if wanted and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        wanted, notes = [], ["Nothing was sent, because OTEL_SDK_DISABLED is true."]
+    # So that one backend can tell two demos apart.
+    instance = os.urandom(3).hex()
+    with _own_settings():
+        destinations = [Destination(signal, name) for signal, name in wanted]
+        ours = {"service.name": "otel-fanout-demo", "service.instance.id": instance}
+        resource = Resource.create(ours).merge(OTELResourceDetector().detect())
+        _tell_stories(resource, destinations, f"-{instance}" if destinations else "")
+    sys.stdout.flush()
+    if destinations:
+        notes = deliver(destinations)
+    if any(each.signal == "traces" and each.problem is None for each in destinations):
+        service = printable(str(resource.attributes["service.name"]))
+        notes.append(f"In the service {service}, look for fanout.state=false_complete. Run ids end in -{instance}.")
+    sys.stderr.writelines(f"{note}\n" for note in notes)
+    return 2 if destinations and all(each.problem for each in destinations) else 0
+
+
+@contextmanager
+def _own_settings() -> Iterator[None]:
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if _IGNORED.match(name)}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def _tell_stories(resource: Resource, destinations: Sequence[Destination], suffix: str) -> None:
     verdicts: list[Verdict] = []
-    provider = TracerProvider(resource=Resource.create({"service.name": "otel-fanout-demo"}))
-    provider.add_span_processor(FanoutProcessor(MANIFESTS, ledger="memory", on_verdict=verdicts.append))
-    recorder = Recorder(provider)
-    asyncio.run(play(provider.get_tracer("demo")))
-    provider.shutdown()
+    traces, metrics, logs = providers(resource, destinations)
+    traces.add_span_processor(
+        FanoutProcessor(MANIFESTS, meter_provider=metrics, logger_provider=logs, on_verdict=verdicts.append)
+    )
+    recorder = Recorder(traces)
+    asyncio.run(play(traces.get_tracer("demo"), suffix))
+    # First, while the suspended runs are still open.
+    metrics.force_flush()
+    traces.shutdown()
 
     # The verdicts are the live ones. The timelines come from the recorded spans.
     replayed = {run.verdict.run_id: run for run in judge_runs(traces_of(recorder.trace()), Catalog(MANIFESTS))}
     for (story, _), verdict in zip(STORIES.values(), verdicts, strict=True):
         run = replayed[verdict.run_id]
         show([[(f"# {story}", "cyan")], *run_lines(JudgedRun(None, None, verdict, run.tally, run.end)), []])
-    return 0

@@ -20,8 +20,8 @@ MANIFESTS = [
 
 
 class Agent:
-    def __init__(self, tracer: Tracer) -> None:
-        self._tracer = tracer
+    def __init__(self, tracer: Tracer, story: str, suffix: str) -> None:
+        self._tracer, self._story, self._suffix = tracer, story, suffix
 
     async def tool(
         self, name: str, ms: int, result: str | None = "ok", verified: bool = True, blocks: bool = False
@@ -37,56 +37,58 @@ class Agent:
                 raise TimeoutError(f"{name} did not answer")
             attest({"tool": name, "result": result}, verified=verified)
 
-    async def run(self, manifest: str, id: str, *calls: Awaitable[None], suspend: bool = False) -> None:
-        with self._tracer.start_as_current_span(manifest, attributes={MANIFEST: manifest, RUN_ID: id}) as span:
+    async def run(self, manifest: str, *calls: Awaitable[None], suspend: bool = False) -> None:
+        attributes = {MANIFEST: manifest, RUN_ID: self._story + self._suffix}
+        # A backend's list of traces shows little but this name.
+        with self._tracer.start_as_current_span(f"{manifest} ({self._story})", attributes=attributes) as span:
             # As many frameworks do, it carries on past a tool that raised.
             await asyncio.gather(*calls, return_exceptions=True)
             if suspend:
                 span.set_attribute(PARENT_OUTCOME, "suspended")
 
-    def release(self, id: str, *review: Awaitable[None], suspend: bool = False) -> Awaitable[None]:
-        return self.run("release", id, self.tool("build", 40), self.tool("tests", 60), *review, suspend=suspend)
+    def release(self, *review: Awaitable[None], suspend: bool = False) -> Awaitable[None]:
+        return self.run("release", self.tool("build", 40), self.tool("tests", 60), *review, suspend=suspend)
 
-    def research(self, id: str, blocks: bool) -> Awaitable[None]:
-        return self.run("research", id, *(self.tool(name, 50, blocks=blocks) for name in ("docs", "code", "news")))
+    def research(self, blocks: bool) -> Awaitable[None]:
+        return self.run("research", *(self.tool(name, 50, blocks=blocks) for name in ("docs", "code", "news")))
 
 
 # By run id: what happens, and how.
-STORIES: dict[str, tuple[str, Callable[[Agent, str], Awaitable[None]]]] = {
+STORIES: dict[str, tuple[str, Callable[[Agent], Awaitable[None]]]] = {
     "healthy": (
         "Every branch finishes, with evidence that passed its check.",
-        lambda a, id: a.release(id, a.tool("review", 50)),
+        lambda a: a.release(a.tool("review", 50)),
     ),
-    "skipped-review": ("The model skips the review, and the parent span ends OK.", lambda a, id: a.release(id)),
+    "skipped-review": ("The model skips the review, and the parent span ends OK.", lambda a: a.release()),
     "failed-review": (
         "The review raises, and the agent carries on.",
-        lambda a, id: a.release(id, a.tool("review", 30, None)),
+        lambda a: a.release(a.tool("review", 30, None)),
     ),
     "bad-evidence": (
         "The review returns, but its evidence fails the check.",
-        lambda a, id: a.release(id, a.tool("review", 50, verified=False)),
+        lambda a: a.release(a.tool("review", 50, verified=False)),
     ),
     "two-answers": (
         "The review runs twice, with different answers.",
-        lambda a, id: a.release(id, a.tool("review", 30, "approve"), a.tool("review", 50, "reject")),
+        lambda a: a.release(a.tool("review", 30, "approve"), a.tool("review", 50, "reject")),
     ),
     "awaiting-approval": (
         "The run is suspended until a person has reviewed.",
-        lambda a, id: a.release(id, suspend=True),
+        lambda a: a.release(suspend=True),
     ),
     "before-publishing": (
         "All is in, and the run is suspended before its last step.",
-        lambda a, id: a.release(id, a.tool("review", 50), suspend=True),
+        lambda a: a.release(a.tool("review", 50), suspend=True),
     ),
     "blocking-tools": (
         "Three tools go to gather(), but their bodies block the loop.",
-        lambda a, id: a.research(id, True),
+        lambda a: a.research(blocks=True),
     ),
-    "cooperative-tools": ("The same three tools await instead.", lambda a, id: a.research(id, False)),
+    "cooperative-tools": ("The same three tools await instead.", lambda a: a.research(blocks=False)),
 }
 
 
 async def play(tracer: Tracer, suffix: str = "") -> None:
     """`suffix` goes on each run id."""
     for id, (_, story) in STORIES.items():
-        await story(Agent(tracer), id + suffix)
+        await story(Agent(tracer, id, suffix))

@@ -1,0 +1,192 @@
+"""Sends the demo's telemetry where the standard OTEL_* variables say, and tells what became of it.
+
+The SDK's processors retry for a long time, log each try and keep the result to themselves. So the telemetry is held
+until the stories are over, and each exporter then gets one try.
+"""
+
+import logging
+import math
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from typing import Any
+
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+from .._core.text import clip, printable
+from .._extras import MissingExtraError, require
+
+PATIENCE = 10.0
+"""Seconds for all answers together."""
+
+_PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+_ABSENT = "not accepted there ({})"
+# What the exporters log differs by version and protocol, and can be a screen long.
+_CAUSES = {
+    r"code: (40[45]|415|501)": _ABSENT.format(r"HTTP \1"),
+    r"(UNIMPLEMENTED)": _ABSENT.format(r"\1"),
+    r"(?:code: |StatusCode\.)(40[13]|UNAUTHENTICATED|PERMISSION_DENIED)": r"denied (\1); see OTEL_EXPORTER_OTLP_HEADERS",
+    r"code: (\d{3})": r"HTTP \1",
+    r"SSL|TLS": "TLS failed; check http:// against https://, and OTEL_EXPORTER_OTLP_CERTIFICATE",
+    r"No connection adapters|No scheme|Invalid URL": "the endpoint must be a URL that starts with http:// or https://",
+    r"BadStatusLine|Connection aborted": "no HTTP answer; for a gRPC port, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc",
+    r"timed out|DEADLINE_EXCEEDED": "no answer in time",
+    r"NewConnectionError|NameResolutionError|UNAVAILABLE": "cannot connect; is the backend up at this address?",
+}
+
+
+class ExportError(OSError):
+    pass
+
+
+def _setting(*names: str) -> str:
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
+
+
+def _otlp_setting(signal: str, name: str) -> str:
+    return _setting(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
+
+
+def _without_secrets(text: str) -> str:
+    return printable(re.sub(r"[^/\s]*@|\?\S*", "", text))
+
+
+class Destination:
+    """Stands in for one signal's exporter, and holds what it is given."""
+
+    def __init__(self, signal: str, name: str) -> None:
+        self.signal, self.place = signal, f"the {printable(name)} exporter"
+        if name == "otlp":
+            protocol = _otlp_setting(signal, "PROTOCOL") or "http/protobuf"
+            if protocol not in _PROTOCOLS:
+                raise ExportError(f"the demo cannot send OTLP as {protocol!r}; use {' or '.join(_PROTOCOLS)}")
+            name = _PROTOCOLS[protocol]
+            self.place = _without_secrets(_otlp_setting(signal, "ENDPOINT")) or "the default OTLP endpoint"
+        self._exporter = _load_exporter(signal, name)
+        self._held: Any = []
+        self.problem: str | None = f"no answer within {PATIENCE:g} s"
+        self.settled = threading.Event()
+
+    def __getattr__(self, name: str) -> Any:
+        # A metric reader asks its exporter for the temporality and the aggregation that it prefers.
+        return getattr(self._exporter, name)
+
+    def export(self, batch: Any, **options: object) -> None:
+        self._held = [*self._held, *batch] if isinstance(batch, Sequence) else batch
+
+    def shutdown(self, **options: object) -> None:
+        """The real exporter has yet to send."""
+
+    def send(self) -> None:
+        try:
+            result = self._exporter.export(self._held)
+            self.settle(None if result.name == "SUCCESS" else "the exporter gave up")
+        except Exception as error:
+            self.settle(repr(error))
+
+    def settle(self, complaint: str | None) -> None:
+        if not self.settled.is_set():
+            self.problem = complaint and _cause(complaint)
+            self.settled.set()
+
+
+def _cause(complaint: str) -> str:
+    for pattern, cause in _CAUSES.items():
+        if found := re.search(pattern, complaint):
+            return found.expand(cause)
+    return clip(_without_secrets(complaint.partition(", retrying")[0]), 120)
+
+
+def _load_exporter(signal: str, name: str) -> Any:
+    if name == _PROTOCOLS["http/protobuf"]:
+        require("opentelemetry.exporter.otlp.proto.http", "sending OTLP")
+    found = next(iter(entry_points(group=f"opentelemetry_{signal}_exporter", name=name)), None)
+    if found is None and name == _PROTOCOLS["grpc"]:
+        raise MissingExtraError("sending OTLP over gRPC needs: pip install opentelemetry-exporter-otlp-proto-grpc")
+    variable = f"OTEL_{signal.upper()}_EXPORTER"
+    if found is None or not hasattr(kind := found.load(), "export"):
+        raise ExportError(
+            f"{variable}: {name!r} is no installed exporter that can push; install it, or use otlp or none"
+        )
+    try:
+        return kind()
+    except Exception as error:
+        raise ExportError(f"the {signal} exporter refuses its OTEL_EXPORTER_* settings: {error}") from None
+
+
+def requested() -> Iterator[tuple[str, str]]:
+    """Each signal with an exporter's name. Unlike in an application, OTLP is the default only given an endpoint."""
+    for signal in ("traces", "metrics", "logs"):
+        names = _setting(f"OTEL_{signal.upper()}_EXPORTER") or ("otlp" if _otlp_setting(signal, "ENDPOINT") else "")
+        for name in dict.fromkeys(each.strip().lower() for each in names.split(",")):
+            if name not in ("", "none"):
+                yield signal, name
+
+
+def providers(resource: Resource, destinations: Sequence[Destination]) -> tuple[TracerProvider, MeterProvider, Any]:
+    """The providers of traces, metrics and logs, feeding the destinations."""
+
+    def wrapped(signal: str, wrap: Callable[[Any], Any]) -> list[Any]:
+        return [wrap(each) for each in destinations if each.signal == signal]
+
+    traces = TracerProvider(resource=resource, shutdown_on_exit=False)
+    for processor in wrapped("traces", SimpleSpanProcessor):
+        traces.add_span_processor(processor)
+    readers = wrapped("metrics", lambda exporter: PeriodicExportingMetricReader(exporter, math.inf))
+    package = "opentelemetry.sdk.logs" if find_spec("opentelemetry.sdk.logs") else "opentelemetry.sdk._logs"
+    logs = import_module(package).LoggerProvider(resource=resource, shutdown_on_exit=False)
+    for processor in wrapped("logs", import_module(f"{package}.export").SimpleLogRecordProcessor):
+        logs.add_log_record_processor(processor)
+    return traces, MeterProvider(readers, resource, shutdown_on_exit=False), logs
+
+
+class _Complaints(logging.Handler):
+    """An exporter's first warning is the result of its first try."""
+
+    def __init__(self, senders: dict[threading.Thread, Destination]) -> None:
+        super().__init__(logging.WARNING)
+        self._senders = senders
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if destination := self._senders.get(threading.current_thread()):
+            destination.settle(record.getMessage())
+
+
+def deliver(destinations: Sequence[Destination]) -> list[str]:
+    """Send to all at once. Returns a line for each outcome."""
+    senders = {threading.Thread(target=each.send, daemon=True): each for each in destinations}
+    # It stays, as an exporter that is still retrying would otherwise write to the terminal.
+    logging.getLogger().addHandler(_Complaints(senders))
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("opentelemetry.exporter."):
+            # A filter for repeats would take one signal's complaint for a repeat of another's.
+            logging.getLogger(name).filters.clear()
+    for thread in senders:
+        thread.start()
+    give_up = time.monotonic() + PATIENCE
+    outcomes: dict[tuple[str, str | None], list[str]] = {}
+    for each in destinations:
+        each.settled.wait(max(give_up - time.monotonic(), 0))
+        each.settled.set()
+        outcomes.setdefault((each.place, each.problem), []).append(each.signal)
+    return [_describe(signals, place, problem) for (place, problem), signals in outcomes.items()]
+
+
+def _describe(signals: list[str], place: str, problem: str | None) -> str:
+    what = " and ".join(", ".join(signals).rsplit(", ", 1))
+    if problem is None:
+        return f"Sent {what} to {place}."
+    line = f"Could not send {what} to {place}: {problem}"
+    if problem.startswith(_ABSENT.partition("(")[0]):
+        switches = " ".join(f"OTEL_{signal.upper()}_EXPORTER=none" for signal in signals)
+        line += "; check the endpoint's path" if "traces" in signals else f"; to leave them out, set {switches}"
+    return line
