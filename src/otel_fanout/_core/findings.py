@@ -65,7 +65,9 @@ def _absence(tally: Tally, branch: str, standing: Standing, outcome: Outcome, hi
         hint = (
             "; no span is both a tool's and an agent's, so select the caller by `attributes: {gen_ai.agent.name: ...}`"
         )
-    return ("has not started" if unfinished else "never started") + hint
+    if unfinished:
+        return "has not started" + hint
+    return "never started" + (hint or ("; see why it was not called, or make it optional" if terms.required else ""))
 
 
 def _conflict(tally: Tally, branch: str, standing: Standing) -> str:
@@ -181,9 +183,10 @@ def summarize(tally: Tally, state: State, reason: str, findings: Sequence[Findin
             owed = [f.branch for f in findings if f.branch and f.code in _OWED[reason == "quorum_not_met"]]
             sentence += f"; not covered: {listing(list(dict.fromkeys(owed)))}" if owed else ""
         elif others:
-            sentence += f" (likewise {listing(others)})"
+            problem, separator, remedy = sentence.partition("; ")
+            sentence = f"{problem} (likewise {listing(others)}){separator}{remedy}"
         if state is State.FALSE_COMPLETE and reason not in MERGE_FELL_SHORT:
-            sentence += "; the parent still reported success"
+            sentence = f"the parent reported success, but {sentence}"
     if len(tally.manifests) > 1 and (revision := tally.manifest.revision):
         sentence += f" (revised to version {tally.manifest.version}, approved by {quote(revision.approved_by)})"
     return sentence
