@@ -9,7 +9,7 @@ from .merge import Merge
 from .steps import UNREADABLE, Step
 from .tally import Tally
 from .text import listing, plural, quote, show_duration, spell_duration
-from .verdict import Finding, Outcome, State
+from .verdict import Finding, Outcome, Overlap, State
 
 _PROOF = {
     "stale_evidence": "has evidence that was observed before the freeze; fetch it anew instead of using a cache",
@@ -171,10 +171,12 @@ def unmatched_names(tally: Tally) -> tuple[str, ...]:
     return tuple(sorted({step.tool or step.agent or "" for step in tally.strays.values()}))
 
 
-def summarize(tally: Tally, state: State, reason: str, findings: Sequence[Finding]) -> str:
+def summarize(tally: Tally, state: State, reason: str, findings: Sequence[Finding], overlap: Overlap) -> str:
     """One sentence. `findings` has those of the deciding reason first."""
     if reason == "covered":
         sentence = _all_is_well(tally) + ("" if state is State.COMPLETE else ", and the parent has yet to finish")
+        if state is State.COMPLETE and (problem := overlap.finding):
+            sentence += f", but {problem.message}"
     else:
         alike = [finding.branch for finding in findings if finding.code == reason]
         sentence = findings[0].message
@@ -183,8 +185,8 @@ def summarize(tally: Tally, state: State, reason: str, findings: Sequence[Findin
             owed = [f.branch for f in findings if f.branch and f.code in _OWED[reason == "quorum_not_met"]]
             sentence += f"; not covered: {listing(list(dict.fromkeys(owed)))}" if owed else ""
         elif others:
-            problem, separator, remedy = sentence.partition("; ")
-            sentence = f"{problem} (likewise {listing(others)}){separator}{remedy}"
+            what, separator, remedy = sentence.partition("; ")
+            sentence = f"{what} (likewise {listing(others)}){separator}{remedy}"
         if state is State.FALSE_COMPLETE and reason not in MERGE_FELL_SHORT:
             sentence = f"the parent reported success, but {sentence}"
     if len(tally.manifests) > 1 and (revision := tally.manifest.revision):

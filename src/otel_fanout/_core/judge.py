@@ -129,7 +129,7 @@ def _explain(tally: Tally, merge: Merge, situation: Situation, facts: Facts, sta
         deciding = {None, *merge.unproven, *manifest.required}
         found.sort(key=lambda it: (it.code != reason, it.branch not in deciding, _RANK.get(it.code, len(_RANK))))
     return Details(
-        words.summarize(tally, state, reason, found),
+        words.summarize(tally, state, reason, found, overlap),
         (*found, *[finding for group in overlap.groups for finding in group.findings]),
         overlap,
         tuple(gaps.get("missing", ())),

@@ -77,6 +77,13 @@ class Overlap(Figures, frozen=True):
     status: Status | None = None
     groups: tuple[GroupOverlap, ...] = ()
 
+    @property
+    def finding(self) -> Finding | None:
+        """Why the status is not `pass`."""
+        if self.status is None or self.status == "pass":
+            return None
+        return next(group for group in self.groups if group.status == self.status).findings[0]
+
 
 class Coverage(msgspec.Struct, frozen=True, gc=False):
     required: int = 0

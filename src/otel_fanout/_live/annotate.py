@@ -59,10 +59,8 @@ def facts_of(verdict: Verdict) -> sdk.Values:
     _add_figures(facts, overlap)
     if overlap.status is not None:
         facts[wire.OVERLAP_STATUS] = overlap.status
-        if overlap.status != "pass":
-            facts[wire.OVERLAP_FINDING] = (
-                next(g for g in overlap.groups if g.status == overlap.status).findings[0].message
-            )
+        if finding := overlap.finding:
+            facts[wire.OVERLAP_FINDING] = finding.message
     return facts
 
 
