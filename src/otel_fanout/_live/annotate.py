@@ -117,7 +117,7 @@ def placeholders(parent: Span, verdict: Verdict, end: int) -> None:
     for branch in branches:
         name = f"missing: {printable(clip(branch, 200))}"
         span = sdk.start_child(parent, name, {wire.PLACEHOLDER_BRANCH: branch}, start_time=end)
-        span.set_status(StatusCode.ERROR, messages[branch])
+        span.set_status(StatusCode.ERROR, f"{verdict.state}: {messages[branch]}")
         span.end(end)
 
 
