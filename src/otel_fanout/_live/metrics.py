@@ -83,6 +83,7 @@ class Metrics:
         overlap = verdict.details.overlap
         for group in overlap.groups:
             group_labels = {wire.GROUP_NAME: group.name if loaded else OTHER, wire.OVERLAP_STATUS: group.status}
+            group_labels[wire.REASON] = group.findings[0].code if group.findings else "within_limits"
             self._checks.add(1, labels | group_labels, context)
         if not overlap.peak:
             return
