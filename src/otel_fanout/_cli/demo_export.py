@@ -34,8 +34,9 @@ _ABSENT = "not accepted there ({})"
 _CAUSES = {
     r"code: (40[45]|415|501)": _ABSENT.format(r"HTTP \1"),
     r"(UNIMPLEMENTED)": _ABSENT.format(r"\1"),
-    r"(?:code: |StatusCode\.)(40[13]|UNAUTHENTICATED|PERMISSION_DENIED)": r"denied (\1); see OTEL_EXPORTER_OTLP_HEADERS",
+    r"(?:code: |StatusCode\.)(40[13]|UNAUTHENTICATED|PERMISSION_DENIED)": r"\1; see OTEL_EXPORTER_OTLP_HEADERS",
     r"code: (\d{3})": r"HTTP \1",
+    r"(Service Unavailable|Bad Gateway|Gateway Timeout|Too Many Requests)": r"it answered \1; try again later",
     r"SSL|TLS": "TLS failed; check http:// against https://, and OTEL_EXPORTER_OTLP_CERTIFICATE",
     r"No connection adapters|No scheme|Invalid URL": "the endpoint must be a URL that starts with http:// or https://",
     r"BadStatusLine|Connection aborted": "no HTTP answer; for a gRPC port, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc",
@@ -109,9 +110,12 @@ def _cause(complaint: str) -> str:
 def _load_exporter(signal: str, name: str) -> Any:
     if name == _PROTOCOLS["http/protobuf"]:
         require("opentelemetry.exporter.otlp.proto.http", "sending OTLP")
+    elif name == _PROTOCOLS["grpc"]:
+        try:
+            import_module("opentelemetry.exporter.otlp.proto.grpc")
+        except ImportError:
+            raise MissingExtraError("gRPC needs: pip install opentelemetry-exporter-otlp-proto-grpc") from None
     found = next(iter(entry_points(group=f"opentelemetry_{signal}_exporter", name=name)), None)
-    if found is None and name == _PROTOCOLS["grpc"]:
-        raise MissingExtraError("sending OTLP over gRPC needs: pip install opentelemetry-exporter-otlp-proto-grpc")
     variable = f"OTEL_{signal.upper()}_EXPORTER"
     if found is None or not hasattr(kind := found.load(), "export"):
         raise ExportError(
@@ -188,5 +192,5 @@ def _describe(signals: list[str], place: str, problem: str | None) -> str:
     line = f"Could not send {what} to {place}: {problem}"
     if problem.startswith(_ABSENT.partition("(")[0]):
         switches = " ".join(f"OTEL_{signal.upper()}_EXPORTER=none" for signal in signals)
-        line += "; check the endpoint's path" if "traces" in signals else f"; to leave them out, set {switches}"
+        line += "; check the path and the protocol" if "traces" in signals else f"; to leave them out, set {switches}"
     return line
