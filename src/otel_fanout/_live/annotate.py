@@ -110,15 +110,16 @@ def replay_record(span: Span, run: Run, tally: Tally | None) -> None:
         values[wire.REPLAY_RUNNING] = tuple(to_json(step).decode() for step in running[:RUNNING_RECORDED])
 
 
-def placeholders(parent: Span, verdict: Verdict, end: int) -> None:
-    """A branch that never started leaves no span, so one stands in for it in the waterfall."""
+def placeholders(parent: Span, verdict: Verdict) -> None:
+    """A branch that never started leaves no span, so one stands in for it at the top of the waterfall."""
+    start = parent.start_time
     branches = verdict.details.never_started[:LISTED]
     messages = {finding.branch: finding.message for finding in verdict.findings if finding.code == "required_missing"}
     for branch in branches:
         name = f"missing: {printable(clip(branch, 200))}"
-        span = sdk.start_child(parent, name, {wire.PLACEHOLDER_BRANCH: branch}, start_time=end)
+        span = sdk.start_child(parent, name, {wire.PLACEHOLDER_BRANCH: branch}, start_time=start)
         span.set_status(StatusCode.ERROR, f"{verdict.state}: {messages[branch]}")
-        span.end(end)
+        span.end(start)
 
 
 def revision(span: Span, old: FrozenManifest, new: FrozenManifest, reporter: Reporter) -> None:

@@ -69,7 +69,7 @@ class Reporter:
             annotate.completion(span, verdict, facts, end)
             annotate.replay_record(span, run, tally)
             if final and self.placeholders and verdict.details.never_started:
-                annotate.placeholders(span, verdict, end)
+                annotate.placeholders(span, verdict)
         except Exception:
             log_fault("writing a verdict on its parent span")
         self._send(run, verdict, facts, set_span_in_context(span, _NO_CONTEXT), end, True, final)
