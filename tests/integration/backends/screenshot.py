@@ -1,17 +1,15 @@
 """Takes the picture of a false_complete run in Jaeger: `make screenshot`."""
 
-import io
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from tests.integration.backends import servers
 
-WIDTH = 1100
+WIDTH = 1300
 
 
 def main(target: Path) -> None:
@@ -19,8 +17,7 @@ def main(target: Path) -> None:
         servers.demo_into_jaeger()
         (trace,) = servers.eventually(lambda: servers.jaeger_traces({"fanout.state": "false_complete"}))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": WIDTH, "height": 700}, device_scale_factor=1.5)
-        page.add_init_script("localStorage.spanNameColumnWidth = 0.31")
+        page = browser.new_page(viewport={"width": WIDTH, "height": 700})
         page.goto(
             f"{servers.JAEGER}/trace/{trace['traceID']}?uiEmbed=v0&uiTimelineHideMinimap=1&uiTimelineHideSummary=1"
         )
@@ -29,9 +26,8 @@ def main(target: Path) -> None:
         page.get_by_text("missing: review").click()
         page.get_by_text("never started").wait_for()
         page.mouse.move(0, 690)
-        details = page.locator(".detail-row").bounding_box()
-        picture = page.screenshot(clip={"x": 0, "y": 0, "width": WIDTH, "height": details["y"] + details["height"]})
-    Image.open(io.BytesIO(picture)).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(target, optimize=True)
+        last = page.locator(".span-row").last.bounding_box()
+        page.screenshot(path=target, clip={"x": 0, "y": 0, "width": WIDTH, "height": last["y"] + last["height"]})
 
 
 if __name__ == "__main__":

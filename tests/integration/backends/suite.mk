@@ -12,7 +12,7 @@ test-backends: backends
 
 screenshot: backends
 	command -v chromium >/dev/null || { apt-get update -qq && $(APT_INSTALL) chromium >/dev/null; }
-	$(UV) pip install --quiet --python $(BACKENDS)/tests playwright pillow
+	$(UV) pip install --quiet --python $(BACKENDS)/tests playwright
 	$(WITH_BACKENDS) $(BACKENDS)/tests/bin/python -m tests.integration.backends.screenshot docs/images/jaeger.png
 
 backends: $(addprefix $(BACKENDS)/,tests/ready programs/phoenix programs/jaeger-all-in-one programs/prometheus)

@@ -133,14 +133,21 @@ SHOWN = {
 }
 
 
-def panel(title, manifest):
-    return query(PANELS[title].replace("$__interval", "2m").replace("$__range", "6h").replace("$manifest", manifest))
+def panel(title, manifest, interval="2m"):
+    return query(
+        PANELS[title].replace("$__interval", interval).replace("$__range", "6h").replace("$manifest", manifest)
+    )
 
 
 @pytest.mark.parametrize("title", PANELS)
 def test_a_dashboard_panel_shows_the_runs_of_the_chosen_manifests(title):
     assert panel(title, ".*") == SHOWN[title]
     assert panel(title, "another") == {}
+
+
+def test_the_dashboard_does_not_show_a_run_again_in_later_intervals():
+    eventually(lambda: query("fanout_runs_total offset 4s"))
+    assert panel("Runs by state", ".*", "4s") == dict.fromkeys(RUNS, 0)
 
 
 def test_the_dashboard_offers_each_manifest():

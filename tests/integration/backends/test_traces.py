@@ -62,6 +62,7 @@ class TestJaeger:
         assert "error" not in tags(parent)
         assert [reference["spanID"] for reference in placeholder["references"]] == [parent["spanID"]]
         assert (placeholder["duration"], tags(placeholder)["error"]) == (0, True)
+        assert not placeholder["warnings"]
         assert tags(placeholder)["error.message"].startswith(WHY)
 
 
