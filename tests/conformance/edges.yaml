@@ -275,6 +275,10 @@ cases:
     manifest: {required: [a, b]}
     spans: [*a, {tool: b, at: [10, 20], error: true, attributes: {error.type: langgraph.errors.GraphInterrupt}}]
     expect: {state: waiting, reason: required_missing}
+  - case: a-pause-that-has-not-ended-suspends-nothing
+    manifest: {required: [a]}
+    spans: [{tool: a, at: [10, 2000], attributes: {error.type: GraphInterrupt}}]
+    expect: {state: false_complete}
   - case: a-pause-that-was-answered
     manifest: {required: [a]}
     spans: [{tool: a, at: [1, 5], error: true, attributes: {error.type: GraphInterrupt}}, *a]

@@ -89,11 +89,11 @@ def _judged(history: History, steps: list[Step], now: int) -> JudgedRun:
     if final := history.report("final"):
         # What came later was not judged, and what only the parent could see is in its words.
         tally, end = tally.as_of(final.at), final.at
-        situation = situation._replace(outcome=final.outcome, now=final.at)
+        situation = msgspec.structs.replace(situation, outcome=final.outcome, now=final.at)
         if final.reason in UNTRUSTED and judge(tally, situation).reason != final.reason:
-            situation = situation._replace(notes=[Finding(final.reason, None, final.summary)])
+            situation = msgspec.structs.replace(situation, notes=[Finding(final.reason, None, final.summary)])
     elif (expiry := history.report("deadline")) and expiry.outcome == "failure":
-        situation = situation._replace(outcome="failure")
+        situation = msgspec.structs.replace(situation, outcome="failure")
     return JudgedRun(None, None, judge(tally, situation), tally, end)
 
 

@@ -1,16 +1,19 @@
 """The rules of the completion state, as one table."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
+
+import msgspec
 
 from .verdict import Outcome, State
 
 
-class Facts(NamedTuple):
+class Facts(msgspec.Struct, frozen=True):
     covered: bool
     outcome: Outcome
     deadline_passed: bool
-    problems: Collection[str]
+    problems: frozenset[str]
     """The reasons that apply, each in itself."""
 
 
@@ -61,6 +64,7 @@ _IMPLIED = frozenset({"covered", "deadline_expired", "parent_failed"})
 REASONS = tuple(dict.fromkeys(reason for row in RULES for reason in row.reasons))
 
 
+@lru_cache(maxsize=256)
 def decide(facts: Facts) -> tuple[State, str]:
     applying = _IMPLIED.union(facts.problems)
     for when, state, reasons in RULES:

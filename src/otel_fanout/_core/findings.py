@@ -1,6 +1,7 @@
 """The words of a verdict. Each message says what happened and what to change."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from . import limits
 from .authority import Standing, distinct_calls
@@ -173,8 +174,11 @@ def unmatched_names(tally: Tally) -> tuple[str, ...]:
 
 def summarize(tally: Tally, state: State, reason: str, findings: Sequence[Finding], overlap: Overlap) -> str:
     """One sentence. `findings` has those of the deciding reason first."""
+    manifest = tally.manifest
     if reason == "covered":
-        sentence = _all_is_well(tally) + ("" if state is State.COMPLETE else ", and the parent has yet to finish")
+        counts = len(manifest.required), len(manifest.optional), tally.optional_covered
+        sentence = _all_is_well(*counts, manifest.proof_label)
+        sentence += "" if state is State.COMPLETE else ", and the parent has yet to finish"
         if state is State.COMPLETE and (problem := overlap.finding):
             sentence += f", but {problem.message}"
     else:
@@ -197,12 +201,12 @@ def summarize(tally: Tally, state: State, reason: str, findings: Sequence[Findin
 _OWED = {False: ("required_missing", "optional_missing"), True: ("optional_missing", "optional_failed", *UNPROVEN)}
 
 
-def _all_is_well(tally: Tally) -> str:
-    manifest = tally.manifest
-    parts = [f"{len(manifest.required):,} of {len(manifest.required):,} required"] if manifest.required else []
-    if manifest.optional:
-        parts.append(f"{tally.optional_covered:,} of {len(manifest.optional):,} optional")
-    return f"{' and '.join(parts)} branches finished{_PROVEN_BY[manifest.proof_label]}"
+@lru_cache(maxsize=256)
+def _all_is_well(required: int, optional: int, optional_covered: int, proof: str) -> str:
+    parts = [f"{required:,} of {required:,} required"] if required else []
+    if optional:
+        parts.append(f"{optional_covered:,} of {optional:,} optional")
+    return f"{' and '.join(parts)} branches finished{_PROVEN_BY[proof]}"
 
 
 _PROVEN_BY = {

@@ -1,8 +1,8 @@
 """From a tally to a verdict. The processor, the ledger and the command line all come here."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from .. import attributes as wire
@@ -11,15 +11,16 @@ from .completion import REASONS, Facts, decide
 from .manifest import FrozenManifest
 from .merge import UNDECLARED, Merge, judge_merge
 from .overlap import judge_group, judge_overlap
+from .pauses import awaits_approval
 from .receipts import Attempt
 from .steps import Attributes, Step
-from .tally import Tally, awaits_approval
+from .tally import Tally
 from .verdict import Coverage, Details, Finding, Outcome, Overlap, State, Verdict
 
 _RANK = {reason: rank for rank, reason in enumerate(REASONS)}
 
 
-class Situation(NamedTuple):
+class Situation(msgspec.Struct, frozen=True):
     """What is known of a run besides its steps."""
 
     run_id: str
@@ -65,7 +66,7 @@ def judge(tally: Tally, situation: Situation, *, lazy: bool = False) -> Verdict:
     covered = tally.covers(tally.required_covered, tally.optional_covered)
     if not covered:
         problems.append("required_missing" if tally.required_covered < coverage.required else "quorum_not_met")
-    facts = Facts(covered, situation.outcome, situation.now > tally.window.deadline_at, problems)
+    facts = Facts(covered, situation.outcome, situation.now > tally.window.deadline_at, frozenset(problems))
     state, reason = decide(facts)
 
     details: Details | Callable[[], Details]
@@ -90,7 +91,7 @@ def judge(tally: Tally, situation: Situation, *, lazy: bool = False) -> Verdict:
 
 def unjudged(run_id: str, outcome: Outcome, problem: Finding, manifest: FrozenManifest | None = None) -> Verdict:
     """The verdict of a run whose steps were never held against a manifest."""
-    state, reason = decide(Facts(False, outcome, False, [problem.code]))
+    state, reason = decide(Facts(False, outcome, False, frozenset({problem.code})))
     details = Details(problem.message, (problem,))
     label, digest = (manifest.label, manifest.digest) if manifest else (None, None)
     return Verdict(state, reason, run_id, outcome, label, digest, None, 0, Coverage(), [details])

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from operator import sub
-from typing import NamedTuple
+
+import msgspec
 
 from .receipts import Attempt, is_receipt
 from .schema import GROUP_LIMITS, Group
@@ -15,7 +16,7 @@ from .verdict import Finding, GroupOverlap, Overlap, Status, worst
 SHORTEST_MEASURABLE = 5 * MS
 
 
-class Measure(NamedTuple):
+class Measure(msgspec.Struct, frozen=True):
     peak: int
     together: int
     shortest: int
@@ -23,7 +24,7 @@ class Measure(NamedTuple):
     length: int
 
 
-class Doubt(NamedTuple):
+class Doubt(msgspec.Struct, frozen=True):
     """Why the work may have overlapped less than its spans."""
 
     code: str
@@ -39,13 +40,14 @@ _FIGURES: dict[str, Callable[[Measure], Fraction | int]] = {
     "max_launch_skew_ms": lambda it: Fraction(it.launch_skew, MS),
     "max_group_ms": lambda it: Fraction(it.length, MS),
 }
+_NEVER = 2**200
 _NOTHING = Measure(0, 0, 0, 0, 0)
 
 
 def peak_of(starts: Iterable[int], ends: Iterable[int]) -> int:
     """The most intervals in progress at once, for a positive time."""
     sorted_ends = sorted(ends)
-    sorted_ends.append(2**200)
+    sorted_ends.append(_NEVER)
     peak = ended = 0
     for started, start in enumerate(sorted(starts), 1):
         while sorted_ends[ended] <= start:
@@ -63,10 +65,12 @@ def measure(receipts: Sequence[Attempt]) -> Measure:
     if not receipts:
         return _NOTHING
     starts, ends = _times(receipts)
-    first, last = min(starts), max(starts)
-    together, shortest = max(min(ends) - last, 0), max(min(map(sub, ends, starts)), 0)
+    shortest = max(min(map(sub, ends, starts)), 0)
+    starts.sort()
+    ends.sort()
+    together = max(ends[0] - starts[-1], 0)
     peak = len(starts) if together else peak_of(starts, ends)
-    return Measure(peak, together, shortest, last - first, max(max(ends) - first, 0))
+    return Measure(peak, together, shortest, starts[-1] - starts[0], max(ends[-1] - starts[0], 0))
 
 
 def _skew_bounds(receipts: Sequence[Attempt], seen: Measure, skew: int) -> tuple[Measure, Measure]:
@@ -160,14 +164,14 @@ def _hidden_serial_work(receipts: Sequence[Attempt], peak: int) -> Doubt | None:
     return None
 
 
-class _Survey(NamedTuple):
+class _Survey(msgspec.Struct, frozen=True):
     seen: Measure
     bounds: tuple[Measure, Measure] | None
     doubt: Doubt | None
 
     def figures(self) -> tuple[int, float, float, float, float, str | None]:
         """The fields of `Figures`, in order."""
-        peak, together, shortest, launch_skew, length = self.seen
+        peak, together, shortest, launch_skew, length = msgspec.structs.astuple(self.seen)
         unproven = self.doubt.code if self.doubt else None
         if unproven is None and self.bounds and self.bounds[0].peak < peak:
             unproven = "clock_skew"

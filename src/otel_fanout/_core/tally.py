@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from . import limits
 from .authority import NEVER_STARTED, Standing, Window, assess, is_plainly_covered
 from .manifest import FrozenManifest
+from .pauses import awaits_approval
 from .receipts import Attempt, apply_checks, attempts_of, is_receipt, take_evidence
 from .steps import Step
 
@@ -90,7 +90,7 @@ class Tally:
     def as_of(self, moment: int) -> Tally:
         """A fresh tally of what had happened by then: a step that ended later still runs."""
         log = self.log
-        if max([step.end or step.start for step in log], default=0) > moment:
+        if log and max([step.end or step.start for step in log]) > moment:
             log = [step if (step.end or 0) <= moment else _while_running(step) for step in log if step.start <= moment]
         return self if log is self.log and self.settled < 0 else self.fork(log)
 
@@ -252,19 +252,14 @@ class Tally:
         self._rising.setdefault(id, []).extend(evidence)
 
     def _assess(self, touched: dict[str, None]) -> None:
-        terms, steps, spans, attempts, checks = (
-            self.manifest.terms,
-            self.steps,
-            self._spans,
-            self.attempts,
-            self._checks,
-        )
+        terms, steps, attempts = self.manifest.terms, self.steps, self.attempts
+        spans, checks = self._spans, self._checks
         deadline_at, enriched = self.window.deadline_at, bool(self._risen or self._inner_runs or self._over_pauses)
         for branch in touched:
             owed = terms[branch]
             if branch in attempts:
                 self._count(branch, -1)
-            found = spans.get(branch, [])
+            found = spans.get(branch) or []
             if len(found) != 1 or enriched or branch in checks or steps[found[0].id] is not found[0]:
                 found = self._attempts_of(branch)
             if len(found) == 1 and is_plainly_covered(found[0], owed, deadline_at):
@@ -320,20 +315,3 @@ class Tally:
 def _while_running(step: Step) -> Step:
     inner = None if step.inner is None else False
     return replace(step, end=None, failed=False, paused=False, cancelled=False, merged=None, inner=inner)
-
-
-def awaits_approval(log: Sequence[Step], since: int) -> bool:
-    """Whether a step paused since then, and has not been run again."""
-    paused = [step for step in log if step.paused and step.start >= since]
-    if not paused:
-        return False
-    # A framework runs a paused step again under the same name. Each new run of it answers one pause.
-    unanswered: Counter[tuple[str, str | None]] = Counter()
-    names = {(step.name, step.branch) for step in paused}
-    ended = {step.id: step for step in log if step.end is not None and (step.name, step.branch) in names}
-    moments = [(step.start, False, step.id) for step in ended.values()]
-    moments += [(step.end or 0, True, step.id) for step in paused]
-    for _, is_pause, id in sorted(moments):
-        name = ended[id].name, ended[id].branch
-        unanswered[name] = max(unanswered[name] + (1 if is_pause else -1), 0)
-    return any(unanswered.values())

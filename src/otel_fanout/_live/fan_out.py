@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from opentelemetry import context, trace
 
 from .. import attributes as wire
@@ -13,6 +11,7 @@ from .._core.verdict import Finding, Verdict
 from . import sdk
 from .current import current_span, real, start_span
 from .faults import log_fault
+from .ids import new_run_id
 from .parents import MANIFEST_IN_CONTEXT
 from .processor import run_around
 from .run import RevisionError, Run
@@ -36,7 +35,7 @@ class FanOut:
         node = node_of(span)
         self._run = node.heads if node is not None and node() is real(span) else None
         self._last: Verdict | None = None
-        self.id: str = self._run.id if self._run else run_id or os.urandom(16).hex()
+        self.id: str = self._run.id if self._run else run_id or new_run_id()
         """Give it to `fan_out` to resume the run."""
         if self._run is not None:
             self._run.on_close = self._closed

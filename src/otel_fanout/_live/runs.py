@@ -27,6 +27,7 @@ from .._ledger.base import Ledger, LedgerError, open_ledger
 from .._ledger.journal import Journal
 from . import annotate, sdk
 from .faults import log_fault
+from .ids import new_run_id
 from .report import Reporter
 from .run import NOTHING, RevisionError, Run, unavailable
 from .sharing import NO_RUN, TRACE_STATE_KEY, Sharing
@@ -75,7 +76,7 @@ class Runs:
         values = sdk.attributes_of(span)
         given_id = values.get(wire.RUN_ID)
         named = given_id not in (None, "")
-        run = Run(self, str(given_id) if named else os.urandom(16).hex(), at - self.ledger.offset)
+        run = Run(self, str(given_id) if named else new_run_id(), at - self.ledger.offset)
         run.parent, run.context, run.reference = node, span.get_span_context(), values.get(wire.MANIFEST)
         with run.lock:
             # Two threads may start the first spans after a late manifest together. The second waits for this lock.

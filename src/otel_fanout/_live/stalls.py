@@ -13,6 +13,7 @@ from time import monotonic_ns
 from typing import TYPE_CHECKING
 
 from .._core.text import MS, SECOND
+from .ids import random_bits
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle
@@ -29,7 +30,7 @@ class Heartbeat:
     __slots__ = ("_due", "_handle", "_interval", "_stalled", "_stirred", "id", "loop", "users")
 
     def __init__(self, loop: AbstractEventLoop) -> None:
-        self.id = int.from_bytes(os.urandom(4), "big")
+        self.id = random_bits(32)
         self.loop = weakref.ref(loop)
         self.users = 1
         self._stalled = self._due = self._interval = 0

@@ -203,7 +203,7 @@ class _Replay:
         verdict = judge(tally, situation)
         if same and verdict.state is State.COMPLETE and attributes.get(wire.STATE, "complete") != "complete":
             message = f"the input lacks spans, for the run was {quote(attributes[wire.STATE])} live: {_said(parent)}"
-            verdict = judge(tally, situation._replace(notes=(Finding("trace_broken", None, message),)))
+            verdict = judge(tally, msgspec.structs.replace(situation, notes=(Finding("trace_broken", None, message),)))
         parent.verdict = verdict
         return JudgedRun(span.trace, span.id, verdict, tally, now)
 

@@ -4,7 +4,6 @@ The public properties would do for reading, but cost more than all the rest of t
 public way that gets past the attribute limits, which drop either the manifest or the verdict, by version.
 """
 
-import os
 from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any
@@ -13,6 +12,8 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Event, ReadableSpan, Span, TracerProvider, _Span
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+
+from ..ids import random_bits
 
 SCOPE = InstrumentationScope("otel_fanout")
 
@@ -65,8 +66,7 @@ def start_child(
 ) -> Span:
     """A span below `parent`, from the same provider, whichever that is, and sampled as it is."""
     above = parent.get_span_context()
-    # Not from `random`, whose sequence an application may have seeded.
-    span_id = int.from_bytes(os.urandom(8), "big") or 1
+    span_id = random_bits(64) or 1
     span = _Span(
         name=name,
         context=trace.SpanContext(above.trace_id, span_id, False, above.trace_flags, above.trace_state),

@@ -1,0 +1,23 @@
+"""A framework's pauses for approval."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from .steps import Step
+
+
+def awaits_approval(log: Sequence[Step], since: int) -> bool:
+    """Whether a step paused since then, and has not been run again."""
+    paused = [step for step in log if step.paused and step.end is not None and step.start >= since]
+    if not paused:
+        return False
+    # A framework runs a paused step again under the same name. Each new run of it answers one pause.
+    unanswered: Counter[tuple[str, str | None]] = Counter()
+    names = {(step.name, step.branch) for step in paused}
+    ended = {step.id: step for step in log if step.end is not None and (step.name, step.branch) in names}
+    moments = [(step.start, False, step.id) for step in ended.values()]
+    moments += [(step.end or 0, True, step.id) for step in paused]
+    for _, is_pause, id in sorted(moments):
+        name = ended[id].name, ended[id].branch
+        unanswered[name] = max(unanswered[name] + (1 if is_pause else -1), 0)
+    return any(unanswered.values())

@@ -1,0 +1,15 @@
+"""Random ids that leave alone the sequence of `random`, which an application may have seeded."""
+
+import os
+from random import Random
+
+_source = Random()
+random_bits = _source.getrandbits
+
+
+def new_run_id() -> str:
+    return f"{random_bits(128):032x}"
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_source.seed)
