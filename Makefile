@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .venv/uv/bin/uv
 BIN := .venv/main/bin
 
-.PHONY: demo test lint bench schema
+.PHONY: demo test test-sdks lint bench load schema
 .DELETE_ON_ERROR:
 
 demo: .venv/main/ready
@@ -17,6 +17,35 @@ lint: .venv/main/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The oldest SDK, the last before the logs API and the limits changed, and the latest, each on another Python.
+test-sdks: test-sdk-3.10-1.30.0 test-sdk-3.12-1.45.2 test-sdk-3.13-latest
+
+test-sdk-%: .venv/sdk-%/ready
+	.venv/sdk-$*/bin/pytest
+
+.PRECIOUS: .venv/sdk-%/ready
+.venv/sdk-%/ready: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python "$$(.ci/find-python $(firstword $(subst -, ,$*)))" $(@D)
+	$(UV) pip install --quiet --python $(@D) --editable '.[cli,postgres]' --group test \
+		$(patsubst %,opentelemetry-sdk==%,$(filter-out latest,$(lastword $(subst -, ,$*))))
+	@touch $@
+
+# `make bench ON=3.10-1.30.0` measures another Python and SDK, and `make bench ONLY=overhead` one part.
+BENCH := $(if $(ON),.venv/sdk-$(ON),.venv/main)
+
+bench: $(BENCH)/ready .venv/peer/ready
+	@$(UV) pip install --quiet --compile-bytecode --python $(BENCH) --editable '.[postgres]'
+	@$(BENCH)/bin/python -m compileall -q src
+	BENCH_PEER_PYTHON=.venv/peer/bin/python $(BENCH)/bin/python -m benchmarks $(ONLY)
+
+load: $(BENCH)/ready
+	$(BENCH)/bin/python -m benchmarks load
+
+.venv/peer/ready: | $(UV)
+	$(UV) venv --quiet --allow-existing .venv/peer
+	$(UV) pip install --quiet --compile-bytecode --python .venv/peer agentevals-cli
+	@touch $@
 
 schema: .venv/main/ready
 	$(BIN)/otel-fanout schema > manifests/manifest.schema.json

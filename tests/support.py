@@ -4,6 +4,8 @@ import base64
 import json
 import time
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 
 from opentelemetry import trace
 from opentelemetry.sdk.metrics import MeterProvider
@@ -87,6 +89,25 @@ class App:
 
     def replayed(self, manifests=None):
         return replay(self.spans, manifests)
+
+
+def logs():
+    """A logger provider of whichever SDK is installed, and the records that it gets."""
+    sdk = import_module("opentelemetry.sdk.logs" if find_spec("opentelemetry.sdk.logs") else "opentelemetry.sdk._logs")
+    records = []
+
+    class Keep:
+        def on_emit(self, data, *args, **options):
+            records.append(data.log_record)
+
+        emit = on_emit
+
+        def enabled(self, **options):
+            return True
+
+    provider = sdk.LoggerProvider(shutdown_on_exit=False)
+    provider.add_log_record_processor(Keep())
+    return provider, records
 
 
 def outcome(verdict):

@@ -14,9 +14,8 @@ from otel_fanout import State, attest, attributes, branch, merged, verify
 from otel_fanout._cli.demo_runs import MANIFESTS, play
 from otel_fanout._live import annotate, metrics
 from otel_fanout.testing import Recorder
-from tests.live.test_telemetry import logs
 from tests.manual import ROOT, page, table
-from tests.support import APPROVAL, App, eventually, manifest
+from tests.support import APPROVAL, App, eventually, logs, manifest
 
 PAGE = "telemetry.md"
 TYPES = {"string": str, "int": int, "float": float, "list": tuple}

@@ -155,7 +155,7 @@ def test_a_decorated_function_is_an_attempt_until_its_work_is_done(app, function
 def test_a_decorated_function_that_hands_back_a_future_lasts_as_long(app):
     release = threading.Event()
     with app.fan_out(manifest("a", proof="status")) as run, ThreadPoolExecutor() as pool:
-        branch("a")(pool.submit)(lambda: release.wait() / 0)
+        branch("a")(pool.submit)(lambda: release.wait(10) / 0)
         assert run.verdict().state == "waiting"
         release.set()
     assert app.last == ("incomplete", "required_failed")

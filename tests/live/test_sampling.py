@@ -7,9 +7,8 @@ from opentelemetry.sdk.trace import TracerProvider, sampling
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from otel_fanout import attest, current_verdict, fan_out
-from tests.live.test_telemetry import logs
 from tests.manual import snippets
-from tests.support import finish, manifest, outcome
+from tests.support import finish, logs, manifest, outcome
 
 SDK = tuple(map(int, version("opentelemetry-sdk").split(".")[:2]))
 THE_SDKS_OWN, FOR_ANY_SDK = snippets("backends.md", "python")

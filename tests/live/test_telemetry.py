@@ -3,8 +3,6 @@ import gc
 import threading
 import time
 from contextlib import suppress
-from importlib import import_module
-from importlib.util import find_spec
 
 import pytest
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
@@ -12,26 +10,7 @@ from opentelemetry.trace import StatusCode
 
 from otel_fanout import attributes as wire
 from otel_fanout import branch
-from tests.support import eventually, finish, manifest, outcome
-
-
-def logs():
-    """A logger provider of whichever SDK is installed, and the records that it gets."""
-    sdk = import_module("opentelemetry.sdk.logs" if find_spec("opentelemetry.sdk.logs") else "opentelemetry.sdk._logs")
-    records = []
-
-    class Keep:
-        def on_emit(self, data, *args, **options):
-            records.append(data.log_record)
-
-        emit = on_emit
-
-        def enabled(self, **options):
-            return True
-
-    provider = sdk.LoggerProvider(shutdown_on_exit=False)
-    provider.add_log_record_processor(Keep())
-    return provider, records
+from tests.support import eventually, finish, logs, manifest, outcome
 
 
 def test_the_verdict_is_an_event_and_attributes_and_a_log_event(make_app):

@@ -85,7 +85,9 @@ _RARE = frozenset(
 IDENTITY_KEYS = frozenset({BRANCH_ID, OPERATION, TOOL_NAME, *(spelling.key for spelling in dialects.SPELLINGS)})
 """A span with none of these is no tool, agent or branch by its attributes."""
 
-_is_usual_digest = re.compile("sha256:[0-9a-f]{64}").fullmatch
+# A pattern takes several times as long over random hex digits as blanking them out does.
+_BLANK_HEX = bytes.maketrans(b"0123456789abcdef", b"0" * 16)
+_USUAL_DIGEST = (b"sha256:" + b"0" * 64).translate(_BLANK_HEX)
 _is_digest = re.compile("(?:sha256:)?[0-9a-f]{64}|sha512:[0-9a-f]{128}").fullmatch
 
 
@@ -117,7 +119,12 @@ def read_step(
     if branch is not None and type(branch) is not str:
         branch = str(branch)
     digest = get(EVIDENCE_DIGEST)
-    if digest is not None and not (type(digest) is str and _is_usual_digest(digest)):
+    if digest is not None and not (
+        type(digest) is str
+        and digest.isascii()
+        and digest[:7] == "sha256:"
+        and digest.encode().translate(_BLANK_HEX) == _USUAL_DIGEST
+    ):
         digest = read_digest(digest)
     verified = get(OUTCOME_VERIFIED)
     if verified is not True and verified is not None:

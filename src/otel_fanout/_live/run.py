@@ -139,7 +139,7 @@ class Run:
         if self.entry is node:
             self.release()
 
-    def admit(self, node: Node, span: Span) -> None:
+    def admit(self, node: Node, span: Span, scope: str) -> None:
         """Make a span that has just started a step of this run."""
         self._spans += 1
         if self._spans > limits.SPANS_PER_RUN:
@@ -154,7 +154,7 @@ class Run:
         elif heartbeats:
             # Frameworks start spans on executor threads on behalf of a loop.
             heartbeat = (node.above.heartbeat if node.above and node.above.run is self else None) or heartbeats[0]
-        elif heartbeats is not None and sdk.describe(span)[2] in OFF_LOOP_SCOPES:
+        elif heartbeats is not None and scope in OFF_LOOP_SCOPES:
             heartbeat = self.watch(stalls.waiting_loop())
         node.heartbeat = heartbeat
         if heartbeat is not None:

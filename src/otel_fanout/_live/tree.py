@@ -66,8 +66,8 @@ ENDED: dict[int, Run] = {}
 
 def forget(node: Node) -> None:
     """Called when a span is collected, which can be anywhere: it must take no lock."""
-    if NODES.get(node.id) is node:
-        NODES.pop(node.id, None)
+    if (holder := NODES.pop(node.id, node)) is not node:
+        NODES[node.id] = holder
     if node.store is not None:
         node.store = None
         if node.heads is not None:

@@ -48,7 +48,8 @@ class Hooks(SpanProcessor):
                 elif (run := above.heads) is None:
                     run = run_above(above, span._start_time)
                 if run is not None and (run.accepting or run.accepts_after_all()):
-                    run.admit(node, span)
+                    scope = span._instrumentation_scope
+                    run.admit(node, span, scope._name if scope is not None else "")
             if run is not None or exc_info()[1] is not None or not _HAS_ON_ENDING:
                 node.shadowed = True
                 span.end = MethodType(_end, (node, span.end, exc_info()[1]))
