@@ -7,6 +7,8 @@ import sys
 import time
 from collections import Counter
 
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from benchmarks.harness import ids, processor, race, row, tool, tracer_with
@@ -40,7 +42,7 @@ def requests(tracer):
     return job
 
 
-def runs(tracer, branches, reference="job", after_each=None, on_loop=False):
+def runs(tracer, branches, reference="job", after_each=None, at_end=None, on_loop=False):
     tools, count = [tool(id) for id in ids(branches)], max(SPANS // (branches + 1), 1)
 
     def job():
@@ -52,6 +54,8 @@ def runs(tracer, branches, reference="job", after_each=None, on_loop=False):
                         pass
                     if after_each:
                         after_each()
+                if at_end:
+                    at_end()
 
     async def on_a_loop():
         job()
@@ -84,6 +88,22 @@ def inside(branches, target, **options):
     row(f"runs of {branches:,} branches{', on an asyncio loop' if options else ''}", judged, bare, "bare", target)
     if branches == 100 and not options:
         row("  BatchSpanProcessor", batched, bare, "bare")
+
+
+def metric_calls():
+    """What the SDK itself takes for a run's one counter and five histograms: a floor under the small runs."""
+    tracer, meter = tracer_with(), MeterProvider([InMemoryMetricReader()], shutdown_on_exit=False).get_meter("bench")
+    counter, histograms = meter.create_counter("runs"), [meter.create_histogram(id) for id in ids(5)]
+    labels = dict.fromkeys(("manifest", "state", "reason", "outcome"), "value")
+
+    def record():
+        counter.add(1, labels)
+        for histogram in histograms:
+            histogram.record(0.5, {"manifest": "job"})
+
+    (bare, spans), (measured, _) = runs(tracer, 3), runs(tracer, 3, at_end=record)
+    bare, measured = (each / spans for each in race(bare, measured))
+    row("  the SDK's six metric calls alone", measured, bare, "bare")
 
 
 def gates():
@@ -133,7 +153,9 @@ def importing():
 
 def main():
     outside()
-    for branches, target in ((3, "2.5x"), (100, "1.35x"), (10_000, "1.35x"), (100_000, "")):
+    inside(3, "2.5x")
+    metric_calls()
+    for branches, target in ((100, "1.35x"), (10_000, "1.35x"), (100_000, "")):
         inside(branches, target)
     inside(3, "2.5x", on_loop=True)
     inside(100, "1.35x", on_loop=True)

@@ -112,7 +112,7 @@ def test_concurrent_writers_share_commits(make_app, url, monkeypatch):
     with app.fan_out(manifest(*ids, proof="status")) as run, ThreadPoolExecutor(8) as pool:
         with locked(url):
             tasks = [pool.submit(run.branch(id)(barrier.wait)) for id in ids]
-            eventually(lambda: 8 in commits)
+            eventually(lambda: max(commits) >= 7)
         for task in tasks:
             task.result()
     assert outcome(run.verdict()) == COMPLETE

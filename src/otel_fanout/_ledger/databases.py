@@ -2,8 +2,11 @@
 
 import os
 import re
+import selectors
 import sqlite3
+import time
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import unquote
@@ -13,6 +16,10 @@ from .base import LedgerError
 
 Row = tuple[str, str | None, str]
 """A run's key, the fact's key (None for a step) and the fact as JSON."""
+
+
+PATIENCE = 1.0
+"""How long, in seconds, an insert waits for a server. An application's own thread may be the one that waits."""
 
 
 class Database(Protocol):
@@ -28,14 +35,13 @@ class Database(Protocol):
     now: str
     """The ledger's clock, in Unix nanoseconds."""
     clock_step: int
-    rows_per_statement: int
     horizon: str
     """A `seq` of run `?` that every fact still to come will reach."""
 
     def connect(self, *, create: bool) -> Any: ...
 
     def insert(self, connection: Any, rows: Sequence[Row], durable: bool) -> int:
-        """Add the rows whose key is new, and count them.."""
+        """Add the rows whose key is new, in one statement that gives up after `PATIENCE`, and count them."""
 
     def relax(self, connection: Any, durable: bool) -> None:
         """Say, outside a transaction, whether the next commits must reach the disk."""
@@ -67,9 +73,7 @@ class SQLite:
     lock_schema = "SELECT 1"
     now = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000000"
     clock_step = 2 * 10**6
-    rows_per_statement = 1
     horizon = "(SELECT coalesce(max(seq), 0) + 1 FROM fanout_facts WHERE run = ?)"
-    _INSERT = f"INSERT INTO fanout_facts VALUES (?1, {horizon.replace('?', '?1')}, ?2, ?3) ON CONFLICT DO NOTHING"
 
     def __init__(self, url: str) -> None:
         self._path = Path(os.path.abspath(os.path.expanduser(url[10:])))
@@ -97,7 +101,7 @@ class SQLite:
         return connection
 
     def insert(self, connection: Any, rows: Sequence[Row], durable: bool) -> int:
-        return int(connection.executemany(self._INSERT, rows).rowcount)
+        return int(connection.execute(_sqlite_insert(len(rows)), [value for row in rows for value in row]).rowcount)
 
     def relax(self, connection: Any, durable: bool) -> None:
         if durable != self._durable:
@@ -106,6 +110,13 @@ class SQLite:
 
     def explain(self, error: Exception) -> str:
         return printable(str(error))
+
+
+@cache
+def _sqlite_insert(count: int) -> str:
+    last = "(SELECT coalesce(max(seq), 0) FROM fanout_facts WHERE run = ?{})"
+    rows = [f"(?{3 * n + 1}, {last.format(3 * n + 1)} + {n + 1}, ?{3 * n + 2}, ?{3 * n + 3})" for n in range(count)]
+    return f"INSERT INTO fanout_facts VALUES {', '.join(rows)} ON CONFLICT DO NOTHING"
 
 
 class PostgreSQL:
@@ -123,7 +134,6 @@ class PostgreSQL:
     now = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint * 1000"
     clock_step = 10**6
     horizon = "(SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint WHERE ?::text IS NOT NULL)"
-    rows_per_statement = 64
 
     def __init__(self, url: str) -> None:
         try:
@@ -158,20 +168,21 @@ class PostgreSQL:
     def connect(self, *, create: bool) -> Any:
         import psycopg
 
-        connection = psycopg.connect(autocommit=True, **self._options)
-        self._cursor = connection.cursor()
-        return connection
+        self._prepared: set[bytes] = set()
+        return psycopg.connect(autocommit=True, **{**self._options, "client_encoding": "UTF8"})
 
     def insert(self, connection: Any, rows: Sequence[Row], durable: bool) -> int:
-        added = 0
-        for first in range(0, len(rows), self.rows_per_statement):
-            chunk = rows[first : first + self.rows_per_statement]
-            statement = (
-                f"INSERT INTO fanout_facts (run, key, body) VALUES {', '.join(['(%s, %s, %s)'] * len(chunk))}"
-                f" ON CONFLICT DO NOTHING{'' if durable else _UNSYNCED}"
-            )
-            added += self._cursor.execute(statement, [value for row in chunk for value in row]).rowcount
-        return added
+        # Through libpq itself, as psycopg's `execute` cannot give up on a server that hangs.
+        server, name = connection.pgconn, b"fanout_%d_%d" % (len(rows), durable)
+        give_up = time.monotonic() + PATIENCE
+        if name not in self._prepared:
+            values = ", ".join(f"(${3 * n + 1}, ${3 * n + 2}, ${3 * n + 3})" for n in range(len(rows)))
+            statement = f"INSERT INTO fanout_facts (run, key, body) VALUES {values} ON CONFLICT DO NOTHING"
+            server.send_prepare(name, (statement if durable else statement + _UNSYNCED).encode())
+            _answer(server, give_up)
+            self._prepared.add(name)
+        server.send_query_prepared(name, [value and value.encode() for row in rows for value in row])
+        return _answer(server, give_up)
 
     def relax(self, connection: Any, durable: bool) -> None:
         pass  # the insert says so itself, which saves a round trip
@@ -184,3 +195,23 @@ class PostgreSQL:
 
 
 _UNSYNCED = " RETURNING set_config('synchronous_commit', 'off', true)"
+
+
+def _answer(server: Any, give_up: float) -> int:
+    """Wait for what was sent to be done, and return the number of rows."""
+    count = 0
+    while True:
+        while (unsent := server.flush()) or server.is_busy():
+            with _Selector() as selector:
+                selector.register(server.socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0))
+                if not selector.select(give_up - time.monotonic()):
+                    raise TimeoutError(f"no answer within {PATIENCE:g} s")
+            server.consume_input()
+        if (result := server.get_result()) is None:
+            return count
+        if result.error_message:
+            raise OSError(result.error_message.decode(errors="replace").partition("\n")[0])
+        count = result.command_tuples or 0
+
+
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)

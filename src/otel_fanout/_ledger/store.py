@@ -14,6 +14,7 @@ from .base import Entry, LedgerError, Listing
 from .databases import Row, database_for
 
 SCHEMA_VERSION = 1
+ROWS_PER_STATEMENT = 64
 
 _TABLES = (
     # Steps have no key: one that is stored twice is read once.
@@ -68,6 +69,19 @@ class Store:
         # Raised here so that the driver's error, which could hold a password, is not chained to it.
         raise LedgerError(f"{self.database.label}: {problem}")
 
+    def try_write(self, steps: Sequence[Row], durable: bool) -> bool:
+        """One statement, on a connection that is open already: its time has a bound. False if it was not done."""
+        if self._connection is None or len(steps) > ROWS_PER_STATEMENT:
+            return False
+        try:
+            self.write(steps, (), durable)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, Exception):
+                return False
+            raise
+        return True
+
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
@@ -104,11 +118,12 @@ class Store:
         """In one commit."""
         database, connection = self.database, self._connection
         database.relax(connection, durable)
-        if not entries and len(steps) <= database.rows_per_statement:
+        if not entries and len(steps) <= ROWS_PER_STATEMENT:
             database.insert(connection, steps, durable)
             return
         self._execute(database.begin)
-        database.insert(connection, steps, durable)
+        for first in range(0, len(steps), ROWS_PER_STATEMENT):
+            database.insert(connection, steps[first : first + ROWS_PER_STATEMENT], durable)
         # In one order for all writers, so that two cannot lock each other out.
         for run, entry in sorted(entries, key=lambda pair: pair[0]):
             if database.insert(connection, [row_of(run, entry.fact)], durable):

@@ -1,4 +1,4 @@
-"""A ledger in a database. One thread talks to it, so that callers share commits and never wait past a bound."""
+"""A ledger in a database. Callers share commits through one thread, and never wait past a bound."""
 
 from __future__ import annotations
 
@@ -76,7 +76,21 @@ class SharedLedger:
     def append(self, run: str, steps: Sequence[Step], *, durable: bool, wait: bool = True) -> bool:
         if self._down and self._held + self._queue.qsize() >= BACKLOG:
             return False
-        self._submit(_Job([row_of(run, step) for step in steps], durable), WAIT if wait and not self._down else 0)
+        rows, patience = [row_of(run, step) for step in steps], WAIT if wait and not self._down else 0
+        # Waking the thread costs as much as a commit, so a caller who is alone writes for itself.
+        if patience and not self._held and self._queue.empty() and self._using_store.acquire(blocking=False):
+            start = time.monotonic()
+            try:
+                if self._store.try_write(rows, durable):
+                    return True
+            except BaseException:
+                self._submit(_Job(rows, durable), 0)
+                raise
+            finally:
+                self._using_store.release()
+            patience -= time.monotonic() - start
+        if not self._submit(_Job(rows, durable), max(patience, 0)) and wait:
+            self._go_down()
         return True
 
     def exchange(self, run: str, entry: Entry | None, cursor: int | None) -> tuple[Sequence[Fact], int]:
@@ -107,6 +121,8 @@ class SharedLedger:
             if self._submit(job, WAIT_WHILE_DOWN if self._down else WAIT) and not job.abandoned:
                 result: T = job.result
                 return result
+            if not job.abandoned:
+                self._go_down()
             job.abandoned = True
         error = self._error or LedgerError(f"{self._store.database.label}: no answer within {WAIT:g} s")
         raise type(error)(*error.args)
@@ -119,11 +135,7 @@ class SharedLedger:
             except RuntimeError:  # the interpreter is exiting, or out of threads
                 self._running.release()
                 return False
-        if job.done.acquire(timeout=timeout):
-            return True
-        if timeout >= WAIT:
-            self._go_down()
-        return False
+        return job.done.acquire(timeout=timeout)
 
     def _go_down(self) -> None:
         if not self._down:
@@ -146,6 +158,7 @@ class SharedLedger:
                     continue
             while not queue.empty():
                 jobs.append(queue.get())
+            self._held = len(jobs)
             jobs = self._try([job for job in jobs if not job.abandoned])
             self._held = len(jobs)
 
