@@ -1,6 +1,6 @@
 """An agent reports a release as ready. In the first run its model skipped the required review.
 
-pip install otel-fanout pydantic-ai-slim
+Needs: pydantic-ai-slim
 """
 
 from opentelemetry.sdk.trace import TracerProvider

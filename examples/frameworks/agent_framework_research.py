@@ -1,6 +1,6 @@
 """Microsoft Agent Framework, with a scripted model.
 
-pip install otel-fanout agent-framework-core
+Needs: agent-framework-core
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Google ADK, with a scripted model. It traces to the global provider unasked.
 
-pip install otel-fanout google-adk
+Needs: google-adk
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """pydantic-ai, with a scripted model.
 
-pip install otel-fanout pydantic-ai-slim
+Needs: pydantic-ai-slim
 """
 
 import asyncio

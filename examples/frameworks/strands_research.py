@@ -1,6 +1,6 @@
 """Strands Agents, with a scripted model. It traces to the global provider unasked.
 
-pip install otel-fanout strands-agents
+Needs: strands-agents
 """
 
 import asyncio

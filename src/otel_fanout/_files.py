@@ -101,7 +101,8 @@ def _parse_yaml(content: bytes) -> object:
     except MarkedYAMLError as error:
         place = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = clip(", ".join(filter(None, (error.context, error.problem))), 200)
-        refuse(place, f"not valid YAML ({cause}); {'keep one of them' if 'duplicate' in cause else 'correct it'}")
+        remedy = "replace its no-break spaces with plain ones" if "\xa0".encode() in content else "correct it"
+        refuse(place, f"not valid YAML ({cause}); {'keep one of them' if 'duplicate' in cause else remedy}")
     except RecursionError:
         refuse("", f"nested deeper than the limit of {limits.NESTING} levels; flatten it")
     except ManifestError:

@@ -16,7 +16,7 @@ from tests.support import document, finish, manifest, raw_span
 
 @pytest.fixture
 def spans(app):
-    with app.span("request"):
+    with app.span("request", {"score": float("nan"), "budget": float("inf")}):
         with app.parent(manifest("a", "b")):
             finish("a", "b")
             merged([["a", "ok"], ["b", "ok"]])

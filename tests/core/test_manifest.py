@@ -112,6 +112,12 @@ def test_a_file_as_windows_saves_it(tmp_path, name, text, encoding):
     assert Manifest.load(tmp_path / name) == manifest("a", "b")
 
 
+def test_a_whole_number_in_json_may_have_a_decimal_point():
+    assert Manifest.from_json('{"name": "job", "version": 2.0, "deadline": 60.0, "required": ["a"]}') == manifest(
+        "a", version=2
+    )
+
+
 def test_yaml_words_and_dates_are_names(tmp_path):
     (tmp_path / "m.yaml").write_text("name: job\ndeadline: 1\nrequired: [no, on, 2027-01-02]\noptional:\n")
     assert Manifest.load(tmp_path / "m.yaml").required == ("no", "on", "2027-01-02")
@@ -128,6 +134,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [
         ("m.json", '{"name": "a",}', "not valid JSON.*line 1"),
         ("m.yaml", "name: [a\n", "not valid YAML"),
         ("m.yaml", "", "empty"),
+        ("m.yaml", "name:\xa0job\ndeadline: 1\n", "no-break spaces"),
         ("m.yaml", "- a\n", "write a mapping"),
         ("m.yaml", "name: job\nrequired: [a]\n", "the key 'deadline' is missing; write a duration"),
         ("m.yaml", "name: !!python/object/apply:os.getcwd []\n", "not valid YAML"),

@@ -127,6 +127,8 @@ _REMEDIES = {
     "version": "write a whole number from 1 (a contract's is 1)",
     "members": "write a list of ids, such as [docs, code]",
     "min_overlap_ratio": "write a number from 0 to 1, such as 0.8",
+    **dict.fromkeys(("min_peak", "max_peak", "min_calls", "optional_quorum"), "write a whole number, without quotes"),
+    **dict.fromkeys(("min_overlap_ms", "max_launch_skew_ms", "max_group_ms"), "write milliseconds as a plain number"),
     "revision": "write revision: {reason: ..., approved_by: ...}",
     "name": "write a name as text, such as name: research",
     "": "write a mapping of keys to values",
@@ -172,17 +174,27 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return keys
 
 
+def _number(text: str) -> float:
+    # JSON has one kind of number, and some writers give each a decimal point.
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
 def parse_json(text: str | bytes) -> object:
     """JSON in which no key is repeated."""
     check_size(len(text))
     try:
-        return json.loads(text, object_pairs_hook=_unique_keys)
+        return json.loads(text, object_pairs_hook=_unique_keys, parse_float=_number)
     except ManifestError:
         raise
     except RecursionError:
         refuse("", f"nested deeper than the limit of {limits.NESTING} levels; flatten it")
     except ValueError as error:
-        refuse("", f"not valid JSON ({error}); correct it or, if it was cut short, raise the length limit that cut it")
+        cut = isinstance(error, json.JSONDecodeError) and (
+            0 < error.pos == len(error.doc) or "Unterminated" in error.msg
+        )
+        remedy = "it is cut short, perhaps by a length limit on attributes" if cut else "correct it"
+        refuse("", f"not valid JSON ({error}); {remedy}")
 
 
 def check_size(size: int) -> None:

@@ -47,7 +47,7 @@ def show_duration(nanos: float) -> str:
     for unit, size in _UNITS.items():
         if abs(nanos) >= (size if unit == "s" else 2 * size):
             return f"{nanos / size:.3g} {'min' if unit == 'm' else unit}".replace("1e+03", "1000")
-    return f"{nanos / MS:.3g} ms"
+    return f"{nanos / MS:.3g} ms" if not 0 < abs(nanos) < 1000 else f"{nanos:.0f} ns"
 
 
 def unix_nanos(moment: datetime) -> int:

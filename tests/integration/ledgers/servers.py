@@ -57,6 +57,10 @@ class Postgres:
         """As in a crash: without a checkpoint."""
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
+    @property
+    def pid(self):
+        return int((self._folder / "data/postmaster.pid").read_text().split()[0])
+
     def url(self, database):
         return f"postgresql://fanout:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 

@@ -41,20 +41,25 @@ def test_a_restart_in_mid_run_loses_nothing(make_app, postgres, url):
     assert outcome(run.verdict()) == COMPLETE
 
 
-def test_a_server_that_hangs_holds_the_application_up_only_once(make_app, url):
+@pytest.mark.parametrize("whole_server", [False, True])
+def test_a_hang_holds_the_application_up_only_once(make_app, postgres, url, whole_server):
     app, ids = make_app(ledger=url), [str(number) for number in range(300)]
     with psycopg.connect(url) as connection:
         query = (
             "SELECT pid FROM pg_stat_activity WHERE application_name = 'otel-fanout' AND datname = current_database()"
         )
         ((backend,),) = connection.execute(query).fetchall()
+    hung = [backend, postgres.pid] if whole_server else [backend]
     try:
         with app.fan_out(manifest(*ids)) as run:
-            os.kill(backend, signal.SIGSTOP)
+            for process in hung:
+                os.kill(process, signal.SIGSTOP)
             finish(*ids)  # were each to wait, this would take ten minutes
     finally:
-        os.kill(backend, signal.SIGCONT)
-    assert outcome(run.verdict()) == UNAVAILABLE
+        for process in hung:
+            os.kill(process, signal.SIGCONT)
+    # One connection is replaced, unless it hung in the middle of a poll for deadlines.
+    assert outcome(run.verdict()) in ([UNAVAILABLE] if whole_server else [COMPLETE, UNAVAILABLE])
     eventually(app.processor.force_flush)
     with app.fan_out(manifest("a")) as run:
         finish("a")

@@ -11,6 +11,7 @@ from ..._core.text import clip, printable
 from ..spans import TraceError
 
 T = TypeVar("T")
+_BARE_NUMBER = re.compile(rb'("(?:doubleValue|value)"\s*:\s*)(NaN|-?Infinity)')
 
 
 def decode_all(content: bytes, decoder: msgspec.json.Decoder[T | list[T]]) -> list[T]:
@@ -20,6 +21,9 @@ def decode_all(content: bytes, decoder: msgspec.json.Decoder[T | list[T]]) -> li
     except msgspec.ValidationError as error:
         raise TraceError(explain(error)) from None
     except msgspec.DecodeError as error:
+        # Python's json writes these without quotes.
+        if (quoted := _BARE_NUMBER.sub(rb'\1"\2"', content)) != content:
+            return decode_all(quoted, decoder)
         position = re.search(r"\(byte (\d+)\)", str(error))
         line = content.count(b"\n", 0, int(position[1]) if position else len(content.rstrip())) + 1
         cause = str(error).removeprefix("JSON is malformed: ") if position else "it is cut short"

@@ -50,7 +50,7 @@ class _Span(_Part):
     start_time_unix_nano: int
     end_time_unix_nano: int | None = None
     parent_span_id: str | None = None
-    name: str = ""
+    name: str | None = None
     flags: int | None = None
     attributes: list[_Pair] | None = None
     events: list[_Event] | None = None
@@ -129,7 +129,7 @@ def _span(given: _Span, scope: str, host: str | None, trace_ids: dict[str, int])
         trace,
         read_id(given.span_id, 8, "spanId"),
         (read_id(above, 8, "parentSpanId") or None) if above else None,
-        given.name,
+        given.name or "",
         scope,
         given.start_time_unix_nano,
         given.end_time_unix_nano or (0 if given.end_time_unix_nano == given.start_time_unix_nano else None),

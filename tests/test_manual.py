@@ -1,0 +1,138 @@
+"""The README and the manual's examples run, and its tables say what the code does."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import otel_fanout
+from otel_fanout import Manifest, State
+from otel_fanout._core import limits
+from otel_fanout._core.completion import RULES
+from otel_fanout._core.schema import ManifestKeys, read_contract
+from otel_fanout.testing import check
+from tests.manual import ROOT, page, snippets, table
+
+README = "../README.md"
+# What the README's first example takes for granted: a provider, and an agent whose model calls only one tool.
+APPLICATION = """
+from opentelemetry.sdk.trace import TracerProvider
+provider = TracerProvider()
+tracer = provider.get_tracer("app")
+run_tests = lambda: {"failed": 0}
+class agent:
+    def run(question):
+        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "tests"}
+        with tracer.start_as_current_span("execute_tool tests", attributes=attributes):
+            tests()
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    for folder in ("manifests", "tests/data/captures"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONUTF8": "1",
+    }
+
+    def run(*command, code=0):
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8")
+        assert (done.returncode, done.stderr) == (code, ""), done.stdout
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "prelude"),
+    [(README, APPLICATION), ("api.md", ""), ("durability.md", "")],
+    ids=["README", "api", "durability"],
+)
+def test_a_pages_program_prints_what_it_shows(run, name, prelude):
+    assert run(sys.executable, "-c", prelude + snippets(name, "python")[0]) == snippets(name, "text")[0]
+
+
+def test_the_readmes_timeline(run):
+    assert run("sh", "-c", snippets(README, "sh")[1], code=1) == "wrote research.yaml\n" + snippets(README, "text")[1]
+
+
+def test_operating_the_ledger(run):
+    run(sys.executable, "-c", snippets("durability.md", "python")[0])
+    printed = run("sh", "-ec", snippets("durability.md", "sh")[0])
+    assert re.search(r"complete +covered +release@2 +release-2.4.*removed 'scan'.*deleted 0 runs", printed, re.DOTALL)
+
+
+def test_the_ci_step(run, tmp_path):
+    (tmp_path / "traces").mkdir()
+    (tmp_path / "traces/spans.json").write_text(
+        run(
+            sys.executable,
+            "-c",
+            "from opentelemetry.sdk.trace.export import *\n"
+            + snippets("api.md", "python")[0].replace(
+                "\n\n\n", "\nprovider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))\n", 1
+            ),
+        )
+    )
+    run("sh", "-ec", snippets("command-line.md", "sh")[0])
+    assert 'tests="2" failures="0" errors="0"' in (tmp_path / "fanout.xml").read_text()
+
+
+def test_the_testing_page(run, tmp_path):
+    fixture, recorder = snippets("testing.md", "python")
+    (tmp_path / "test_it.py").write_text(fixture)
+    assert "1 passed" in run(sys.executable, "-m", "pytest", "test_it.py")
+    assert run(sys.executable, "-c", recorder) == ""
+
+
+def test_the_process_pool_example(run):
+    assert run(sys.executable, ROOT / "examples/process_pool.py").startswith("complete (covered): count@1")
+
+
+def test_the_manifest_and_the_contract(tmp_path):
+    (tmp_path / "m.yaml").write_text(snippets("manifests.md", "yaml")[0])
+    assert Manifest.load(tmp_path / "m.yaml").required == ("docs", "eu")
+    contract = json.loads(snippets("command-line.md", "json")[0])
+    assert read_contract(contract) == read_contract({key: contract[key] for key in ("version", "groups")})
+
+
+def test_the_tables_of_keys_states_reasons_and_sizes():
+    assert [row[0] for row in table("manifests.md", "Keys")] == list(ManifestKeys.__struct_fields__)
+    assert {row[0] for row in table(README, "In your backend")} == set(State)
+    assert [tuple(row[:2]) for row in table("states.md", "Reasons")] == [
+        (row.state, reason) for row in RULES for reason in row.reasons
+    ]
+    assert [row[1] for row in table("limits.md", "Sizes")] == [
+        f"{value:,}" for key, value in vars(limits).items() if key.isupper()
+    ]
+
+
+def test_the_keys_of_the_json_report():
+    trace = json.loads((ROOT / "tests/data/captures/pydantic_ai-builtin-skip.json").read_text())
+    report = check(trace, manifests=ROOT / "manifests/research.yaml")
+    (found,) = report["runs"]
+    rows = re.findall(r"^\| (?:The report|A run|`overlap`|A finding) \|(.*)", page("command-line.md"), re.MULTILINE)
+    assert [set(re.findall(r"\w+", row)) for row in rows] == list(
+        map(set, (report, found, found["overlap"], found["findings"][0]))
+    )
+
+
+def test_every_public_name_is_in_the_api_page():
+    assert [name for name in otel_fanout.__all__ if not re.search(rf"[`#] ?{name}\b", page("api.md"))] == []
+
+
+def test_every_link_leads_somewhere():
+    for file in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", file.read_text(encoding="utf-8")):
+            target = file.parent / path if path else file
+            assert target.exists(), (file.name, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (file.name, anchor)
