@@ -1,6 +1,6 @@
 """An agent reports a release as ready. In the first run its model skipped the required review.
 
-Needs: pydantic-ai-slim
+pip install pydantic-ai-slim
 """
 
 from opentelemetry.sdk.trace import TracerProvider

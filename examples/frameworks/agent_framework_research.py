@@ -1,6 +1,6 @@
 """Microsoft Agent Framework, with a scripted model.
 
-Needs: agent-framework-core
+pip install agent-framework-core
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Google ADK, with a scripted model. It traces to the global provider unasked.
 
-Needs: google-adk
+pip install google-adk
 """
 
 import asyncio

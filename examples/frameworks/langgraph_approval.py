@@ -1,6 +1,6 @@
 """A run that pauses for approval in one process and is finished in another. Both keep their state in FOLDER.
 
-Needs: langgraph langgraph-checkpoint-sqlite
+pip install langgraph langgraph-checkpoint-sqlite
 python langgraph_approval.py FOLDER            # waiting
 python langgraph_approval.py FOLDER approve    # complete; any other word refuses
 """

@@ -1,6 +1,6 @@
 """A graph whose paths differ in length. With one edge for each, its join runs before the longer path is done.
 
-Needs: langgraph
+pip install langgraph
 """
 
 import operator

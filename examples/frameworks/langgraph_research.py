@@ -1,8 +1,8 @@
 """A LangGraph agent, with a scripted model. The argument names the instrumentation.
 
-otel (the default):  pip install otel-fanout langchain opentelemetry-instrumentation-genai-langchain
-openinference:       pip install otel-fanout langchain openinference-instrumentation-langchain
-traceloop:           pip install otel-fanout langchain opentelemetry-instrumentation-langchain
+otel (the default):  pip install langchain opentelemetry-instrumentation-genai-langchain
+openinference:       pip install langchain openinference-instrumentation-langchain
+traceloop:           pip install langchain opentelemetry-instrumentation-langchain
 """
 
 import asyncio

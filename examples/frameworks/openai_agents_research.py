@@ -1,7 +1,7 @@
 """The OpenAI Agents SDK, with a scripted model. The argument names the instrumentation.
 
-otel (the default):  pip install otel-fanout openai-agents opentelemetry-instrumentation-genai-openai-agents
-openinference:       pip install otel-fanout openai-agents openinference-instrumentation-openai-agents
+otel (the default):  pip install openai-agents opentelemetry-instrumentation-genai-openai-agents
+openinference:       pip install openai-agents openinference-instrumentation-openai-agents
 """
 
 import asyncio

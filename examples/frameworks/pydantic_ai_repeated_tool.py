@@ -1,6 +1,6 @@
 """One tool, called as often as the model decides: first with `authority: each`, then with the plan frozen.
 
-Needs: pydantic-ai-slim
+pip install pydantic-ai-slim
 """
 
 from opentelemetry import trace

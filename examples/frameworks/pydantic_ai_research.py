@@ -1,6 +1,6 @@
 """pydantic-ai, with a scripted model.
 
-Needs: pydantic-ai-slim
+pip install pydantic-ai-slim
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Strands Agents, with a scripted model. It traces to the global provider unasked.
 
-Needs: strands-agents
+pip install strands-agents
 """
 
 import asyncio

@@ -152,7 +152,9 @@ def run_findings(tally: Tally, outcome: Outcome, expired: bool) -> Iterator[Find
 
 def absence_hints(tally: Tally, orphans: Iterable[Step]) -> dict[str | None, str]:
     """Why a branch may seem never to have started: by branch, and under None for any other."""
-    names = unmatched_names(tally)
+    # An agent under which branches ran is their caller, not a misspelt one.
+    callers = tally.above_any(each for found in tally.attempts.values() for each in found)
+    names = names_of(stray for stray in tally.strays.values() if stray.tool or stray.id not in callers)
     hints: dict[str | None, str] = {
         None: f"; tools and agents seen that fit no branch: {listing(names)}" if names else ""
     }
@@ -168,8 +170,8 @@ def absence_hints(tally: Tally, orphans: Iterable[Step]) -> dict[str | None, str
     return hints
 
 
-def unmatched_names(tally: Tally) -> tuple[str, ...]:
-    return tuple(sorted({step.tool or step.agent or "" for step in tally.strays.values()}))
+def names_of(strays: Iterable[Step]) -> tuple[str, ...]:
+    return tuple(sorted({step.tool or step.agent or "" for step in strays}))
 
 
 def summarize(tally: Tally, state: State, reason: str, findings: Sequence[Finding], overlap: Overlap) -> str:

@@ -138,7 +138,7 @@ def _explain(tally: Tally, merge: Merge, situation: Situation, facts: Facts, sta
         tuple(gaps.get("unverified", ())),
         tuple(gaps.get("conflicting", ())),
         tuple(never_started),
-        words.unmatched_names(tally) if tally.strays else (),
+        words.names_of(tally.strays.values()) if tally.strays else (),
     )
 
 
@@ -154,12 +154,7 @@ def _overlap(tally: Tally) -> Overlap:
 
 def _mark_delegations(tally: Tally) -> Mapping[str, Sequence[Attempt]]:
     """A span around an agent is opened as early as that agent's."""
-    around: set[int] = set()
-    for stray in tally.strays.values():
-        for step in tally.ancestors(stray) if stray.early else ():
-            if step.id in around:
-                break
-            around.add(step.id)
+    around = tally.above_any([stray for stray in tally.strays.values() if stray.early])
     if not around:
         return tally.attempts
     return {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -108,6 +108,15 @@ class Tally:
                 return
             step = self.steps[step.above]
             yield step
+
+    def above_any(self, steps: Iterable[Step]) -> set[int]:
+        found: set[int] = set()
+        for step in steps:
+            for above in self.ancestors(step):
+                if above.id in found:
+                    break
+                found.add(above.id)
+        return found
 
     def lost_evidence(self) -> list[Step]:
         return self.stranded + [
