@@ -1,5 +1,6 @@
 """What holds for every ledger. A module that imports these tests supplies the fixture `url`."""
 
+import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -64,6 +65,17 @@ class LedgerSuite:
         with apps[1].fan_out(manifest("a", proof="status"), id) as run:
             pass
         assert self.replayed(apps) == [outcome(run.verdict())] == [COMPLETE]
+
+    def test_a_run_whose_parent_was_dropped_is_reported_and_can_be_resumed(self, apps, id):
+        attributes = {"fanout.manifest": manifest("a", "b").to_json(), "fanout.run.id": id}
+        with apps[0].span("parent", attributes, end_on_exit=False):
+            finish("a")
+        gc.collect()
+        assert outcome(eventually(lambda: self.heard(apps, id))[0]) == ("incomplete", "parent_failed")
+        assert not any(apps[0].counts("fanout.open_runs", "fanout.state").values())
+        with apps[1].fan_out(manifest("a", "b"), id) as run:
+            finish("b")
+        assert outcome(run.verdict()) == COMPLETE
 
     def test_the_first_freeze_and_its_deadline_stay(self, apps, id):
         given = manifest("a", deadline="200ms")

@@ -84,7 +84,7 @@ def show(arguments: Namespace) -> int:
 
 def _judged(history: History, steps: list[Step], now: int) -> JudgedRun:
     tally = Tally(history.manifests, history.first.at, steps)
-    situation = Situation(history.first.run_id, "suspended" if history.is_suspended else "open", now)
+    situation = Situation(history.first.run_id, "suspended" if history.last_turn == "suspended" else "open", now)
     end = max([history.first.at, *(step.end or now for step in steps)])
     if final := history.report("final"):
         # What came later was not judged, and what only the parent could see is in its words.
@@ -92,7 +92,7 @@ def _judged(history: History, steps: list[Step], now: int) -> JudgedRun:
         situation = msgspec.structs.replace(situation, outcome=final.outcome, now=final.at)
         if final.reason in UNTRUSTED and judge(tally, situation).reason != final.reason:
             situation = msgspec.structs.replace(situation, notes=[Finding(final.reason, None, final.summary)])
-    elif (expiry := history.report("deadline")) and expiry.outcome == "failure":
+    elif history.last_turn == "lost" or ((expiry := history.report("deadline")) and expiry.outcome == "failure"):
         situation = msgspec.structs.replace(situation, outcome="failure")
     return JudgedRun(None, None, judge(tally, situation), tally, end)
 

@@ -12,7 +12,7 @@ from .steps import Step
 from .text import quote, spell_duration
 from .verdict import Finding, Outcome
 
-_TURNS = ("suspended", "resumed")
+_TURNS = ("suspended", "lost", "resumed")
 
 
 class Freeze(msgspec.Struct, frozen=True, gc=False, tag="freeze"):
@@ -32,7 +32,7 @@ class Report(msgspec.Struct, frozen=True, gc=False, tag="report"):
     """A verdict on record. Each version of the manifest has at most one `final` and one `deadline`."""
 
     occasion: str
-    """`final`, `deadline`, `suspended` or `resumed`."""
+    """`final`, `deadline`, or a turn: `suspended`, `lost` (its parent was dropped without ending) or `resumed`."""
     version: int
     state: str
     reason: str
@@ -90,9 +90,9 @@ class History:
         return self.reports.get(f"{occasion}:{self.manifests[-1].version}") if self.manifests else None
 
     @property
-    def is_suspended(self) -> bool:
+    def last_turn(self) -> str | None:
         turns = [(report.at, report.occasion) for report in self.reports.values() if report.occasion in _TURNS]
-        return bool(turns) and max(turns)[1] == "suspended"
+        return max(turns)[1] if turns else None
 
 
 def refusal(manifests: list[FrozenManifest], offered: FrozenManifest, finalized: bool) -> Finding | None:

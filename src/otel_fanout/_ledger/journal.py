@@ -44,7 +44,7 @@ class Journal:
             return refused
         if manifest not in history.manifests:
             return self.revise(manifest, at)
-        if history.is_suspended:
+        if history.last_turn in ("suspended", "lost"):
             self._report("resumed", "waiting", "resumed", "", "open", at)
         return None
 
@@ -67,10 +67,11 @@ class Journal:
         report = Report(occasion, manifest.version, state, reason, summary, outcome, at, os.urandom(8).hex())
         stage = _STAGES.get(occasion, 1 if history.report("deadline") else 0)
         listing = _listing(history.first.run_id, manifest, history.first.at, at)
+        due_at = None if stage or occasion == "lost" else listing.due_at
         self.sync(
             Entry(
                 report,
-                listing._replace(stage=stage, state=state, reason=reason, due_at=None if stage else listing.due_at),
+                listing._replace(stage=stage, state=state, reason=reason, due_at=due_at),
             )
         )
         return history.reports.get(report.key) == report

@@ -33,13 +33,15 @@ class MemoryLedger:
         return True
 
     def exchange(self, run: str, entry: Entry | None, cursor: int | None) -> tuple[Sequence[Fact], int]:
+        if entry is None:
+            return list(self._facts.get(run, {}).values()), 0
         with self._lock:
-            if entry and entry.fact.key not in self._facts.setdefault(run, {}):
+            if entry.fact.key not in self._facts.setdefault(run, {}):
                 self._facts[run][entry.fact.key] = entry.fact
                 self._weight -= self._finished.pop(run, 0)
                 if entry.listing.due_at is None:
                     self._finish(run)
-            return list(self._facts.get(run, {}).values()), 0
+            return list(self._facts[run].values()), 0
 
     def _finish(self, run: str) -> None:
         text = sum(len(fact.manifest) for fact in self._facts[run].values() if isinstance(fact, Freeze))

@@ -249,11 +249,10 @@ class Runs:
                 return
             run.outcome = "failure"
             verdict = run.verdict()
-            if run.journal is not None and run.refusal is None and run.alarm is not None and not self.ledger.shared:
-                self._suspended[run.id] = run
-                run.release()
-            else:
-                self._part(run)
+            if run.journal is not None and run.refusal is None:
+                with suppress(LedgerError):
+                    run.journal.claim("lost", verdict, run.now())
+            self._part(run)
         self.reporter.report(run, verdict)
 
     def _expire(self, run: Run, manifests: int) -> None:

@@ -86,7 +86,7 @@ class Workers:
         run = _view(runs, journal)
         if run.now() <= run.frozen_at + run.manifests[-1].deadline_ns:
             return False
-        run.outcome = "suspended" if history.is_suspended else "failure"
+        run.outcome = "suspended" if history.last_turn == "suspended" else "failure"
         verdict = run.verdict(synced=False)
         if won := journal.claim("deadline", verdict, run.now()):
             runs.reporter.report(run, verdict)
