@@ -63,7 +63,8 @@ def test_the_fixture_fails_with_the_readable_report(pytester):
     pytester.makepyfile(
         """
         from opentelemetry import trace
-        from otel_fanout import attest, branch
+        from otel_fanout import attest, branch, fan_out
+        import pytest
 
         def agent(review):
             with trace.get_tracer("app").start_as_current_span("job", attributes={"fanout.manifest": "job"}):
@@ -79,6 +80,29 @@ def test_the_fixture_fails_with_the_readable_report(pytester):
             fanout.load("job.yaml")
             agent(False)
 
+        def test_bad_run_after_a_good_one(fanout):
+            fanout.load("job.yaml")
+            agent(True)
+            fanout.assert_complete()
+            agent(False)
+
+        def test_manifests_do_not_carry_over(fanout):
+            agent(True)
+
+        def test_a_run_left_open(fanout):
+            global left_open
+            fanout.load("job.yaml")
+            agent(True)
+            left_open = trace.get_tracer("app").start_span("job", attributes={"fanout.manifest": "job"})
+
+        @pytest.mark.parametrize("again", [False, True])
+        def test_run_ids_do_not_carry_over_and_a_suspension_is_superseded(fanout, again):
+            fanout.load("job.yaml")
+            with fan_out("job", "id") as run:
+                run.suspend()
+            with fan_out("job", "id"), branch("review"):
+                attest("fine", verified=True)
+
         def test_no_run(fanout):
             fanout.assert_complete()
 
@@ -89,7 +113,7 @@ def test_the_fixture_fails_with_the_readable_report(pytester):
         """
     )
     result = pytester.runpytest_subprocess()
-    result.assert_outcomes(passed=2, failed=2)
+    result.assert_outcomes(passed=4, failed=5)
     result.stdout.fnmatch_lines(
         ["false_complete (required_missing): job@1", "*'review' never started*", "*no run was judged*"]
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,19 +34,33 @@ def load_contract(path: StrPath) -> Contract:
     return _read(Path(path), read_contract)
 
 
+def load_either(path: StrPath) -> Manifest | Contract:
+    return _read(
+        Path(path),
+        lambda data: read_contract(data) if isinstance(data, dict) and "groups" in data else Manifest.from_data(data),
+    )
+
+
 def load_catalog(sources: Sources | None) -> Catalog:
     """From a file, a folder, a `Manifest`, or several of these."""
     if isinstance(sources, str | os.PathLike | Manifest):
         sources = [sources]
+    places = [
+        each
+        for source in sources or ()
+        for each in ([source] if isinstance(source, Manifest) else manifest_files(Path(source)))
+    ]
+    return catalog_of((each, each if isinstance(each, Manifest) else Manifest.load(each)) for each in places)
+
+
+def catalog_of(manifests: Iterable[tuple[object, Manifest]]) -> Catalog:
+    """Each manifest comes with where it is from."""
     found: dict[str, tuple[object, Manifest]] = {}
-    for source in sources or ():
-        for each in [source] if isinstance(source, Manifest) else manifest_files(Path(source)):
-            manifest = each if isinstance(each, Manifest) else Manifest.load(each)
-            first, known = found.setdefault(manifest.label, (each, manifest))
-            if known != manifest:
-                raise ManifestError(
-                    printable(f"{each}: name: {manifest.label} is also in {first}; change one's name or version")
-                )
+    for place, manifest in manifests:
+        first, known = found.setdefault(manifest.label, (place, manifest))
+        if known != manifest:
+            problem = f"{manifest.label} is also in {first}; change one's name or version"
+            raise ManifestError(printable(f"{place}: name: {problem}"))
     return Catalog(manifest for _, manifest in found.values())
 
 
@@ -64,7 +79,12 @@ def manifest_files(path: Path) -> list[Path]:
 
 def visible_files(folder: Path) -> Iterator[Path]:
     """The files at any depth, in order, but for hidden ones such as an editor's or Kubernetes' `..data`."""
-    for root, folders, names in os.walk(folder):
+    visited = set()
+    for root, folders, names in os.walk(folder, followlinks=True):
+        if (place := os.path.realpath(root)) in visited:
+            folders.clear()
+            continue
+        visited.add(place)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         yield from (Path(root, name) for name in sorted(names) if not name.startswith("."))
 
@@ -86,6 +106,7 @@ def _parse_yaml(content: bytes) -> object:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+    _refuse_long_lists(content)
     yaml = YAML(typ="safe", pure=True)
     try:
         node = yaml.compose(content)
@@ -109,6 +130,16 @@ def _parse_yaml(content: bytes) -> object:
         raise
     except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
         refuse("", f"not valid YAML ({clip(' '.join(str(error).split()), 200)}); correct it, and save it as UTF-8")
+
+
+def _refuse_long_lists(content: bytes) -> None:
+    """No valid list is longer than the limit on branches, and parsing a much longer one takes half a minute."""
+    for section in re.split(rb"\n(?=\w+:)", content):
+        first = re.search(rb"\n *- ", section)
+        plain_flow = re.match(rb"\w+: *\[[^]{#'\"]*]", section)
+        items = plain_flow[0].count(b",") if plain_flow else section.count(first[0]) if first else 0
+        if items > limits.BRANCHES:
+            refuse("", f"a list is longer than the limit of {limits.BRANCHES:,} branches; split the run")
 
 
 def _check_expansion(root: Any) -> None:

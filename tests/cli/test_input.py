@@ -5,11 +5,15 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from otel_fanout import branch, merged
 from otel_fanout._core import limits
+from otel_fanout._replay.files import read_content
+from otel_fanout._replay.readers.console import _scope_of
 from tests.replay.formats import FORMATS, framed, lines, protobuf, zstd
 from tests.support import document, finish, manifest, raw_span
 
@@ -103,6 +107,58 @@ def test_a_bad_trace_is_named_with_its_place_and_cause(cli, content, message):
     code, out, err = cli("check", content)
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert re.match(f"otel-fanout: 1.json: .*{message}", err)
+
+
+@pytest.mark.parametrize("formats", [("otlp", "jaeger"), ("jaeger", "otlp"), ("console", "otlp"), ("otlp", "console")])
+def test_formats_that_are_mixed_in_one_file_are_refused(cli, spans, formats):
+    code, _, err = cli("check", b"\n".join(FORMATS[format](spans) for format in formats))
+    assert (code, "its own file" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text.replace(b',\n    "context"', b',\nINFO hi\n    "context"', 1),
+        lambda text: text + b'{\n    "name": "x",\n  "',
+    ],
+)
+def test_a_damaged_console_span_is_not_passed_over(cli, spans, damage):
+    assert "is damaged" in cli("check", damage(FORMATS["console"](spans)))[2]
+
+
+@pytest.mark.parametrize(
+    "name", ["langgraph-openinference-blocking", "langgraph-traceloop-blocking", "openai_agents-openinference-blocking"]
+)
+def test_the_console_names_no_scope_but_attributes_betray_an_instrumentation(name):
+    capture = (Path(__file__).parents[1] / f"data/captures/{name}.json").read_bytes()
+    tools = [span for span in read_content(capture) if span.step().tool]
+    assert [replace(span, scope=_scope_of(span.attributes)).step().early for span in tools] == [True] * 3
+
+
+def test_a_folder_hides_no_trace_and_is_not_stopped_by_metrics(cli, spans, tmp_path):
+    for folder in ("traces", "elsewhere"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "traces/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/loop").symlink_to(tmp_path / "traces")
+    (tmp_path / "elsewhere/a.json").write_bytes(lines(spans))
+    (tmp_path / "traces/metrics.jsonl").write_text('{"resourceMetrics": []}\n' * 2)
+    assert reasons(cli("check", "traces", "--format", "json")[1]) == EXPECTED
+    (tmp_path / "traces/zipkin.json").write_text('[{"traceId": "1", "id": "2"}]')
+    assert "zipkin.json: holds no spans in a known format" in cli("check", "traces")[2]
+
+
+def test_a_contract_or_manifest_is_never_dropped_in_silence(cli):
+    contract = {"version": 1, "groups": [{"name": "g", "members": ["a"], "max_peak": 1}]}
+    member = raw_span(
+        1, None, "s", 5, 9, {"fanout.manifest": "job", "fanout.group.name": "g", "fanout.group.member": "a"}
+    )
+    code, out, _ = cli("check", document(member), "--contract", contract)
+    assert (code, "note: 1 run not checked" in out) == (0, True)
+    assert "more than once" in cli("check", document(member), "--contract", contract, "--contract", contract)[2]
+    assert cli("check", document(member), "--contract", "")[0] == 2
+    assert "contract is valid" in cli("validate", contract)[1]
+    inline = document(raw_span(1, None, "s", 5, 9, {"fanout.manifest": manifest("a").to_json()}))
+    assert "no run was held against" in cli("check", inline, "-m", manifest("a", name="x").to_json().encode())[1]
 
 
 def test_a_file_that_is_not_there(cli):

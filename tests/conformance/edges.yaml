@@ -360,3 +360,188 @@ cases:
     manifest: {required: [a]}
     spans: [*a, {at: [5, 900], merged: [b], manifest: {name: inner, required: [b]}, spans: [*b]}]
     expect: {state: complete}
+
+  # Boundaries, and what wrappers, checks and pauses pass on
+  - case: a-running-attempt-that-started-with-the-last-one
+    manifest: {required: [a], authority: last_attempt}
+    spans: [*a, {tool: a, at: [10, 1500]}]
+    expect: {state: false_complete}
+  - case: a-failed-call-of-each-comes-before-one-that-runs
+    manifest: {required: [a], authority: each}
+    spans: [{<<: *a, error: true}, {tool: a, at: [10, 1500]}]
+    expect: {state: incomplete, reason: required_failed}
+  - case: a-redelivery-that-still-runs-is-owed
+    manifest: {required: [a], authority: each}
+    spans: [{<<: *a, attempt: t}, {tool: a, attempt: t, at: [10, 1500]}]
+    expect: {state: false_complete}
+  - case: a-failure-and-a-success-without-a-digest-disagree
+    manifest: {required: [a], proof: status}
+    spans: [{tool: a, at: [1, 2]}, {tool: a, at: [3, 4], error: true}]
+    expect: {state: uncertain, reason: conflicting_receipts}
+  - case: a-later-call-of-each-answers-a-pause
+    manifest: {required: [a], authority: each}
+    spans: [&pause {tool: a, at: [1, 10], attributes: {error.type: GraphInterrupt}}, *a]
+    expect: {state: complete}
+  - case: a-call-that-began-during-the-pause-does-not
+    manifest: {required: [a], authority: each}
+    parent: {outcome: suspended}
+    spans: [{<<: *pause, at: [1, 11]}, *a]
+    expect: {state: waiting}
+  - case: one-later-call-answers-only-one-pause
+    manifest: {required: [a], authority: each}
+    spans: [*pause, *pause, *a]
+    expect: {state: waiting}
+  - case: a-pause-of-no-length-does-not-answer-itself
+    manifest: {required: [a], authority: each}
+    parent: {outcome: suspended}
+    spans: [*a, {<<: *pause, at: [500, 500]}]
+    expect: {state: waiting}
+  - case: one-pause-of-two-is-unanswered
+    manifest: {required: [a], optional: [b]}
+    spans: [*pause, *a, {<<: *pause, tool: b}]
+    expect: {state: ready_to_finalize, overlap.peak: 1}
+  - case: the-parent-itself-pauses
+    manifest: {required: [a]}
+    parent: {attributes: {error.type: GraphInterrupt}}
+    expect: {state: waiting}
+  - case: a-wrapper-pauses-after-its-attempt
+    manifest: {required: [a]}
+    spans: [{<<: *pause, at: [1, 200], spans: [*a]}]
+    expect: {state: waiting}
+  - case: a-pause-that-fails-its-wrapper-is-still-a-pause
+    manifest: {required: [a]}
+    spans: [{agent: a, at: [0, 20], error: true, spans: [*pause]}]
+    expect: {state: waiting}
+  - case: an-agent-whose-tool-waits-is-not-done
+    manifest: {required: [team], proof: status}
+    spans: [{agent: team, at: [0, 900], spans: [{at: [0, 800], spans: [*pause]}]}]
+    expect: {state: waiting}
+  - case: an-agent-whose-tool-got-its-approval-is
+    manifest: {required: [team], proof: status}
+    spans: [{agent: team, at: [0, 900], spans: [*pause, *a]}]
+    expect: {state: complete}
+  - case: an-agent-that-failed-over-a-pause-has-failed
+    manifest: {required: [team], proof: status}
+    spans: [{agent: team, at: [0, 900], error: true, spans: [*pause]}]
+    expect: {state: incomplete, reason: required_failed}
+  - case: a-failed-attempt-in-a-wrapper-that-carried-on
+    manifest: {required: [a], proof: status}
+    spans: [{agent: a, at: [5, 200], spans: [{<<: *a, error: true}]}]
+    expect: {state: incomplete, reason: required_failed}
+  - case: a-wrapper-checks-the-same-result
+    manifest: {required: [a]}
+    spans: [{<<: *a, spans: [{agent: a, at: [11, 99], digest: a}]}]
+    expect: {state: complete}
+  - case: a-wrapper-says-that-the-result-is-stale
+    manifest: {required: [a]}
+    spans: [{agent: a, at: [5, 200], observed: -1, spans: [*a]}]
+    expect: {state: unverified, reason: stale_evidence}
+  - case: an-attempt-id-on-the-wrapper-or-within-it
+    manifest: {required: [{id: a, authority: {attempt: x}}, {id: b, authority: {attempt: y}}]}
+    spans: [{agent: a, attempt: x, at: [5, 200], spans: [*a]}, {agent: b, attempt: z, at: [5, 500], spans: [{<<: *b, attempt: y}]}]
+    expect: {state: complete}
+  - case: a-named-span-with-a-wrapper-above-takes-none-beside
+    manifest: {required: [a], authority: first_success}
+    spans: [{tool: a, at: [1, 900], spans: [{branch: a, at: [10, 100], digest: a, verified: true}]}, {tool: a, at: [9, 101], error: true}]
+    expect: {state: complete}
+  - case: a-wrapper-that-starts-with-its-attempt-through-a-plain-span
+    manifest: {required: [a]}
+    spans: [{agent: a, at: [10, 200], spans: [{at: [10, 150], spans: [*a]}]}]
+    expect: {state: complete}
+  - case: a-digest-and-its-check-rise-from-different-spans
+    manifest: {required: [a]}
+    spans: [{tool: a, at: [10, 200], spans: [{at: [11, 20], digest: a}, {at: [21, 30], verified: true}]}]
+    expect: {state: complete}
+  - case: the-last-evidence-to-rise-is-the-result
+    manifest: {required: [a]}
+    spans: [{tool: a, at: [10, 200], spans: [{at: [11, 20], digest: x, verified: true}, {at: [21, 30], digest: a}]}]
+    expect: {state: unverified, reason: missing_check}
+  - case: a-failed-check-rises-from-a-step-that-failed
+    manifest: {required: [a]}
+    spans: [{<<: *a, spans: [{at: [12, 60], verified: false, error: true}]}]
+    expect: {state: unverified, reason: check_failed}
+  - case: evidence-does-not-rise-through-an-agent-or-a-check
+    manifest: {required: [a], optional: [b]}
+    spans:
+      - tool: a
+        at: [10, 200]
+        spans:
+          - {agent: x, at: [11, 90], spans: [&proof {at: [12, 60], digest: a, verified: true}]}
+          - {check: b, at: [11, 90], digest: a, verified: true, spans: [*proof]}
+    expect: {state: unverified, reason: missing_digest}
+  - case: a-check-passes-over-failures-and-running-attempts
+    manifest: {required: [a], authority: first_success}
+    spans: [{tool: a, at: [1, 5], digest: a}, {tool: a, at: [6, 7], error: true}, {tool: a, at: [8, 1500]}, {check: a, at: [20, 21], verified: true}]
+    expect: {state: complete}
+  - case: a-check-makes-no-failure-go-away
+    manifest: {required: [a]}
+    spans: [*a, {tool: a, at: [6, 7], error: true}, {check: a, at: [200, 201], verified: true}]
+    expect: {state: uncertain, reason: conflicting_receipts}
+  - case: a-check-makes-no-running-attempt-go-away
+    manifest: {required: [a], authority: each}
+    spans: [*a, {tool: a, at: [6, 1500]}, {check: a, at: [200, 201], verified: true}]
+    expect: {state: false_complete}
+  - case: a-check-that-failed-and-then-crashed-has-failed
+    manifest: {required: [a]}
+    spans: [*a, {check: a, at: [200, 201], verified: false, error: true}]
+    expect: {state: unverified, reason: check_failed}
+  - case: a-check-without-a-result-leaves-a-pass
+    manifest: {required: [a]}
+    spans: [*a, {check: a, at: [200, 201], digest: a}]
+    expect: {state: complete}
+  - case: a-supplied-digest-draws-later-checks
+    manifest: {required: [a], authority: each}
+    spans: [{tool: a, at: [1, 2]}, {check: a, at: [3, 4], digest: x}, *a, {check: a, at: [200, 201], digest: x, verified: true}]
+    expect: {state: complete}
+  - case: two-like-checks-go-to-two-calls
+    manifest: {required: [a], authority: each}
+    spans: [{tool: a, at: [1, 2], digest: x}, {check: a, at: [3, 4], verified: true}, {tool: a, at: [5, 6], digest: y}, {check: a, at: [7, 8], verified: true}]
+    expect: {state: complete}
+  - case: a-tool-may-be-one-branch-and-check-another
+    manifest: {required: [a, b, c], proof: status}
+    spans: [{tool: a, at: [1, 2]}, {<<: *b, check: a, digest: x}, {branch: c, check: c, at: [1, 2]}]
+    expect: {state: complete}
+  - case: a-join-that-still-runs-has-not-succeeded
+    manifest: {required: [a], join: {span: publish}}
+    spans: [*a, {span: publish, at: [110, 1500]}]
+    expect: {state: false_complete, reason: join_missing}
+  - case: the-join-started-with-a-retry
+    manifest: {required: [a], authority: last_attempt, join: {span: publish}}
+    spans: [*a, {<<: *a, at: [200, 300]}, {span: publish, at: [200, 900]}]
+    expect: {state: false_complete, reason: joined_early}
+  - case: a-hedge-that-still-runs-does-not-make-the-join-early
+    manifest: {required: [a], authority: first_success, join: {span: publish}}
+    spans: [*a, {tool: a, at: [5, 1500]}, {span: publish, at: [200, 900]}]
+    expect: {state: complete}
+  - case: the-quorum-was-met-by-another-branch-when-the-join-started
+    manifest: {optional: [a, b], optional_quorum: 1, authority: last_attempt, join: {span: publish}}
+    spans: [*a, {tool: a, at: [300, 310], error: true}, *b, {span: publish, at: [200, 900]}]
+    expect: {state: complete}
+  - case: one-merged-call-of-an-optional-each-is-unproven
+    manifest: {required: [a], optional: [{id: b, authority: each}]}
+    spans: [*a, {<<: *b, verified: false}, {<<: *b, digest: x}, {at: [500, 500], merged: [a, b]}]
+    expect: {state: unverified, reason: check_failed}
+  - case: the-result-of-an-attempt-that-still-runs-is-unknown
+    manifest: {required: [a], optional: [b]}
+    spans: [*a, {<<: *b, at: [10, 1500]}, {at: [500, 500], merged: [a, b]}]
+    expect: {state: uncertain, reason: unknown_result}
+  - case: a-branch-that-ends-with-its-parent-beside-one-that-outlives-it
+    manifest: {required: [a], optional: [b]}
+    spans: [{<<: *a, at: [1000, 1000]}, {<<: *b, at: [10, 1500]}]
+    expect: {state: complete}
+  - case: a-cancelled-error-that-outlives-the-parent-is-no-failure-yet
+    manifest: {required: [a]}
+    spans: [{tool: a, at: [5, 1500], error: true, spans: [*a]}]
+    expect: {state: false_complete}
+  - case: a-selector-on-a-boolean-and-a-whole-float
+    manifest: {required: [{id: x, attributes: {eu: true, shard: 2}}], proof: status}
+    spans: [{at: [1, 2], attributes: {eu: "true", shard: 2.0}}]
+    expect: {state: complete}
+  - case: a-branch-id-that-is-a-number
+    manifest: {required: ["7"], proof: status}
+    spans: [{branch: 7, at: [1, 2]}]
+    expect: {state: complete}
+  - case: a-manifest-attribute-that-is-a-number
+    manifest: {required: [a]}
+    parent: {attributes: {fanout.manifest: 7}}
+    expect: {state: uncertain, reason: manifest_invalid}

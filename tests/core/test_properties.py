@@ -1,6 +1,6 @@
 from fractions import Fraction
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -9,6 +9,7 @@ from otel_fanout._core.authority import Window, assess, is_plainly_covered
 from otel_fanout._core.judge import Situation, judge
 from otel_fanout._core.manifest import Terms
 from otel_fanout._core.overlap import judge_group, measure
+from otel_fanout._core.receipts import attempts_of
 from otel_fanout._core.schema import Group, NamedAttempt
 from otel_fanout._core.steps import Step
 from otel_fanout._core.tally import Tally
@@ -102,6 +103,16 @@ def test_the_short_cut_never_covers_what_the_rules_would_not(attempt, terms):
     assert not is_plainly_covered(attempt, terms, 5) or (standing.gap is None and not standing.clock_untrusted)
 
 
+@given(intervals, intervals)
+def test_a_named_span_takes_the_tightest_tool_around_it(tools, named):
+    spans = [Step(n, None, "", *times, tool="a", attempt=str(times[1] - times[0])) for n, times in enumerate(tools)]
+    spans += [Step(100 + n, None, "", *times, branch="a") for n, times in enumerate(named)]
+    found = {attempt.id: attempt.attempt for attempt in attempts_of(spans, {span.id: span for span in spans})}
+    for number, (start, end) in enumerate(named):
+        around = [last - first for first, last in tools if first <= start and end <= last]
+        assert found[100 + number] == (str(min(around)) if around else None)
+
+
 def calls(spans, hosts=()):
     return [
         Step(number, None, "", start, end, host=hosts[number] if hosts else None)
@@ -144,6 +155,7 @@ def test_the_ratio_is_compared_exactly(spans, bound):
     )
 
 
+@settings(max_examples=1000)
 @given(intervals, limits, st.data())
 def test_an_answer_across_hosts_holds_for_every_skew(spans, limit, data):
     hosts = [data.draw(st.sampled_from("xyz")) for _ in spans]

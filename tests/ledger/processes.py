@@ -67,6 +67,11 @@ def worker_that_names_its_branch_late(app, headers, id, linger):
         time.sleep(linger)
 
 
+def service_that_checks(app, headers, passed):
+    with app.span("serve", context=propagate.extract(headers)):
+        attest("seen", verified=passed)
+
+
 if __name__ == "__main__":
     given = json.loads(sys.argv[2])
     if ahead := given.pop("clock_ahead", 0):

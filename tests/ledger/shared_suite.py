@@ -98,6 +98,33 @@ class SharedLedgerSuite(LedgerSuite):
         worker.communicate()
         assert checked() == [outcome(run.verdict())] == [COMPLETE]
 
+    @pytest.mark.parametrize(("passed", "reason"), [(True, "covered"), (False, "check_failed")])
+    def test_evidence_rises_from_another_process_through_a_plain_span(self, apps, url, id, passed, reason):
+        with apps[0].fan_out(manifest("a"), id) as run, branch("a"), apps[0].span("POST"):
+            processes.run("service_that_checks", url=url, headers=carrier(), passed=passed)
+            run.suspend()
+        with apps[1].fan_out(manifest("a"), id) as run:
+            pass
+        assert run.verdict().reason == reason
+
+    def test_a_call_that_a_worker_names_just_after_its_start_is_owed(self, app, url):
+        with app.fan_out(manifest("a", authority="each")) as run:
+            finish("a")
+            worker = processes.start("worker_that_names_its_branch_late", url=url, headers=carrier(), id="a", linger=60)
+            worker.stdout.readline()
+        worker.kill()
+        worker.communicate()
+        assert "still running" in run.verdict().summary
+
+    def test_a_damaged_fact_concerns_only_its_own_run(self, app, url, id):
+        store = Store(url)
+        with store.session():
+            store.write([(run_key(id), None, "{}")], [], True)
+        for run_id in (id, None):
+            with app.fan_out(manifest("a"), run_id):
+                finish("a")
+        assert [each.reason for each in app.verdicts] == ["ledger_unavailable", "covered"]
+
     def test_a_worker_that_hangs_delays_its_parent_for_a_moment_only(self, app, url):
         with app.fan_out(manifest("a")) as run:
             worker = processes.start("worker", url=url, headers=carrier(), id="a", linger=60)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from uuid import uuid4
 
 import pytest
+from opentelemetry import propagate
 from opentelemetry.trace import set_span_in_context
 
 from otel_fanout import RevisionError, attest, branch, current_verdict, merged
@@ -15,6 +16,10 @@ from tests.support import APPROVAL, eventually, finish, manifest, no_context, ou
 
 COMPLETE, WAITING = ("complete", "covered"), ("waiting", "required_missing")
 FINALIZED = ("uncertain", "run_finalized")
+
+
+class GraphInterrupt(Exception):
+    pass
 
 
 class LedgerSuite:
@@ -76,6 +81,29 @@ class LedgerSuite:
         with apps[1].fan_out(manifest("a", "b"), id) as run:
             finish("b")
         assert outcome(run.verdict()) == COMPLETE
+
+    def test_a_context_in_a_carrier_still_leads_to_the_suspended_run(self, apps, id):
+        carriers = [{}, {}]
+        with apps[0].fan_out(manifest("a", "b", proof="status"), id) as run:
+            propagate.inject(carriers[0])
+            with apps[0].span("enqueue"):
+                propagate.inject(carriers[1])
+            run.suspend()
+        del run
+        for name, carrier in zip("ab", carriers, strict=True):
+            with apps[0].tool(name, context=propagate.extract(carrier)):
+                pass
+        with apps[1].fan_out(manifest("a", "b", proof="status"), id) as run:
+            pass
+        assert self.replayed(apps) == [outcome(run.verdict())] == [COMPLETE]
+
+    def test_a_pause_under_an_earlier_parent_does_not_suspend_a_later_one(self, apps, id):
+        for app, name in zip(apps, "ab", strict=True):
+            with app.fan_out(manifest("a"), id) as run, suppress(GraphInterrupt), app.tool(name):
+                if name == "a":
+                    raise GraphInterrupt
+        assert [each.state for each in self.heard(apps, id)] == ["waiting", "false_complete"]
+        assert self.replayed(apps) == [outcome(run.verdict())]
 
     def test_the_first_freeze_and_its_deadline_stay(self, apps, id):
         given = manifest("a", deadline="200ms")

@@ -79,6 +79,27 @@ def test_receipts_past_the_backlog_make_the_run_uncertain(make_app, url, impatie
     assert outcome(run.verdict()) == UNAVAILABLE
 
 
+def test_a_deadline_in_an_outage_is_reported_once(make_app, url, impatient):
+    app = make_app(ledger=url)
+    with app.fan_out(manifest("a", deadline="100ms"), "id"):
+        with locked(url):
+            eventually(lambda: app.verdicts)
+        store = Store(url)
+        with store.session():
+            eventually(lambda: store.listings((), None, 1)[0].stage)
+        assert [(each.state, each.outcome) for each in app.verdicts] == [("incomplete", "open")]
+
+
+def test_a_span_that_ends_in_the_middle_of_a_write_does_not_wait_for_that_write(make_app, url, monkeypatch, caplog):
+    """As when the collector closes a generator."""
+    app, write = make_app(ledger=url), Store.write
+    with app.fan_out(manifest("a", "b", proof="status")) as run:
+        spans = [app.tracer.start_span(id, attributes={"fanout.branch.id": id}) for id in "ab"]
+        monkeypatch.setattr(Store, "write", lambda *given: (spans and spans.pop().end(), write(*given)))
+        spans.pop().end()
+    assert (outcome(run.verdict()), caplog.text) == (COMPLETE, "")
+
+
 def test_a_full_ledger(make_app, url, impatient):
     app = make_app(ledger=url)
     store = app.processor._runs.ledger._store

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import gc
 import os
+import signal
 import threading
 import time
 import tracemalloc
@@ -160,6 +161,45 @@ def test_a_forked_child_leaves_its_parents_runs_alone_and_has_its_own(app):
                 os._exit(code)
         assert os.waitpid(child, 0)[1] == 0
     assert [outcome(verdict) for verdict in app.verdicts] == [COMPLETE]
+
+
+def test_times_and_names_that_the_sdk_takes_though_they_are_of_the_wrong_type(make_app, tmp_path):
+    app = make_app(ledger=f"sqlite:///{tmp_path}/l.db")
+    with app.parent(
+        manifest("a", proof="status", overlap=[{"name": "g", "max_group_ms": 9999}]), start_time=time.time() * 1e9
+    ):
+        app.tracer.start_span(None, attributes={"fanout.branch.id": "a"}).end(time.time() * 1e9 + 1000)
+        time.sleep(0.001)
+    assert app.verdicts[0].status == "pass"
+
+
+def test_the_applications_own_exception_from_a_signal_handler_is_not_swallowed(app, monkeypatch):
+    def time_limit(*arguments):
+        raise TimeoutError
+
+    before = signal.signal(signal.SIGUSR1, time_limit)
+    try:
+        with app.fan_out(manifest("a")), monkeypatch.context() as patch:
+            finish("a")
+            patch.setattr("otel_fanout._live.reading.read_step", lambda *arguments: signal.raise_signal(signal.SIGUSR1))
+            with pytest.raises(TimeoutError):
+                finish("a", result="other")
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert app.last == ("uncertain", "internal_error")
+
+
+def test_a_parent_that_the_collector_ends_still_gets_its_verdict(app):
+    def stream():
+        with app.tracer.start_span("parent", attributes={"fanout.manifest": manifest("a").to_json()}):
+            yield
+
+    cycle = [stream()]
+    next(cycle[0])
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert app.exported("parent").attributes["fanout.reason"] == "parent_failed"
 
 
 def test_a_callback_may_start_spans_and_runs_of_its_own(make_app):

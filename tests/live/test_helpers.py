@@ -112,6 +112,14 @@ async def async_generator(fails):
     yield body(fails)
 
 
+class Awaitable:
+    def __init__(self, fails):
+        self.fails = fails
+
+    def __await__(self):
+        return coroutine(self.fails).__await__()
+
+
 def drain(items):
     assert next(items) == 1
     assert "branch" not in trace.get_current_span().name
@@ -134,6 +142,12 @@ async def drain_async(items):
         (coroutine, asyncio.run),
         (functools.wraps(coroutine)(lambda fails: coroutine(fails)), asyncio.run),
         (generator, drain),
+        (functools.wraps(generator)(lambda fails: generator(fails)), drain),
+        (
+            functools.wraps(async_generator)(lambda fails: async_generator(fails)),
+            lambda items: asyncio.run(drain_async(items)),
+        ),
+        (lambda fails: Awaitable(fails), asyncio.run),
         (async_generator, lambda items: asyncio.run(drain_async(items))),
     ],
 )
@@ -192,6 +206,9 @@ NOW = datetime.now(timezone.utc)
         ([("x", {"verified": True}), ("y", {})], "missing_check"),
         ([("x", {"verified": True}), (object(), {"verified": True})], "missing_digest"),
         ([("x", {"verified": False}), ("y", {"verified": True})], "covered"),
+        ([("x", {"verified": False}), ("x", {"verified": True})], "check_failed"),
+        ([(None, {"verified": False}), ("x", {"verified": True})], "check_failed"),
+        ([(object(), {"verified": True}), ("x", {})], "missing_check"),
         ([("x", {"verified": True, "observed_at": NOW - timedelta(hours=1)})], "stale_evidence"),
         ([("x", {"verified": True, "observed_at": "2020-01-01T00:00:00Z"})], "stale_evidence"),
         ([("x", {"verified": True, "observed_at": NOW + timedelta(days=9)})], "clock_untrusted"),

@@ -65,7 +65,7 @@ def jaeger(spans, text_only=False):
             "traceID": trace,
             "spanID": f"{span.context.span_id:x}",
             "operationName": span.name,
-            "references": [{"refType": "FOLLOWS_FROM", "traceID": trace, "spanID": "ff"}, *parents],
+            "references": [{"refType": "FOLLOWS_FROM", "traceID": "ab", "spanID": "ff"}, *parents],
             "startTime": span.start_time // 1000,
             "duration": (span.end_time - span.start_time) // 1000,
             "tags": tags({**span.attributes, **({} if span.status.is_ok else {"error": True})}),

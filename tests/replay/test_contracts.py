@@ -21,6 +21,11 @@ A, B = member(1, "a"), member(2, "b")
         ([A, member(2, "b", trace_id=2)], "pass", []),
         ([A, B, member(1, "a", 50, 60, trace_id=2), member(2, "b", 50, 60, trace_id=2)], "pass", []),
         ([A, B, member(1, "a", trace_id=2)], "fail", ["member_missing", "limit_violation"]),
+        (
+            [A | {"parentSpanId": "f" * 16}, member(2, "b", trace_id=2, parentSpanId="f" * 16)],
+            "fail",
+            ["member_missing", "limit_violation"] * 2,
+        ),
         ([A, member(2, "b", 20, 30)], "fail", ["limit_violation"]),
         ([A, B, member(3, "b")], "fail", ["member_repeated"]),
         ([A, B, member(3, "c")], "fail", ["member_unexpected"]),

@@ -146,6 +146,32 @@ def test_a_trace_whose_parent_is_missing_is_reported(span, manifests):
     assert judged(span, manifests=manifests) == ["trace_broken"]
 
 
+def test_a_crashed_outer_run_is_reported_though_an_inner_one_finished():
+    outer = raw_span(9, 77, "x", 5, 100, {"fanout.branch.id": "team"})
+    assert judged(outer, PARENT | {"parentSpanId": f"{9:016x}"}, tool(2, 1)) == ["trace_broken", "covered"]
+
+
+def test_an_inner_run_that_never_ended_keeps_its_branches(app):
+    with app.parent(manifest("a")), app.parent(manifest("a", name="inner"), end_on_exit=False):
+        finish("a")
+    assert app.replayed() == [app.last] == [("false_complete", "required_missing")]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "reason"), [(20, 100, "clock_untrusted"), (1, 5, "clock_untrusted"), (20, 10**11, "covered")]
+)
+def test_another_hosts_clock_cannot_hide_a_failure(start, end, reason):
+    def later(span):
+        return span | {key: str(int(span[key]) + 10**10) for key in ("startTimeUnixNano", "endTimeUnixNano")}
+
+    failed = tool(3, 1, start=start, end=end, status={"code": 2})
+    parts = [
+        resource_spans([later(PARENT), later(tool(2, 1))], resource={"host.name": "x"}),
+        resource_spans([later(failed) if start > 1 else failed], resource={"host.name": "y"}),
+    ]
+    assert check({"resourceSpans": parts})["runs"][0]["reason"] == reason
+
+
 def test_a_crash_beside_good_runs_fails_the_check():
     by_name = raw_span(1, None, "p", 10, 99, {"fanout.manifest": "job"})
     assert judged(

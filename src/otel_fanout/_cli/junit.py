@@ -32,7 +32,7 @@ def as_junit(report: Report) -> bytes:
         )
         status = verdict.state.status
         add(family, name, status, verdict.state.value, verdict.summary, "" if status == "pass" else str(verdict))
-        for group in verdict.overlap.groups:
+        for group in () if status == "inconclusive" else verdict.overlap.groups:
             messages = [finding.message for finding in group.findings]
             add(
                 family,

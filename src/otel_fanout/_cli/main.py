@@ -14,6 +14,8 @@ from .._extras import MissingExtraError
 from .._ledger.base import ENVIRONMENT_VARIABLE, LedgerError
 from .._replay.spans import TraceError
 
+OUT_OF_MEMORY = "the input does not fit in memory; give it in parts"
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -35,10 +37,12 @@ def _parser() -> argparse.ArgumentParser:
     for each in (check, init):
         each.add_argument("traces", nargs="+", metavar="TRACE", help="a file, a folder, or - for standard input")
     check.add_argument("-m", "--manifest", action="append", metavar="PATH", help="a file or folder; may be repeated")
-    check.add_argument("--contract", metavar="FILE", help="overlap limits for spans that name their group")
+    check.add_argument(
+        "--contract", action="append", metavar="FILE", help="overlap limits for spans that name their group"
+    )
     init.add_argument("--name", help="default: from the parent span")
     init.add_argument("-o", "--output", metavar="FILE", help="a new file; default: standard output")
-    command("validate", "traces", "check manifests").add_argument("paths", nargs="+", metavar="PATH")
+    command("validate", "traces", "check manifests and contracts").add_argument("paths", nargs="+", metavar="PATH")
     command("schema", "traces", "print the JSON Schema of a manifest")
     command("demo", "demo", "run fan-outs that show each state", "Set OTEL_EXPORTER_OTLP_ENDPOINT to export them too.")
 
@@ -78,6 +82,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ManifestError, TraceError, LedgerError, MissingExtraError, OSError) as error:
         print(f"otel-fanout: {printable(str(error))}", file=sys.stderr)
+    except MemoryError:
+        print(f"otel-fanout: {OUT_OF_MEMORY}", file=sys.stderr)
     except KeyboardInterrupt:
         return 130
     return 2

@@ -30,6 +30,7 @@ def report_lines(report: Report, everything: bool = False) -> Iterator[Line]:
                 yield [*_heading(item), (f"  {item.verdict.summary}" if isinstance(item, JudgedRun) else "", "")]
         yield [(f"{len(rest):,} more are not shown in full; --all shows them", "dim")]
         yield []
+    yield from ([(f"note: {note.message}", "yellow")] for note in report.notes)
     yield _summary(report)
 
 
@@ -65,7 +66,12 @@ def _group_lines(group: JudgedGroup, everything: bool) -> Iterator[Line]:
 
 def _summary(report: Report) -> Line:
     parts = [report.problem.message] if report.problem else []
-    groups = [each.status for run in report.runs for each in run.verdict.overlap.groups]
+    groups = [
+        each.status
+        for run in report.runs
+        if run.verdict.state.status != "inconclusive"
+        for each in run.verdict.overlap.groups
+    ]
     groups += [group.overlap.status for group in report.groups]
     for noun, values in (("run", [run.verdict.state.value for run in report.runs]), ("overlap group", groups)):
         if values:

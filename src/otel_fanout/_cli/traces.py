@@ -8,10 +8,11 @@ from pathlib import Path
 
 from .._core.schema import ManifestError, json_schema
 from .._core.text import plural, printable
-from .._files import Manifest, load_catalog, load_contract, manifest_files
+from .._files import Manifest, catalog_of, load_catalog, load_contract, load_either, manifest_files
 from .._replay.files import Loader
 from .._replay.report import Report, as_json, check_traces, invalid_input
 from .._replay.spans import TraceError
+from .main import OUT_OF_MEMORY
 from .terminal import progress, show
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
@@ -37,13 +38,15 @@ def check(arguments: Namespace) -> int:
 def _checked(arguments: Namespace) -> Report:
     try:
         catalog = load_catalog(arguments.manifest)
-        contract = load_contract(arguments.contract) if arguments.contract else None
+        if len(contracts := arguments.contract or []) > 1:
+            raise ManifestError("--contract was given more than once; put the groups in one file")
+        contract = load_contract(contracts[0]) if contracts else None
         with progress() as doing:
             return check_traces(Loader().load(arguments.traces, doing), catalog, contract, doing)
     except (ManifestError, TraceError) as error:
         return invalid_input(error)
     except MemoryError:
-        return invalid_input(TraceError("the input does not fit in memory; check it in parts"))
+        return invalid_input(TraceError(OUT_OF_MEMORY))
 
 
 def write(report: Report, format: str, everything: bool) -> None:
@@ -67,6 +70,8 @@ def init(arguments: Namespace) -> int:
         sys.stdout.buffer.write(text)
         return 0
     output = Path(arguments.output)
+    if output.exists():
+        raise FileExistsError(f"{output} exists already; remove it or choose another name")
     output.parent.mkdir(parents=True, exist_ok=True)
     with output.open("xb") as file:
         file.write(text)
@@ -75,24 +80,22 @@ def init(arguments: Namespace) -> int:
 
 
 def validate(arguments: Namespace) -> int:
-    problems = []
+    problems, manifests = [], []
     for path in arguments.paths:
-        try:
-            files = manifest_files(Path(path))
-        except ManifestError as error:
-            problems.append(error)
-            continue
-        for file in files:
+        for file in manifest_files(Path(path)):
             try:
-                manifest = Manifest.load(file)
+                found = load_either(file)
             except ManifestError as error:
                 problems.append(error)
+                continue
+            if isinstance(found, Manifest):
+                manifests.append((file, found))
+                print(printable(f"{file}: {found.label} is valid, with {plural(len(found.terms), 'branch')}"))
             else:
-                print(printable(f"{file}: {manifest.label} is valid, with {plural(len(manifest.terms), 'branch')}"))
-    if not problems:
-        load_catalog(arguments.paths)  # refuses two of one name and version
+                print(printable(f"{file}: the contract is valid, with {plural(len(found.groups), 'group')}"))
     for problem in problems:
         print(f"otel-fanout: {problem}", file=sys.stderr)
+    catalog_of(manifests)  # refuses two of one name and version
     return 2 if problems else 0
 
 

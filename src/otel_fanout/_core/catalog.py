@@ -13,6 +13,7 @@ from .verdict import Finding
 
 # Larger ones are mostly built for one run, and must not outlive it.
 _CACHED_LENGTH = 4096
+NOT_LOADED = "no manifest is loaded under the name"
 
 
 class Catalog:
@@ -46,7 +47,7 @@ class Catalog:
         remedy = "load it with FanoutProcessor(manifests=...) or --manifest, and give its name, never a path"
         if self.manifests:
             remedy = suggest(reference, sorted(self._by_reference), f"{remedy}; loaded are")
-        return _invalid(f"no manifest {quote(reference)} is loaded; {remedy}")
+        return _invalid(f"{NOT_LOADED} {quote(reference)}; {remedy}")
 
     def select(self, step: Step, enclosing: str | None, between: Iterable[Step]) -> FrozenManifest | Finding | None:
         """The manifest whose `parent` selector the step fits.

@@ -176,6 +176,16 @@ DIALECTS = {
         ),
     ),
 }
+# For a format that names no scope: an attribute, its value (None: any), and a scope that is read the same way.
+SIGNATURES = (
+    ("gen_ai.system", "strands-agents", "strands.telemetry.tracer"),
+    ("gen_ai.provider.name", "strands-agents", "strands.telemetry.tracer"),
+    ("openinference.span.kind", None, "openinference.instrumentation.langchain"),
+    ("traceloop.association.properties.langgraph_node", None, "opentelemetry.instrumentation.langchain"),
+    ("gen_ai.task.status", None, "opentelemetry.instrumentation.langchain"),
+    ("gen_ai.tool.type", "FunctionTool", "gcp.vertex.agent"),
+    ("gen_ai.agent.call.id", None, "pydantic-ai"),
+)
 # Under asyncio these start all of their spans on the loop's executor threads.
 OFF_LOOP_SCOPES = frozenset(
     {"opentelemetry.instrumentation.genai.langchain", "openinference.instrumentation.langchain"}

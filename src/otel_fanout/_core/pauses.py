@@ -15,9 +15,10 @@ def awaits_approval(log: Sequence[Step], since: int) -> bool:
     unanswered: Counter[tuple[str, str | None]] = Counter()
     names = {(step.name, step.branch) for step in paused}
     ended = {step.id: step for step in log if step.end is not None and (step.name, step.branch) in names}
-    moments = [(step.start, False, step.id) for step in ended.values()]
-    moments += [(step.end or 0, True, step.id) for step in paused]
-    for _, is_pause, id in sorted(moments):
+    # At one moment: first the pauses that end, then the steps that start, then the pauses of no length.
+    moments = [(step.start, 1, step.id, -1) for step in ended.values()]
+    moments += [(step.end or 0, 2 if step.end == step.start else 0, step.id, +1) for step in paused]
+    for _, _, id, change in sorted(moments):
         name = ended[id].name, ended[id].branch
-        unanswered[name] = max(unanswered[name] + (1 if is_pause else -1), 0)
+        unanswered[name] = max(unanswered[name] + change, 0)
     return any(unanswered.values())

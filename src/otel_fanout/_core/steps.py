@@ -104,6 +104,8 @@ def read_step(
     host: str | None = None,
 ) -> Step:
     """Read a span. This runs once for every span of a run, so the usual span meets few look-ups."""
+    if type(start) is not int or type(name) is not str or not (type(end) is int or end is None):
+        name, start, end = str(name), int(start), end and int(end)  # the SDK takes anything
     get = attributes.get
     tool = agent = None
     operation = get(OPERATION)

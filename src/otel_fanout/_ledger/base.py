@@ -37,6 +37,8 @@ class Entry(NamedTuple):
 class Ledger(Protocol):
     shared: bool
     """Whether other processes see it."""
+    down: bool
+    """Whether it has failed to answer, and not answered since."""
     offset: int
     """How far this process's clock is ahead of the ledger's."""
 

@@ -24,7 +24,7 @@ class Journal:
         self.remote_running: set[int] = set()
         """The steps that matter, and have begun in other processes but not ended."""
         self.remote_end = 0
-        self._known: set[tuple[int, int, bool]] = set()
+        self._known: set[tuple[int, int, str | None]] = set()
         self._cursor = 0
 
     @classmethod
@@ -85,7 +85,7 @@ class Journal:
                 if step.end is not None:
                     self.remote_running.discard(step.id)
                     self.remote_end = max(self.remote_end, step.end)
-                elif step.name and (step.id, step.start + step.offset, False) not in self._known:
+                elif step.name and (step.id, step.start + step.offset, None) not in self._known:
                     self.remote_running.add(step.id)
 
     def store(self, steps: list[Step], *, durable: bool, wait: bool = True) -> bool:
@@ -94,7 +94,8 @@ class Journal:
         return not new or self.ledger.append(self.key, new, durable=durable, wait=wait)
 
     def _is_new(self, step: Step) -> bool:
-        identity = step.id, step.start + step.offset, step.end is None
+        # A start may be noted again, once more is known of it.
+        identity = step.id, step.start + step.offset, step.name if step.end is None else None
         new = identity not in self._known
         self._known.add(identity)
         return new

@@ -14,7 +14,7 @@ _BYTES_PER_FACT = 400
 
 
 class MemoryLedger:
-    shared = False
+    shared = down = False
     offset = 0
 
     def __init__(self) -> None:

@@ -1,7 +1,7 @@
 """The ledger's tables and queries, the same for every database. One thread at a time uses a store."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ import msgspec
 from .._core.history import Fact, Freeze, Report
 from .._core.steps import Step
 from .._core.text import to_json
+from .._signals import raised_by_signal_handler
 from .base import Entry, LedgerError, Listing
 from .databases import Row, database_for
 
@@ -39,6 +40,17 @@ _decode_keyed = msgspec.json.Decoder(Freeze | Report).decode
 
 class NewerSchemaError(LedgerError):
     pass
+
+
+class DamagedFactError(LedgerError):
+    """It concerns one run, and is no outage."""
+
+
+def _facts_of(rows: Iterable[Sequence[Any]]) -> list[Fact]:
+    try:
+        return [(_decode_keyed if key else _decode_step)(body) for key, body, *_ in rows if body]
+    except msgspec.DecodeError as error:
+        raise DamagedFactError(f"a stored fact of this run cannot be read: {error}") from None
 
 
 def row_of(run: str, fact: Fact) -> Row:
@@ -77,7 +89,7 @@ class Store:
             self.write(steps, (), durable)
         except BaseException as error:
             self.close()
-            if isinstance(error, Exception):
+            if isinstance(error, Exception) and not raised_by_signal_handler():
                 return False
             raise
         return True
@@ -134,15 +146,14 @@ class Store:
         """The facts from the cursor on (None: all but the steps), and the next cursor."""
         if cursor is None:
             rows = self._execute("SELECT key, body FROM fanout_facts WHERE run = ? AND key IS NOT NULL", run).fetchall()
-            return [_decode_keyed(body) for _, body in rows], 0
+            return _facts_of(rows), 0
         # One statement, so that the horizon and the facts are of one moment.
         statement = (
             f"SELECT NULL, NULL, {self.database.horizon}"
             " UNION ALL SELECT key, body, 0 FROM fanout_facts WHERE run = ? AND seq >= ?"
         )
         rows = self._execute(statement, run, run, cursor).fetchall()
-        facts = [(_decode_keyed if key else _decode_step)(body) for key, body, _ in rows if body]
-        return facts, max(horizon for _, _, horizon in rows)
+        return _facts_of(rows), max(horizon for _, _, horizon in rows)
 
     def clock_offset(self) -> int:
         """How far this process's clock is ahead of the ledger's, at least."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 import threading
 import time
 import weakref
@@ -15,7 +16,7 @@ from .._core.history import Fact
 from .._core.steps import Step
 from .base import Entry, LedgerError
 from .databases import Row
-from .store import NewerSchemaError, Store, row_of
+from .store import DamagedFactError, NewerSchemaError, Store, row_of
 
 logger = logging.getLogger("otel_fanout")
 T = TypeVar("T")
@@ -30,8 +31,16 @@ _RETRY = 0.05
 _IDLE = 5.0
 
 
+class _Inside(threading.local):
+    writing = False
+    """The garbage collector may end a span on a thread that is writing, which must not then wait for itself."""
+
+
+_inside = _Inside()
+
+
 class _Job:
-    __slots__ = ("abandoned", "done", "durable", "entry", "query", "result", "steps")
+    __slots__ = ("abandoned", "done", "durable", "entry", "error", "query", "result", "steps")
 
     def __init__(
         self,
@@ -42,6 +51,7 @@ class _Job:
     ) -> None:
         self.steps, self.durable, self.entry, self.query = steps, durable, entry, query
         self.result: Any = None
+        self.error: LedgerError | None = None
         self.abandoned = False
         self.done = threading.Lock()
         self.done.acquire()
@@ -66,7 +76,7 @@ class SharedLedger:
     def _reset(self) -> None:
         self._queue: SimpleQueue[_Job] = SimpleQueue()
         self._held = 0
-        self._down = False
+        self.down = False
         self._running = threading.Lock()
         self._using_store = threading.Lock()
 
@@ -74,19 +84,22 @@ class SharedLedger:
         return own
 
     def append(self, run: str, steps: Sequence[Step], *, durable: bool, wait: bool = True) -> bool:
-        if self._down and self._held + self._queue.qsize() >= BACKLOG:
+        if self.down and self._held + self._queue.qsize() >= BACKLOG:
             return False
-        rows, patience = [row_of(run, step) for step in steps], WAIT if wait and not self._down else 0
+        rows, wait = [row_of(run, step) for step in steps], wait and not _inside.writing and not sys.is_finalizing()
+        patience = WAIT if wait and not self.down else 0
         # Waking the thread costs as much as a commit, so a caller who is alone writes for itself.
         if patience and not self._held and self._queue.empty() and self._using_store.acquire(blocking=False):
             start = time.monotonic()
             try:
+                _inside.writing = True
                 if self._store.try_write(rows, durable):
                     return True
             except BaseException:
                 self._submit(_Job(rows, durable), 0)
                 raise
             finally:
+                _inside.writing = False
                 self._using_store.release()
             patience -= time.monotonic() - start
         if not self._submit(_Job(rows, durable), max(patience, 0)) and wait:
@@ -108,7 +121,7 @@ class SharedLedger:
 
     def close(self) -> None:
         """A later call connects again."""
-        if self.flush(WAIT_WHILE_DOWN if self._down else WAIT) and self._using_store.acquire(timeout=WAIT_WHILE_DOWN):
+        if self.flush(WAIT_WHILE_DOWN if self.down else WAIT) and self._using_store.acquire(timeout=WAIT_WHILE_DOWN):
             self._store.close()
             self._using_store.release()
 
@@ -116,15 +129,15 @@ class SharedLedger:
         self.offset = self._store.clock_offset()
 
     def _ask(self, query: Callable[[], T], entry: tuple[str, Entry] | None = None) -> T:
-        if not (self._down and self._queue.qsize() >= BACKLOG):
-            job = _Job(durable=entry is not None, entry=entry, query=query)
-            if self._submit(job, WAIT_WHILE_DOWN if self._down else WAIT) and not job.abandoned:
+        job = _Job(durable=entry is not None, entry=entry, query=query)
+        if not _inside.writing and not (self.down and self._queue.qsize() >= BACKLOG):
+            if not self._submit(job, WAIT_WHILE_DOWN if self.down else WAIT):
+                job.abandoned = True
+                self._go_down()
+            elif job.error is None:
                 result: T = job.result
                 return result
-            if not job.abandoned:
-                self._go_down()
-            job.abandoned = True
-        error = self._error or LedgerError(f"{self._store.database.label}: no answer within {WAIT:g} s")
+        error = job.error or self._error or LedgerError(f"{self._store.database.label}: no answer within {WAIT:g} s")
         raise type(error)(*error.args)
 
     def _submit(self, job: _Job, timeout: float) -> bool:
@@ -138,13 +151,13 @@ class SharedLedger:
         return job.done.acquire(timeout=timeout)
 
     def _go_down(self) -> None:
-        if not self._down:
-            self._down = True
+        if not self.down:
+            self.down = True
             problem = self._error or f"{self._store.database.label}: no answer within {WAIT:g} s"
             logger.warning("the ledger is unavailable, and runs are uncertain until it is back: %s", problem)
 
     def _work(self) -> None:
-        queue = self._queue
+        queue, _inside.writing = self._queue, True
         jobs: list[_Job] = []
         while True:
             try:
@@ -173,21 +186,23 @@ class SharedLedger:
                     self._store.write(steps, entries, any(job.durable for job in jobs))
                 for job in jobs:
                     job.steps, job.entry = (), None
-                    if job.query:
-                        job.result = job.query()
+                    try:
+                        job.result = job.query and job.query()
+                    except DamagedFactError as error:
+                        job.error = error
         except LedgerError as error:
             self._error = error
             if isinstance(error, NewerSchemaError):
                 for job in [job for job in jobs if job.query]:
-                    job.abandoned = True
+                    job.abandoned, job.error = True, error
                     job.done.release()
             if retrying:
                 time.sleep(_RETRY / 2)
             return jobs
         if jobs:
-            if self._down:
+            if self.down:
                 logger.info("the ledger is back")
-            self._error, self._down = None, False
+            self._error, self.down = None, False
         for job in jobs:
             job.done.release()
         return []

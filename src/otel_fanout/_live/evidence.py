@@ -9,7 +9,9 @@ from opentelemetry import trace
 from .. import attributes as wire
 from .._core.digest import digest
 from .._core.findings import lost_evidence
+from .._core.steps import read_boolean
 from .._core.text import unix_nanos
+from .._signals import raised_by_signal_handler
 from . import sdk
 from .current import current_span, note_fault, real, start_span
 from .faults import warn
@@ -55,6 +57,8 @@ def _put(span: trace.Span, attributes: sdk.Values, *, new_result: bool) -> None:
         kept = {}
         for key in _ABOUT_A_RESULT:
             values.pop(key, None)
+    if wire.OUTCOME_VERIFIED in attributes and read_boolean((kept | values).get(wire.OUTCOME_VERIFIED)) is False:
+        attributes[wire.OUTCOME_VERIFIED] = False  # a failed check beats a passed one
     sdk.write(target, attributes)
     if node is not None and node.run is not None:
         node.kept = kept | attributes
@@ -71,9 +75,6 @@ def verify(branch_id: str, passed: bool, evidence: object = None) -> None:
     try:
         if (parent := current_span()).get_span_context().is_valid:
             attributes = _evidence(evidence, passed, "verify")
-            # A pass for something that cannot be named must not go to whatever the branch returned.
-            if evidence is not None and wire.EVIDENCE_DIGEST not in attributes and passed is True:
-                del attributes[wire.OUTCOME_VERIFIED]
             start_span(f"check {branch_id}", {wire.CHECK_BRANCH: str(branch_id), **attributes}, parent).end()
     except Exception:
         note_fault("recording a check")
@@ -93,6 +94,8 @@ def _evidence(evidence: object, verified: object, helper: str) -> sdk.Values:
     attributes: sdk.Values = {}
     if evidence is not None and (hashed := _digest(evidence, helper)):
         attributes[wire.EVIDENCE_DIGEST] = hashed
+    elif evidence is not None and verified is True:
+        return attributes  # a pass for something that cannot be named must not go to another result
     if isinstance(verified, bool):
         attributes[wire.OUTCOME_VERIFIED] = verified
     elif verified is not None:
@@ -104,6 +107,8 @@ def _digest(value: object, helper: str) -> str | None:
     try:
         return digest(value)
     except Exception as error:
+        if raised_by_signal_handler():
+            raise
         # Any other message could quote the value.
         problem = error if str(error).startswith("cannot digest") else f"cannot digest it ({type(error).__name__})"
         warn(f"{helper}() left out its evidence: {problem}")

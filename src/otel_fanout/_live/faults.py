@@ -5,6 +5,7 @@ import sys
 import time
 
 from .._core.verdict import Finding
+from .._signals import raised_by_signal_handler
 
 logger = logging.getLogger("otel_fanout")
 _QUIET = 60.0
@@ -13,6 +14,8 @@ _last: dict[object, float] = {}
 
 def log_fault(doing: str) -> Finding:
     """Call it while handling the exception. Returns the finding that makes a run uncertain."""
+    if raised_by_signal_handler():
+        raise
     kind = type(sys.exc_info()[1])
     if _is_due((doing, kind)):
         logger.exception("otel-fanout failed while %s", doing)

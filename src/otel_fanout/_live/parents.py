@@ -26,7 +26,7 @@ MANIFEST_IN_CONTEXT = create_key("fanout-manifest")
 
 class Parents:
     def __init__(self, runs: Runs, shadow: Callable[[Node, Span], None], catch_up: Callable[[Span], None]) -> None:
-        self.runs, self.catalog, self._shadow, self.catch_up = runs, runs.catalog, shadow, catch_up
+        self.runs, self._shadow, self.catch_up = runs, shadow, catch_up
         self._met: weakref.WeakSet[Parents] = weakref.WeakSet([self])
         self._peers: tuple[object, ...] = ()
 
@@ -36,7 +36,7 @@ class Parents:
         if MANIFEST in sdk.attributes_of(span):
             manifest = get_value(MANIFEST_IN_CONTEXT, context) if context else None
         else:
-            catalog, outer = self.catalog, node.run
+            catalog, outer = self.runs.catalog, node.run
             step = peek(node, catalog.parents.attribute_keys) if catalog.parents else None
             above = node.above.ancestry() if node.above else ()
             between = (each for upper in above if (each := peek(upper, NOTHING)))
@@ -83,7 +83,7 @@ class Parents:
             return False
         self._met.add(other)
         mine, theirs = self.runs, other.runs
-        self.catalog = mine.catalog = Catalog([*mine.catalog.manifests, *theirs.catalog.manifests])
+        mine.catalog = Catalog([*mine.catalog.manifests, *theirs.catalog.manifests])
         mine.reporter = mine.reporter.joined_with(theirs.reporter)
         mine.reporter.observe(mine)
         if theirs.ledger.shared and not mine.ledger.shared:

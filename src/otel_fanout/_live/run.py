@@ -66,6 +66,7 @@ class Run:
         "on_close",
         "outcome",
         "parent",
+        "parent_ids",
         "reference",
         "refusal",
         "runs",
@@ -89,6 +90,8 @@ class Run:
         self.accepting = False
         """Whether spans that start below it become its steps."""
         self.parent: Node | None = None
+        self.parent_ids: tuple[int, ...] = ()
+        """Of the parents that have suspended it in this process."""
         self.entry: Node | None = None
         """In a worker: the span through which the run came in."""
         self.context: SpanContext | None = None
@@ -187,12 +190,15 @@ class Run:
         self.lock, self.refusal, self.accepting = threading.RLock(), refusal, False
         self.journal = self.sharing = self.heartbeats = self.alarm = None
 
+    def forget_ended(self) -> None:
+        """From here on, a context that names one of its spans no longer leads to the run."""
+        for id in (*self.parent_ids, *[step.id for step in self.log]):
+            ENDED.pop(id, None)
+
     def release(self) -> None:
         """Let go of all that only an open parent needs."""
         if self.parent is not None:
             self.parent.above, self.parent = None, None
-            for step in self.log:
-                ENDED.pop(step.id, None)
         self.entry = self._tally = self.on_close = None
         self.unseen, self.seen, self._unsure = {}, {}, []
         with stalls.lock:
@@ -205,6 +211,8 @@ class Run:
             # Something has called the class's `end`, or replaced the instance's.
             if (span := node()) is not None and span.end_time is not None:
                 node.owner.catch_up(span)
+            if node.store is None and span is not None and (node in self.unseen or node in self.seen):
+                self.note(Finding("internal_error", None, "an interrupt kept otel-fanout from reading a span"))
         steps = [
             step for node in nodes if node.store is not None and node.run is self and (step := peek(node, self.wanted))
         ]
@@ -222,7 +230,9 @@ class Run:
             self.adopt(self.journal.history.manifests)
         return ()
 
-    def verdict(self, *, at_least: int = 0, patient: bool = False, synced: bool = True) -> Verdict:
+    def verdict(
+        self, *, at_least: int = 0, patient: bool = False, synced: bool = True, notes: tuple[Finding, ...] = ()
+    ) -> Verdict:
         """The verdict while the run goes on. `patient` gives results from workers a moment to reach the ledger."""
         with self.lock:
             if self.refusal:
@@ -233,12 +243,13 @@ class Run:
                 if self.unseen.pop(node, self) is self:  # it has ended meanwhile
                     self.seen.pop(node, None)
             self.log += self.running(fresh)
-            verdict = self._so_far(self.sync() if synced else (), at_least)
+            notes += self.sync() if synced else ()
+            verdict = self._so_far(notes, at_least)
             if self.manifests[-1].minds_running:
                 # Attributes may come late, and show that a span is an attempt which takes coverage away.
                 self._unsure += fresh
                 if verdict.ok and self._peek_again():
-                    verdict = self._so_far((), at_least)
+                    verdict = self._so_far(notes, at_least)
             if patient and self.sharing:
                 verdict = self.sharing.await_workers(verdict, lambda: self._so_far(self.sync(), at_least), once=True)
             return verdict
@@ -300,7 +311,9 @@ class Run:
             return current
 
 
-def unavailable(error: LedgerError) -> Finding:
+def unavailable(error: LedgerError | str) -> Finding:
     return Finding(
-        "ledger_unavailable", None, f"the ledger did not answer ({error}); bring it back, then resume the run"
+        "ledger_unavailable",
+        None,
+        f"the ledger did not answer ({error}); resume the run once it is back",
     )

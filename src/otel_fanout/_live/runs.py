@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Iterable
@@ -32,7 +31,7 @@ from .report import Reporter
 from .run import NOTHING, RevisionError, Run, unavailable
 from .sharing import NO_RUN, TRACE_STATE_KEY, Sharing
 from .timer import TIMER
-from .tree import Node
+from .tree import ENDED, Node
 from .workers import Workers
 
 FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
@@ -76,7 +75,7 @@ class Runs:
         values = sdk.attributes_of(span)
         given_id = values.get(wire.RUN_ID)
         named = given_id not in (None, "")
-        run = Run(self, str(given_id) if named else new_run_id(), at - self.ledger.offset)
+        run = Run(self, str(given_id) if named else new_run_id(), int(at) - self.ledger.offset)
         run.parent, run.context, run.reference = node, span.get_span_context(), values.get(wire.MANIFEST)
         with run.lock:
             # Two threads may start the first spans after a late manifest together. The second waits for this lock.
@@ -128,9 +127,8 @@ class Runs:
             if self.ledger.shared:
                 run.sharing = run.sharing or Sharing(run, run.journal)
                 run.sharing.mark(span)
-            if earlier := self._suspended.pop(run.id, None):
-                run.counted = earlier.counted if earlier.alarm is None else None
-                self._close(earlier)
+            if (earlier := self._suspended.get(run.id)) is not None:
+                self._take_over(earlier, run)
         run.accepting = True
         self.open[run] = None
         if run.manifests[-1].selectors:
@@ -232,18 +230,31 @@ class Runs:
     def _part(self, run: Run) -> None:
         """The parent is gone. Only a suspended run goes on."""
         goes_on = run.outcome == "suspended" and run.refusal is None
-        if goes_on and not self.ledger.shared and run.alarm is not None:
-            self._suspended[run.id] = run
-        else:
-            self._close(run)
+        kept = goes_on and not self.ledger.shared and run.alarm is not None
         run.accepting = goes_on
         run.release()
-        if not goes_on and run.journal is None:
+        if kept and run.context is not None:
+            if (earlier := self._suspended.get(run.id)) is not None:
+                self._take_over(earlier, run)
+            self._suspended[run.id] = ENDED[run.context.span_id] = run
+            run.parent_ids += (run.context.span_id,)
+            return
+        self._close(run)
+        # A parent that was refused shares the steps of a run that may go on.
+        if run.refusal is None or run.journal is None:
+            run.forget_ended()
+        if run.journal is None:
             run.log = []
+
+    def _take_over(self, earlier: Run, run: Run) -> None:
+        run.parent_ids += earlier.parent_ids
+        self._close(earlier)
 
     def abandon(self, run: Run) -> None:
         """The parent span was collected without having ended. A run with a ledger can still be resumed."""
         with run.lock:
+            if run.outcome != "open":  # the collector has ended it, by closing a generator
+                return
             if run.context is None or run.refusal is FORKED:
                 run.release()
                 return
@@ -259,12 +270,15 @@ class Runs:
         with run.lock:
             if run not in self.open or run.alarm is None:
                 return
-            trouble = run.sync()
+            # Waiting for a ledger that is away would make the deadlines of other runs late.
+            trouble = (unavailable("it is down"),) if self.ledger.down else run.sync()
             if len(run.manifests) != manifests:
                 self._arm(run)
                 return
             run.alarm = None
-            verdict = run.verdict(at_least=run.frozen_at + run.manifests[-1].deadline_ns + 1, synced=bool(trouble))
+            verdict = run.verdict(
+                at_least=run.frozen_at + run.manifests[-1].deadline_ns + 1, synced=False, notes=trouble
+            )
             first = True
             if run.journal is not None and not trouble:
                 with suppress(LedgerError):
@@ -273,18 +287,20 @@ class Runs:
                     )
             if run.parent is None:
                 self._close(run)
+                run.forget_ended()
         if first:
             self.reporter.report(run, verdict)
 
     def shutdown(self) -> None:
-        give_up = time.monotonic() + 2
         for run in tuple(self.open):
             with run.lock:
                 if run not in self.open:
                     continue
                 # A suspended run was reported when its parent ended.
-                verdict = run.verdict(synced=time.monotonic() < give_up) if run.parent is not None else None
+                verdict = run.verdict(synced=not self.ledger.down) if run.parent is not None else None
                 self._close(run)
+                if verdict is None:
+                    run.forget_ended()
             if verdict is not None:
                 self.reporter.report(run, verdict, count=True)
         if self.workers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
 import threading
@@ -89,63 +90,85 @@ class Branch(Scope[trace.Span]):
     def __call__(self, function: F) -> F:
         """Each call of the function is one attempt, which lasts until its work is done."""
         wrapper: Callable[..., Any]
+        # Frameworks tell how to call a function by its kind, so the wrapper is of the same.
         if inspect.iscoroutinefunction(function):
 
             async def wrapper(*args: Any, **kwargs: Any) -> Any:
-                return await _awaited(self._open()[0], lambda: function(*args, **kwargs))
+                return await self._call(function, args, kwargs)
 
         elif inspect.isasyncgenfunction(function):
-
-            async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-                items = function(*args, **kwargs)
-                with _ending(self._open()[0]) as span:
-                    step, value = items.asend, None
-                    while True:
-                        try:
-                            with _current(span):
-                                item = await step(value)
-                        except StopAsyncIteration:
-                            return
-                        try:
-                            step, value = items.asend, (yield item)
-                        except GeneratorExit:
-                            await items.aclose()
-                            raise
-                        except BaseException as error:
-                            step, value = items.athrow, error
+            wrapper = _relay(lambda *args, **kwargs: (function(*args, **kwargs), self._open()[0]))
 
         elif inspect.isgeneratorfunction(function):
 
             def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-                with _ending(self._open()[0]) as span:
-                    return (yield from _Within(span, function(*args, **kwargs)))
+                return (yield from self._call(function, args, kwargs))
 
         else:
 
             def wrapper(*args: Any, **kwargs: Any) -> Any:
-                span = self._open()[0]
-                try:
-                    with _current(span):
-                        result = function(*args, **kwargs)
-                except BaseException as error:
-                    close(span, error)
-                    raise
-                # It may hand back a coroutine or a future, whose work is still to come.
-                if inspect.iscoroutine(result):
-                    return _awaited(span, lambda: result)
-                if hasattr(type(result), "add_done_callback"):
-                    result.add_done_callback(lambda done: close(span, _exception_of(done)))
-                else:
-                    close(span, None)
-                return result
+                return self._call(function, args, kwargs)
 
         return cast(F, functools.wraps(function)(wrapper))
 
+    def _call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """What the function hands back may have its work still to come."""
+        span = self._open()[0]
+        try:
+            with _current(span):
+                result = function(*args, **kwargs)
+        except BaseException as error:
+            close(span, error)
+            raise
+        if hasattr(type(result), "add_done_callback"):
+            result.add_done_callback(lambda done: close(span, _exception_of(done)))
+        elif inspect.isawaitable(result):
+            return _awaited(span, result)
+        elif inspect.isgenerator(result):
+            return _iterated(span, result)
+        elif inspect.isasyncgen(result):
+            return _relay(lambda: (result, span))()
+        else:
+            close(span, None)
+        return result
+
+
+def _relay(
+    begin: Callable[..., tuple[AsyncGenerator[Any, Any], trace.Span]],
+) -> Callable[..., AsyncGenerator[Any, Any]]:
+    """An async generator function that runs another within a span. There is no `yield from` for these."""
+
+    async def relay(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        items, span = begin(*args, **kwargs)
+        step: Callable[[Any], Awaitable[Any]] = items.asend
+        value = None
+        with _ending(span):
+            while True:
+                try:
+                    with _current(span):
+                        item = await step(value)
+                except StopAsyncIteration:
+                    return
+                try:
+                    step, value = items.asend, (yield item)
+                except GeneratorExit:
+                    await items.aclose()
+                    raise
+                except BaseException as error:
+                    step, value = items.athrow, error
+
+    return relay
+
+
+def _iterated(span: trace.Span, items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    with _ending(span):
+        return (yield from _Within(span, items))
+
 
 @contextmanager
-def _ending(span: trace.Span) -> Iterator[trace.Span]:
+def _ending(span: trace.Span) -> Iterator[None]:
     try:
-        yield span
+        yield
     except BaseException as error:
         close(span, error)
         raise
@@ -164,9 +187,9 @@ def _current(span: trace.Span) -> AbstractContextManager[trace.Span]:
     return trace.use_span(span, record_exception=False, set_status_on_exception=False)
 
 
-async def _awaited(span: trace.Span, work: Callable[[], Awaitable[T]]) -> T:
+async def _awaited(span: trace.Span, work: Awaitable[T]) -> T:
     with _ending(span), _current(span):
-        return await work()
+        return await work
 
 
 class _Within:
@@ -186,7 +209,8 @@ class _Within:
             with _current(self._span):
                 return getattr(self._generator, name)(*args)
 
-        return step
+        # The collector closes generators, and crashes Python 3.11 if that changes a context which is being changed.
+        return functools.partial(contextvars.copy_context().run, step) if name == "close" else step
 
 
 def branch(id: str, attempt: str | int | None = None) -> Branch:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import socket
 import time
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -17,6 +19,7 @@ from .._core.verdict import Finding, State, Verdict
 from .._ledger.journal import Journal
 from . import sdk
 from .faults import warn
+from .timer import TIMER
 from .tree import NODES, Node, peek
 
 if TYPE_CHECKING:
@@ -28,19 +31,20 @@ GRACE = 1.0
 """How long, in seconds, a parent waits for attempts that are under way in other processes."""
 _DRIFT = 50 * MS
 """A worker's span times that are further than this from its present are on a clock of their own."""
+_PLAIN_PER_COMMIT = 50
+_SECOND_LOOK = 0.05
 _BACKLOG_FULL = Finding("ledger_unavailable", None, "the ledger was away for so long that receipts were given up")
 
 
 class Sharing:
-    __slots__ = ("_awaited", "_begun", "_ended", "host", "journal", "run")
+    __slots__ = ("_awaited", "_begun", "_plain", "host", "journal", "run")
 
     def __init__(self, run: Run, journal: Journal) -> None:
         self.run, self.journal = run, journal
         self.host = socket.gethostname()
         self._begun: set[int] = set()
         """The spans that the ledger knows of."""
-        self._ended: dict[int, Step] = {}
-        """Plain steps, in case one that matters ends below them later."""
+        self._plain: deque[Step] = deque()
         self._awaited: set[int] = set()
 
     def mark(self, span: Span) -> None:
@@ -50,6 +54,9 @@ class Sharing:
 
     def started(self, node: Node, span: Span) -> None:
         self.mark(span)
+        self._note_start(node)
+
+    def _note_start(self, node: Node, again: bool = False) -> None:
         run = self.run
         manifest = run.manifests[-1] if run.manifests else None
         # A start tells the parent to wait a moment, and a resumed run that a call went unfinished.
@@ -57,12 +64,14 @@ class Sharing:
             return
         if (step := peek(node, run.wanted)) is None:
             return
-        (step,) = self.on_ledger_clock([step], self._drift(step.start))
+        (step,) = self.on_ledger_clock([step], 0 if again else self._drift(step.start))
         if step.branch is not None or manifest.selects(step):
             self.store_running([step])
-        elif run.entry is node:
+        elif run.entry is node and not again:
             # Its attributes may come later, and make it an attempt.
             self._store([replace(_bare(step), name="(worker)")], durable=False, wait=True)
+            if manifest.minds_running:
+                TIMER.after(_SECOND_LOOK, lambda: self._note_start(node, again=True))
 
     def stamp(self, values: sdk.Values, end: int) -> None:
         """Write what a reader needs to put the span on the ledger's clock, and to tie it to its run in a file."""
@@ -72,7 +81,7 @@ class Sharing:
             values[wire.REPLAY_CLOCK_OFFSET] = offset
 
     def _drift(self, moment: int) -> int:
-        drift = moment - time.time_ns() if self.run.context is None else 0
+        drift = int(moment) - time.time_ns() if self.run.context is None else 0
         return drift if abs(drift) > _DRIFT else 0
 
     def on_ledger_clock(self, running: list[Step], drift: int = 0) -> list[Step]:
@@ -80,16 +89,25 @@ class Sharing:
         return [replace(step, start=step.start - offset, offset=offset, host=self.host) for step in running]
 
     def ended(self, step: Step) -> None:
-        if self.run.minds(step):
-            self._store([*self._above(step), self._to_store(step)], durable=True, wait=True)
-        elif step.id in self._begun:
-            self._store([_bare(step)], durable=False, wait=False)
-        else:
-            self._ended[step.id] = step
+        """Plain steps wait for the next commit. Their place in the tree ties other processes' spans to a branch."""
+        run = self.run
+        if run.minds(step):
+            self._store([*self._waiting(), *self._above(step), self._to_store(step)], durable=True, wait=True)
+            return
+        self._plain.append(_bare(step))
+        if step.id in self._begun or len(self._plain) >= _PLAIN_PER_COMMIT or (run.parent or run.entry) is None:
+            self._store(self._waiting(), durable=False, wait=False)
+
+    def _waiting(self) -> list[Step]:
+        steps: list[Step] = []
+        with suppress(IndexError):
+            while True:
+                steps.append(self._plain.popleft())
+        return steps
 
     def store_running(self, steps: list[Step]) -> None:
         rows = [each for step in steps for each in (*self._above(step), self._to_store(step))]
-        self._store(rows, durable=False, wait=True)
+        self._store([*self._waiting(), *rows], durable=False, wait=True)
 
     def _to_store(self, step: Step) -> Step:
         """The name of a plain span may hold a URL or a query, so it is stored only if a selector asks for it."""
@@ -113,8 +131,9 @@ class Sharing:
         while id is not None and id not in self._begun:
             node = NODES.get(id)
             running = self.run.running([node]) if node is not None and node.run is self.run else []
-            if (above := self._ended.pop(id, running[0] if running else None)) is None:
+            if not running:
                 break
+            (above,) = running
             self._begun.add(id)
             found.append(self._to_store(above))
             id = above.above
@@ -124,7 +143,7 @@ class Sharing:
         """A task's result can reach the parent just before the task's span ends. With `once`, wait once for each."""
         running = self.journal.remote_running
         give_up, pause = time.monotonic() + GRACE, 0.002
-        while (running - self._awaited if once else running) and _could_improve(verdict, once):
+        while (running - self._awaited if once else running) and self._could_change(verdict, once):
             if time.monotonic() > give_up:
                 self._awaited |= running
                 break
@@ -133,13 +152,12 @@ class Sharing:
             verdict = again()
         return verdict
 
-
-def _could_improve(verdict: Verdict, gate: bool) -> bool:
-    if verdict.state is State.UNCERTAIN:
-        return verdict.reason == "unknown_result"
-    if verdict.ok:
-        return not gate and verdict.overlap.status not in (None, "pass")
-    return verdict.outcome not in ("failure", "suspended") and verdict.reason != "required_failed"
+    def _could_change(self, verdict: Verdict, gate: bool) -> bool:
+        if verdict.state is State.UNCERTAIN:
+            return verdict.reason == "unknown_result"
+        if verdict.ok:
+            return self.run.manifests[-1].minds_running or (not gate and verdict.overlap.status not in (None, "pass"))
+        return verdict.outcome not in ("failure", "suspended") and verdict.reason != "required_failed"
 
 
 def _bare(step: Step) -> Step:

@@ -79,16 +79,23 @@ class Workers:
 
     def _report(self, runs: Runs, key: str) -> bool:
         journal = Journal(runs.ledger, key, [])
-        journal.sync()
+        try:
+            journal.sync()
+        except LedgerError:
+            if runs.ledger.down:
+                raise
+            return False
         history = journal.history
         if not history.manifests or history.report("final") or history.report("deadline"):
             return False
         run = _view(runs, journal)
         if run.now() <= run.frozen_at + run.manifests[-1].deadline_ns:
             return False
-        run.outcome = "suspended" if history.last_turn == "suspended" else "failure"
+        # A parent that is alive here has reported its deadline, while the ledger was away.
+        alive = any(each.id == run.id and each.alarm is None for each in tuple(runs.open))
+        run.outcome = "open" if alive else "suspended" if history.last_turn == "suspended" else "failure"
         verdict = run.verdict(synced=False)
-        if won := journal.claim("deadline", verdict, run.now()):
+        if (won := journal.claim("deadline", verdict, run.now())) and not alive:
             runs.reporter.report(run, verdict)
         return won
 

@@ -51,8 +51,9 @@ def judge_contract(traces: Traces, contract: Contract) -> list[JudgedGroup]:
 
 
 def _occasions(by_trace: dict[int | None, Members]) -> dict[int | None, Members]:
-    """Each trace is judged apart, unless no member comes twice: then calls without a common parent form one group."""
+    """Each trace is judged apart. Calls without any parent have a trace each, and form one group unless they repeat."""
     pooled = {member: steps for members in by_trace.values() for member, steps in members.items()}
-    if len(by_trace) == 1 or len(pooled) < sum(map(len, by_trace.values())):
+    have_parents = any(step.above for steps in pooled.values() for step in steps)
+    if len(by_trace) == 1 or have_parents or len(pooled) < sum(map(len, by_trace.values())):
         return by_trace
     return {None: pooled}

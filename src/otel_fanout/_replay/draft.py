@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator
 
 from .._core.catalog import Catalog
+from .._core.judge import Situation, judge
 from .._core.manifest import FrozenManifest
-from .._core.overlap import measure
 from .._core.steps import Step
+from .._core.tally import Tally
 from .._core.text import SECOND, printable, show_duration, spell_duration
+from .._core.verdict import Verdict
 from ..attributes import MANIFEST, RUN_MANIFEST
 from .runs import judge_runs
 from .spans import Span, Trace, TraceError, Traces
@@ -58,68 +60,70 @@ class _Run:
         calls = [each for step in level for each in (step.branch is None and self._topmost([step], True)) or [step]]
         return calls or [step for step in self._below.get(self.parent.id, ()) if step.name and step.check is None]
 
+    def _judged(self, keys: dict[str, object]) -> tuple[Tally, Verdict]:
+        """The draft so far, held against the run that it is drafted from."""
+        steps = [self.parent.step()]
+        for step in steps:
+            steps += self._below.get(step.id, ())
+        tally = Tally([FrozenManifest.from_data(keys)], 0, steps[1:])
+        return tally, judge(tally, Situation("", "success", 0))
+
     def lines(self, name: str | None) -> Iterator[str]:
-        parent = self.parent
+        parent, version = self.parent, ""
         given = str(parent.attributes.get(RUN_MANIFEST) or parent.attributes.get(MANIFEST) or "{")
-        if name is None:
-            name = (
-                re.sub(r"[^\w.-]+", "-", parent.name).strip("-") or "run" if "{" in given else given.partition("@")[0]
-            )
+        if name is None and "{" not in given:
+            name, _, version = given.partition("@")
+        name = name or re.sub(r"[^\w.-]+", "-", parent.name).strip("-") or "run"
         took = (parent.end or parent.start) - parent.start
         deadline = next((each for each in _DEADLINES if each >= 3 * took), 3 * took // SECOND * SECOND)
-        by_branch: dict[str, list[Step]] = {}
+        branches: dict[str, dict[str, str]] = {}
         for call in self.calls:
-            by_branch.setdefault(call.branch or call.tool or call.agent or call.name, []).append(call)
-        branches = {branch: _keys(branch, calls) for branch, calls in by_branch.items()}
-        keys: dict[str, object] = {"name": name, "deadline": spell_duration(deadline), "proof": "status"}
-        FrozenManifest.from_data(keys | {"required": list(branches.values())})  # refuses a bad name
+            id = call.branch or call.tool or call.agent or call.name
+            branches.setdefault(id, {"id": id, "span": id} if call.is_plain else {"id": id})
+        keys: dict[str, object] = {"name": name, "deadline": 1, "required": list(branches.values())}
+        attempts = self._judged(keys)[0].attempts
+        for id, calls in attempts.items():
+            if len(calls) > 1:
+                branches[id]["authority"] = "last_attempt" if any(call.failed for call in calls) else "each"
 
         yield f"# Drafted from trace {parent.trace:032x}. It says what that run did: edit it to what is owed."
         yield f"name: {_yaml(name)}"
-        yield f"deadline: {keys['deadline']}  # that run took {show_duration(took)}"
+        if version.isdecimal() and version != "1":
+            yield f"version: {version}"
+        yield f"deadline: {spell_duration(deadline)}  # that run took {show_duration(took)}"
         if MANIFEST not in parent.attributes and parent.name:
             yield "\n# Spans like this one are parents. Or remove it, and set fanout.manifest to the name above."
             yield f"parent: {{span: {_yaml(parent.name)}}}"
         yield "\n# Move a branch that a run may do without to `optional`, and set `optional_quorum`."
         yield "required:"
-        for branch, own in branches.items():
-            failed = "  # it failed in that run" if by_branch[branch][-1].failed else ""
+        for id, own in branches.items():
             flow = ", ".join(f"{key}: {_yaml(value)}" for key, value in own.items())
-            yield f"  - {_yaml(branch) if len(own) == 1 else '{' + flow + '}'}{failed}"
-        if not all(call.digest and call.verified for call in self.calls if not call.failed):
+            yield f"  - {_yaml(id) if len(own) == 1 else '{' + flow + '}'}{_remark(own, attempts.get(id, []))}"
+        if not all(call.digest and call.verified for calls in attempts.values() for call in calls if not call.failed):
             yield "\n# A span that succeeded counts. Remove this once attest() or verify() covers every branch."
             yield "proof: status"
-        yield from self._overlap(by_branch, branches)
+        yield from self._overlap(keys, [id for id in branches if not any(call.failed for call in attempts.get(id, []))])
 
-    def _overlap(self, by_branch: dict[str, list[Step]], branches: dict[str, dict[str, str]]) -> Iterator[str]:
-        members = [
-            branch
-            for branch, calls in by_branch.items()
-            if branches[branch].get("authority") != "last_attempt" and all(c.end and not c.failed for c in calls)
-        ]
-        calls = [call for branch in members for call in by_branch[branch]]
-        if (peak := measure(calls).peak) < 2:
+    def _overlap(self, keys: dict[str, object], members: list[str]) -> Iterator[str]:
+        if not members:
             return
-        listed = "" if len(members) == len(branches) else f"members: [{', '.join(map(_yaml, members))}], "
-        group = ["overlap:", f"  - {{name: parallel, {listed}min_peak: {peak}}}"]
-        delegates = any(step.early for step in self._topmost(calls))
-        if ((delegates or any(call.early for call in calls)) and not all(call.stalls for call in calls)) or len(
-            {call.host for call in calls}
-        ) > 1:
-            yield f"\n# {peak} spans were open at once, but only a live run can prove that their work was."
-            yield from (f"# {line}" for line in group)
+        tally, verdict = self._judged(keys | {"overlap": [{"name": "parallel", "members": members, "min_peak": 2}]})
+        (group,) = verdict.overlap.groups
+        if group.peak < 2:
+            return
+        listed = "" if len(members) == len(tally.manifest.terms) else f"members: [{', '.join(map(_yaml, members))}], "
+        lines = ["overlap:", f"  - {{name: parallel, {listed}min_peak: {group.peak}}}"]
+        if group.status == "pass" and not group.unproven:
+            yield from (f"\n# {group.peak} calls were in progress at once.", *lines)
         else:
-            yield f"\n# {peak} calls were in progress at once."
-            yield from group
+            yield f"\n# {group.peak} spans were open at once, but this trace cannot prove that their work was."
+            yield from (f"# {line}" for line in lines)
 
 
-def _keys(branch: str, calls: list[Step]) -> dict[str, str]:
-    keys = {"id": branch}
-    if calls[0].is_plain:
-        keys["span"] = branch
-    if len(calls) > 1:
-        keys["authority"] = "last_attempt" if any(call.failed for call in calls) else "each"
-    return keys
+def _remark(keys: dict[str, str], calls: list[Step]) -> str:
+    if keys.get("authority") == "each":
+        return f"  # called {len(calls)} times; one call is enough unless you add min_calls"
+    return "  # it failed in that run" if calls and max(calls, key=lambda call: call.start).failed else ""
 
 
 def _yaml(text: str) -> str:

@@ -23,9 +23,9 @@ _IN_MEMORY = 64 * 2**20
 _LAYERS = 3
 _SUFFIXES = {".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".proto", ".bin", ".otlp", ".gz", ".zst", ".zstd"}
 _FORMAT = re.compile(
-    rb'"(?:(?P<otlp_json>resourceSpans|scopeSpans|batches|instrumentationLibrarySpans)"\s*:'
-    rb'|(?P<jaeger>operationName)"\s*:|(?P<console>span_id)"\s*:\s*"0x)'
+    rb'"(?:(?P<otlp_json>resource(?:Spans|Metrics|Logs)|scopeSpans|batches|instrumentationLibrarySpans)|(?P<jaeger>operationName))"\s*:'
 )
+_CONSOLE = re.compile(rb'"span_id": ?"0x')
 _ONCE_PER_SPAN = {"otlp_json": b'"endTimeUnixNano"', "jaeger": b'"operationName"', "console": b'"parent_id"'}
 _FORMATS = "OTLP as JSON or protobuf, Jaeger's JSON, or the output of Python's ConsoleSpanExporter"
 
@@ -47,7 +47,7 @@ class Loader:
             label = "standard input" if name == "-" else printable(name)
             try:
                 with ExitStack() as stack:
-                    file = self._spool(_chunks(sys.stdin.buffer), stack) if name == "-" else self._open(name, stack)
+                    file = self._spool(_chunks(_standard_input()), stack) if name == "-" else self._open(name, stack)
                     self.traces.add(self._read(file, stack, _LAYERS), label)
             except UnknownFormatError as error:
                 if not optional:
@@ -113,11 +113,18 @@ class Loader:
             yield frame
 
     def _count_spans(self, file: IO[bytes], head: bytes) -> None:
-        if found := _FORMAT.search(head):
-            marker = _ONCE_PER_SPAN[str(found.lastgroup)]
+        if reader := _text_format(head):
+            marker = _ONCE_PER_SPAN[reader]
             if sum(chunk.count(marker) for chunk in _chunks(file)) > limits.INPUT_SPANS:
                 raise too_many_spans()
             file.seek(0)
+
+
+def _text_format(content: bytes) -> str | None:
+    # The console comes first, since what else a program prints may look like anything.
+    if b'"0x' in content and _CONSOLE.search(content):
+        return "console"
+    return found.lastgroup if (found := _FORMAT.search(content)) else None
 
 
 def read_content(content: bytes) -> Iterator[Span]:
@@ -127,8 +134,8 @@ def read_content(content: bytes) -> Iterator[Span]:
     else:
         if (encoding := json.detect_encoding(content)) != "utf-8":
             content = content.decode(encoding, errors="replace").encode()
-        if found := _FORMAT.search(content):
-            reader = str(found.lastgroup)
+        if found := _text_format(content):
+            reader = found
         elif re.fullmatch(rb'\s*(\{\s*("data"\s*:\s*\[\s*\][^{]*)?\}|\[\s*\])?\s*', content[:4096]):
             return iter(())
         else:
@@ -149,9 +156,16 @@ def _expand(path: str) -> list[tuple[str, bool]]:
 def _is_other_json(file: Path) -> bool:
     """Whole JSON beside the traces, such as a manifest or an index. A damaged file is never passed over."""
     try:
-        return file.stat().st_size <= _CHUNK and json.loads(file.read_bytes()) is not None
+        content = file.read_bytes() if file.stat().st_size <= _CHUNK else b""
+        return not re.search(rb'"(?i:trace_?id)"', content) and json.loads(content) is not None
     except (OSError, ValueError, RecursionError):
         return False
+
+
+def _standard_input() -> IO[bytes]:
+    if sys.stdin is None:
+        raise TraceError("it is closed")
+    return sys.stdin.buffer
 
 
 def _chunks(file: IO[bytes] | BufferedIOBase) -> Iterator[bytes]:

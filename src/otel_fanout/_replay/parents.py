@@ -64,7 +64,7 @@ class Survey:
         self.parents: list[Parent] = []
         self.gaps: dict[int, Gap] = {}
         self.roots: list[Span] = []
-        self._unexported: dict[int, int | None] | None = None
+        self._unexported: dict[int, Step] | None = None
         # By span id: what the spans directly below it belong to.
         owners: dict[int | None, Parent | Gap | None] = {None: None}
         for span in reversed(trace.values()):  # a parent is mostly exported last
@@ -84,18 +84,20 @@ class Survey:
             if id in self.trace:
                 path[id] = above = self.trace[id]
                 id = above.above
-            elif id in self._never_exported():
-                path[id], id = None, self._never_exported()[id]
-            else:
+            elif (running := self._never_exported().get(id)) is None:
                 owners[id] = self.gaps[id] = Gap(id)
+            elif running.inner is None:
+                path[id], id = None, running.above
+            else:
+                owners[id] = None  # an inner run keeps its own branches
         owner = owners[id]
         del path[span.id]
         for id, each in reversed(path.items()):
             owner = owners[id] = self._place(each, owner) if each else owner
 
-    def _never_exported(self) -> dict[int, int | None]:
+    def _never_exported(self) -> dict[int, Step]:
         if self._unexported is None:
-            self._unexported = {step.id: step.above for span in self.trace.values() for step in running_at_end(span)}
+            self._unexported = {step.id: step for span in self.trace.values() for step in running_at_end(span)}
         return self._unexported
 
     def _place(self, span: Span, owner: Parent | Gap | None) -> Parent | Gap | None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from .._core.catalog import Catalog
+from .._core.catalog import NOT_LOADED, Catalog
 from .._core.schema import Contract
-from .._core.text import plural, to_json
+from .._core.text import plural, quote, to_json
 from .._core.verdict import Finding, Status, worst
 from .contracts import JudgedGroup, judge_contract
 from .runs import JudgedRun, judge_runs
@@ -19,6 +19,8 @@ class Report(msgspec.Struct):
     groups: list[JudgedGroup] = []
     problem: Finding | None = None
     """Invalid input, or nothing to check."""
+    notes: list[Finding] = []
+    """What was passed over. These decide nothing."""
 
     @property
     def status(self) -> Status:
@@ -35,6 +37,18 @@ def check_traces(
     traces: Traces, catalog: Catalog, contract: Contract | None, progress: Callable[[str], None] = lambda doing: None
 ) -> Report:
     report = Report(judge_runs(traces, catalog, progress), judge_contract(traces, contract) if contract else [])
+    if contract and not catalog.manifests:
+        named = [run for run in report.runs if run.verdict.summary.startswith(NOT_LOADED)]
+        if named:
+            report.runs = [run for run in report.runs if not run.verdict.summary.startswith(NOT_LOADED)]
+            report.notes.append(
+                Finding("runs_not_checked", None, f"{plural(len(named), 'run')} not checked; give --manifest for that")
+            )
+    elif len(catalog.manifests) == 1 and report.runs:
+        (only,) = catalog.manifests
+        if not any(run.verdict.manifest_digest == only.digest or run.verdict.revisions for run in report.runs):
+            message = f"no run was held against the given {quote(only.label)}: each has a manifest of its own"
+            report.notes.append(Finding("manifest_unused", None, message))
     if not report.runs and not report.groups:
         message = f"nothing to check in {plural(traces.count, 'span')}"
         if traces.count:
@@ -47,7 +61,7 @@ def check_traces(
 
 
 def as_json(report: Report) -> bytes:
-    findings: list[object] = [report.problem] if report.problem else []
+    findings: list[object] = [report.problem] if report.problem else [*report.notes]
     runs: list[dict[str, Any]] = []
     for run in report.runs:
         verdict = run.verdict

@@ -121,20 +121,8 @@ class _Replay:
                     parent.notes += (_broken(gap, span),)
                     claimed = True
                     break
-        if claimed or not loose:
-            return
-        known = {parent.gap for parent in survey.parents}
-        for gap, span in loose:
-            if gap not in known:
-                owner = next(
-                    (each for each in reversed(catalog.manifests) if each.branch_of(span.step(each.attribute_keys))),
-                    None,
-                )
-                if owner or _says_it_is_in_a_run(span) or (fallback and not survey.parents):
-                    message = f"the run's parent span is missing, as after a crash: {_broken(gap, span).message}"
-                    verdict = unjudged("", "open", Finding("trace_broken", None, message), owner or fallback)
-                    yield JudgedRun(span.trace, gap.id, verdict)
-                    return
+        if not claimed and (crash := _missing_parent(survey, loose, catalog, fallback)):
+            yield crash
 
     def judge_run(self, parents: list[Parent]) -> Iterator[JudgedRun]:
         """One verdict for the run as it last stood, and one for each parent that was refused."""
@@ -201,9 +189,17 @@ class _Replay:
             notes += (seen,)
         situation = Situation(parent.run_id or "", outcome_of(own, attributes, tally.log), now, notes, self._orphans)
         verdict = judge(tally, situation)
-        if same and verdict.state is State.COMPLETE and attributes.get(wire.STATE, "complete") != "complete":
-            message = f"the input lacks spans, for the run was {quote(attributes[wire.STATE])} live: {_said(parent)}"
-            verdict = judge(tally, msgspec.structs.replace(situation, notes=(Finding("trace_broken", None, message),)))
+        if verdict.state is State.COMPLETE:
+            doubt = None
+            if same and attributes.get(wire.STATE, "complete") != "complete":
+                message = (
+                    f"the input lacks spans, for the run was {quote(attributes[wire.STATE])} live: {_said(parent)}"
+                )
+                doubt = Finding("trace_broken", None, message)
+            elif (tally.log is not log or tally.too_early) and wire.REPLAY_HOST not in attributes:
+                doubt = _hidden_by_skew(tally, log, situation, own.host, late=frozen_at > first.start)
+            if doubt:
+                verdict = judge(tally, msgspec.structs.replace(situation, notes=(doubt,)))
         parent.verdict = verdict
         return JudgedRun(span.trace, span.id, verdict, tally, now)
 
@@ -219,6 +215,43 @@ class _Replay:
         first = bisect_left(starts, since)
         last = min(bisect_right(starts, until), first + _ORPHANS_PER_RUN)
         return [root.step(frozenset(root.attributes)) for root in roots[first:last]]
+
+
+def _hidden_by_skew(
+    tally: Tally, log: list[Step], situation: Situation, home: str | None, late: bool
+) -> Finding | None:
+    """Whether the run is complete only because another host's clock put a span before the freeze or after the end."""
+    limit = situation.now + tally.window.skew
+    within = {step.id for step in log if step.host != home and (step.end or step.start) <= limit}
+    if not within:
+        return None
+    counted = [step for step in log if step.id in within] + [step for step in tally.log if step.id not in within]
+    slack = (
+        tally.slack if late else max(tally.window.frozen_at - min(step.start for step in log if step.id in within), 0)
+    )
+    other = judge(Tally(tally.manifests, tally.window.frozen_at, counted, slack), situation)
+    if other.state is State.COMPLETE:
+        return None
+    return Finding(
+        "clock_untrusted", None, f"with the spans that another host's clock puts outside the run, {other.summary}"
+    )
+
+
+def _missing_parent(
+    survey: Survey, loose: list[tuple[Gap, Span]], catalog: Catalog, fallback: FrozenManifest | None
+) -> JudgedRun | None:
+    """A run of which only spans below its parent are there."""
+    found = {(parent.gap, manifest.name) for parent in survey.parents for manifest in parent.manifests}
+    for gap, span in loose:
+        # Below one gap, a manifest's parent and a span outside it that would fit are merely another service's.
+        others = (each for each in reversed(catalog.manifests) if (gap, each.name) not in found)
+        owner = next((each for each in others if each.branch_of(span.step(each.attribute_keys))), None)
+        if owner or _says_it_is_in_a_run(span, bool(found)) or (fallback and not survey.parents):
+            message = f"the run's parent span is missing, as after a crash: {_broken(gap, span).message}"
+            return JudgedRun(
+                span.trace, gap.id, unjudged("", "open", Finding("trace_broken", None, message), owner or fallback)
+            )
+    return None
 
 
 def _steps(parent: Parent, manifest: FrozenManifest, everyone: list[Parent]) -> list[Step]:
@@ -246,10 +279,9 @@ def _said(parent: Parent) -> str:
     return printable(clip(str(attributes.get(wire.SUMMARY, attributes.get(wire.REASON))), 500))
 
 
-def _says_it_is_in_a_run(span: Span) -> bool:
-    return not span.attributes.keys().isdisjoint(
-        (wire.BRANCH_ID, wire.CHECK_BRANCH, wire.EVIDENCE_DIGEST, wire.REPLAY_RUN)
-    )
+def _says_it_is_in_a_run(span: Span, beside_runs: bool) -> bool:
+    keys = (wire.BRANCH_ID, wire.CHECK_BRANCH, wire.REPLAY_RUN, *[wire.EVIDENCE_DIGEST] * (not beside_runs))
+    return not span.attributes.keys().isdisjoint(keys)
 
 
 def _claims(manifest: FrozenManifest, span: Span) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from .._core import limits
-from .._core.steps import Attributes, Step, ended_by_events, read_step
+from .._core.steps import Attributes, Step, attribute_text, ended_by_events, read_list, read_step
 from .._core.text import quote
 from ..attributes import REPLAY_ENDED_BY
 
@@ -101,7 +101,7 @@ def _one_of(known: Span, again: Span) -> Span:
     # By their text, since NaN is not equal to itself.
     if known == again or repr(known) == repr(again):
         return known
-    for exact, rounded in ((known, again), (again, known)):
+    for exact, rounded in sorted([(known, again), (again, known)], key=lambda pair: not pair[0].scope):
         if _is_rounded_copy(rounded, exact):
             return exact
     raise TraceError(f"{again}: a different span has the same id; export the trace again")
@@ -111,9 +111,15 @@ def _is_rounded_copy(copy: Span, exact: Span) -> bool:
     """Jaeger and the console keep microseconds, and add attributes of their own."""
     if copy.end is None or exact.end is None or copy.start % 1000 or copy.end % 1000:
         return False
-    if not 0 < max(abs(copy.start - exact.start), abs(copy.end - exact.end)) < 2000:
+    if max(abs(copy.start - exact.start), abs(copy.end - exact.end)) >= 2000:
         return False
-    return msgspec.structs.replace(copy.step(), start=exact.start, end=exact.end, host=exact.host) == exact.step()
+    return _essence(copy) == _essence(exact)
+
+
+def _essence(span: Span) -> object:
+    added = ("otel.", "internal.", "span.kind", "error", "exception.")
+    own = {key: read_list(value) for key, value in span.attributes.items() if not key.startswith(added)}
+    return span.above, span.name, span.failed, {key: list(map(attribute_text, values)) for key, values in own.items()}
 
 
 def read_id(text: str, size: int, field: str) -> int:

@@ -5,11 +5,15 @@ from __future__ import annotations
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
+from .._core.catalog import Catalog
 from .._core.verdict import Verdict
-from .._files import Sources
+from .._files import Sources, load_catalog
+from .._ledger.base import open_ledger
 from .._live import sdk
-from .._live.processor import FanoutProcessor
+from .._live.processor import PROCESSORS, FanoutProcessor
 from .._live.report import LISTENERS
+from .._live.run import Run
+from .._live.runs import Runs
 
 
 class Capture:
@@ -21,23 +25,22 @@ class Capture:
         """Whether the test has taken the verdicts into its own hands."""
 
     def __enter__(self) -> Capture:
-        if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-            trace.set_tracer_provider(TracerProvider(shutdown_on_exit=False))
-        provider = trace.get_tracer_provider()
-        if isinstance(provider, TracerProvider) and not any(
-            isinstance(each, FanoutProcessor) for each in sdk.processors_of(provider)
-        ):
-            provider.add_span_processor(FanoutProcessor(ledger="memory"))
+        self._runs = runs = _global_runs()
+        # Neither manifests nor run ids carry over from one test to the next.
+        self._before = runs.catalog, runs.ledger
+        if not runs.ledger.shared:
+            runs.ledger = open_ledger(None)
+        self._older = set(_open_runs())
         LISTENERS.append(self._verdicts.append)
         return self
 
     def __exit__(self, *exception: object) -> None:
         LISTENERS.remove(self._verdicts.append)
+        self._runs.catalog, self._runs.ledger = self._before
 
     def load(self, manifests: Sources) -> None:
-        """Make manifests known by name on the global provider."""
-        if isinstance(provider := trace.get_tracer_provider(), TracerProvider):
-            provider.add_span_processor(FanoutProcessor(manifests, ledger="memory"))
+        """Make manifests known by name on the global provider, for this test."""
+        self._runs.catalog = Catalog([*self._runs.catalog.manifests, *load_catalog(manifests).manifests])
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -52,8 +55,31 @@ class Capture:
             raise AssertionError(problem)
 
     def problem(self) -> str | None:
-        verdicts = self.verdicts
-        if not verdicts:
+        standing: list[Verdict] = []
+        for verdict in [*self._verdicts, *(run.verdict() for run in _open_runs() if run not in self._older)]:
+            standing = [*(each for each in standing if not _supersedes(verdict, each)), verdict]
+        if not standing:
             return "no run was judged: no span with a manifest has ended under a FanoutProcessor"
-        latest = {verdict.run_id: verdict for verdict in verdicts}
-        return "\n\n".join(str(verdict) for verdict in latest.values() if verdict.status != "pass") or None
+        return "\n\n".join(str(verdict) for verdict in standing if verdict.status != "pass") or None
+
+
+def _supersedes(later: Verdict, earlier: Verdict) -> bool:
+    unfinished = earlier.outcome in ("open", "suspended")
+    return later.run_id == earlier.run_id and (unfinished or later.revisions > earlier.revisions)
+
+
+def _open_runs() -> list[Run]:
+    return [run for processor in list(PROCESSORS.values()) for run in tuple(processor._runs.open)]
+
+
+def _global_runs() -> Runs:
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        trace.set_tracer_provider(TracerProvider(shutdown_on_exit=False))
+    provider = trace.get_tracer_provider()
+    held = sdk.processors_of(provider) if isinstance(provider, TracerProvider) else ()
+    processor = next((each for each in held if isinstance(each, FanoutProcessor)), None)
+    if processor is None:
+        processor = FanoutProcessor(ledger="memory")
+        if hasattr(provider, "add_span_processor"):
+            provider.add_span_processor(processor)
+    return processor._runs

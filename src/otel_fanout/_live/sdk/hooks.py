@@ -52,8 +52,8 @@ class Hooks(SpanProcessor):
                     run.admit(node, span, scope._name if scope is not None else "")
             if run is not None or exc_info()[1] is not None or not _HAS_ON_ENDING:
                 node.shadowed = True
-                span.end = MethodType(_end, (node, span.end, exc_info()[1]))
-            catalog = parents.catalog
+                span.end = MethodType(_end, (node, span, span.end, exc_info()[1]))
+            catalog = parents.runs.catalog
             if MANIFEST in store._dict or (
                 catalog.parents
                 and (span._name in catalog.parent_names or not catalog.parent_keys.isdisjoint(store._dict))
@@ -80,7 +80,7 @@ def catch_up(span: Any) -> None:
     """Read a span that has ended without passing through `_end`."""
     node = NODES.get(span._context[1])
     if node is not None and node.store is span._attributes:
-        _end((node, _nothing, None), span._end_time)
+        _end((node, node() or span, _nothing, None), span._end_time)
 
 
 def run_above(above: Node, now: int) -> Run | None:
@@ -110,21 +110,22 @@ def shadow(node: Node, span: Any) -> None:
     """
     if not getattr(node, "shadowed", True):
         node.shadowed = True
-        span.end = MethodType(_end, (node, span.end, None))
+        span.end = MethodType(_end, (node, span, span.end, None))
 
 
 def _nothing(end_time: int | None) -> None:
     pass
 
 
-def _end(held: tuple[Node, Callable[[int | None], None], BaseException | None], end_time: int | None = None) -> None:
-    """`held` has the span's own `end`, and the exception that was being handled at its start."""
-    node, end, in_flight = held
+def _end(
+    held: tuple[Node, Any, Callable[[int | None], None], BaseException | None], end_time: int | None = None
+) -> None:
+    """`held` has the node, the span, its own `end`, and the exception that was being handled at its start."""
+    node, span, end, in_flight = held
     try:
         del node.shadowed
     except AttributeError:
         return
-    span: Any = node()
     try:
         values = span._attributes._dict
         if node.run is not None or node.heads is not None or MANIFEST in values:

@@ -7,13 +7,18 @@ from typing import Any
 
 import msgspec
 
+from ..._core.dialects import SIGNATURES
 from ..._core.steps import host_of
 from ..._core.text import parse_time
-from ..spans import Span, read_id
+from ..spans import Span, TraceError, read_id
 from .documents import at
 
 # Only a span begins like this. Python's json, since the exporter writes NaN.
 _SPAN_START = re.compile(r'\{\s*"name"\s*:\s*"(?:[^"\\\n]|\\.)*"\s*,\s*"context"')
+# Between spans, these betray one that is damaged or in another format.
+_REMAINS = re.compile(
+    r'"parent_id"\s*:|^\{\s+"name"\s*:[^{}]*\Z|"(?:spanId|spanID)"\s*:.{0,999}"startTime(?:UnixNano)?"', re.MULTILINE
+)
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -39,13 +44,18 @@ class _Span(_Holder, kw_only=True):
     status: _Status | None = None
     events: list[_Holder] | None = None
     resource: _Holder | None = None
-    instrumentation_scope: _Holder | None = None
 
 
 def read(content: bytes) -> Iterator[Span]:
     text = content.decode(errors="replace")
     position, line = 0, 1
-    while found := _SPAN_START.search(text, position):
+    while True:
+        found = _SPAN_START.search(text, position)
+        if remains := _REMAINS.search(text, position, found.start() if found else len(text)):
+            line += text.count("\n", position, remains.start())
+            raise TraceError(f"line {line}: a span is damaged, or in another format; give each format its own file")
+        if not found:
+            return
         line += text.count("\n", position, found.start())
         with at(f"the span from line {line}"):
             data, position = _decode(text, found.start())
@@ -54,13 +64,18 @@ def read(content: bytes) -> Iterator[Span]:
         yield span
 
 
+def _scope_of(attributes: dict[str, Any]) -> str:
+    fitting = (scope for key, value, scope in SIGNATURES if key in attributes and value in (None, attributes[key]))
+    return next(fitting, "")
+
+
 def _span(given: _Span) -> Span:
     span = Span(
         read_id(given.context.trace_id.removeprefix("0x"), 16, "trace_id"),
         read_id(given.context.span_id.removeprefix("0x"), 8, "span_id"),
         (read_id(given.parent_id.removeprefix("0x"), 8, "parent_id") or None) if given.parent_id else None,
         given.name,
-        given.instrumentation_scope.name if given.instrumentation_scope else "",
+        _scope_of(given.attributes or {}),
         parse_time(given.start_time),
         parse_time(given.end_time) if given.end_time else None,
         given.status is not None and given.status.status_code == "ERROR",

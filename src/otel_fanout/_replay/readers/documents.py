@@ -7,10 +7,11 @@ from typing import TypeVar
 
 import msgspec
 
-from ..._core.text import clip, printable
+from ..._core.text import clip, listing, printable
 from ..spans import TraceError
 
 T = TypeVar("T")
+_ANY = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[dict[str, msgspec.Raw]])
 _BARE_NUMBER = re.compile(rb'("(?:doubleValue|value)"\s*:\s*)(NaN|-?Infinity)')
 
 
@@ -29,6 +30,14 @@ def decode_all(content: bytes, decoder: msgspec.json.Decoder[T | list[T]]) -> li
         cause = str(error).removeprefix("JSON is malformed: ") if position else "it is cut short"
         raise TraceError(f"line {line}: not valid JSON: {printable(cause)}") from None
     return [each for document in found for each in (document if isinstance(document, list) else [document])]
+
+
+def refuse_strangers(content: bytes, keys: set[str]) -> None:
+    """For content in which a document gave no spans: unknown fields are ignored, but not a whole unknown document."""
+    for number, document in enumerate(decode_all(content, _ANY), 1):
+        if document and keys.isdisjoint(document):
+            found = listing(list(document))
+            raise TraceError(f"document {number} is in another format (it has {found}); give each format its own file")
 
 
 def explain(error: Exception) -> str:

@@ -9,7 +9,7 @@ import msgspec
 
 from ..._core.steps import host_of, read_boolean
 from ..spans import Span, read_id
-from .documents import at, decode_all
+from .documents import at, decode_all, refuse_strangers
 
 
 class _Part(msgspec.Struct, gc=False):
@@ -57,7 +57,10 @@ _DOCUMENTS = msgspec.json.Decoder(_Trace | list[_Trace], strict=False)
 
 
 def read(content: bytes) -> Iterator[Span]:
-    traces = [trace for document in decode_all(content, _DOCUMENTS) for trace in document.data or [document]]
+    documents = decode_all(content, _DOCUMENTS)
+    if _Trace() in documents:
+        refuse_strangers(content, set(_Trace.__struct_fields__))
+    traces = [trace for document in documents for trace in document.data or [document]]
     for number, trace in enumerate(traces, 1):
         hosts = {id: host_of(_tags(process.tags)) for id, process in (trace.processes or {}).items()}
         with at(f"trace {number}"):
@@ -67,12 +70,9 @@ def read(content: bytes) -> Iterator[Span]:
 
 def _span(given: _Span, host: str | None) -> Span:
     tags = _tags(given.tags)
-    # Links arrive as FOLLOWS_FROM, and are no parents.
-    above = [
-        each.spanID
-        for each in given.references or ()
-        if each.refType == "CHILD_OF" and each.traceID in ("", given.traceID)
-    ]
+    # As in Jaeger itself, FOLLOWS_FROM within the trace names the parent where nothing else does.
+    references = sorted(given.references or (), key=lambda each: each.refType != "CHILD_OF")
+    above = [each.spanID for each in references if each.traceID in ("", given.traceID)]
     span = Span(
         _id(given.traceID, 16, "traceID"),
         _id(given.spanID, 8, "spanID"),

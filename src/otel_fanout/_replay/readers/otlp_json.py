@@ -9,7 +9,7 @@ import msgspec
 
 from ..._core.steps import host_of
 from ..spans import Span, TraceError, read_id
-from .documents import at, decode_all
+from .documents import at, decode_all, refuse_strangers
 
 IS_REMOTE = 0x200
 
@@ -95,7 +95,10 @@ _FAILED: dict[object, bool] = {None: False} | {
 def read(content: bytes) -> Iterator[Span]:
     trace_ids: dict[str, int] = {}
     count = 0
-    for number, document in enumerate(decode_all(content, _DOCUMENTS), 1):
+    documents = decode_all(content, _DOCUMENTS)
+    if _Document() in documents:
+        refuse_strangers(content, {*_Document.__struct_encode_fields__, "resourceMetrics", "resourceLogs"})
+    for number, document in enumerate(documents, 1):
         for part in _resources(document):
             host = host_of(_attributes(part.resource.attributes)) if part.resource else None
             for scoped in part.scope_spans or part.instrumentation_library_spans or ():
