@@ -1,8 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
+from otel_fanout._core.catalog import Catalog
 from otel_fanout._core.history import History, Report, changes_between
 from otel_fanout._core.judge import Situation, judge
+from otel_fanout._core.receipts import attempts_of
 from otel_fanout._core.steps import UNREADABLE, Step, ended_by_events, read_step
 from otel_fanout._core.tally import Tally
 from tests.support import manifest, tool_attributes
@@ -63,6 +65,8 @@ INFERENCE, PYDANTIC = "openinference.instrumentation.langchain", "pydantic-ai"
             TOOL | {"pydantic_ai.tool.deferral.name": "CallDeferred"},
             {"paused": True, "failed": False, "cancelled": False, "early": False},
         ),
+        ({"scope": PYDANTIC}, AGENT, {"early": True}),
+        ({"scope": "strands.telemetry.tracer"}, TOOL | {"gen_ai.tool.status": "error"}, {"failed": True}),
         ({"scope": "strands.telemetry.tracer"}, TOOL, {"failed": True, "cancelled": True}),
         ({"scope": "strands.telemetry.tracer", "end": None}, TOOL, {"failed": False}),
         ({"scope": "strands.telemetry.tracer"}, TOOL | {ENDED_BY: "pause"}, {"failed": False}),
@@ -143,10 +147,27 @@ def test_a_problem_goes_away_with_its_cause():
         "required_missing",
         "covered",
     ]
+    assert reasons([guess], [replace(guess, end=40, tool=None)], [A]) == ["required_missing"] * 2 + ["covered"]
     inner = Step(2, 1, "p", 11, None, inner=False)
     assert reasons([A], [inner], [replace(inner, end=30, inner=True)]) == ["covered", "check_failed", "covered"]
     unknown = Step(2, None, "x", 30, None, branch="x")
     assert reasons([A, unknown], [replace(unknown, end=40)]) == ["covered", "unknown_branch"]
+
+
+@pytest.mark.parametrize("changes", [{"thread": 5}, {"cancelled": True}, {"offset": -7}])
+def test_an_attempt_has_what_either_of_its_spans_had(changes):
+    wrapper = Step(2, None, "", 0, 50, tool="a", digest="d")
+    for spans in ([replace(A, above=2, **changes), wrapper], [replace(A, above=2), replace(wrapper, **changes)]):
+        (attempt,) = attempts_of(spans, {span.id: span for span in spans})
+        assert {key: getattr(attempt, key) for key in changes} == changes
+
+
+def test_what_a_manifest_tells_the_processor():
+    assert manifest("a", {"id": "b", "authority": "each"}).minds_running
+    assert not manifest("a", authority="first_success").minds_running
+    assert manifest({"id": "a", "span": "x"}).index.span_names == {"x"}
+    assert Catalog([JOB]).holds(JOB.label, JOB.digest)
+    assert not Catalog([JOB]).holds(JOB.label, manifest("b").digest)
 
 
 def test_which_steps_a_ledger_must_keep():

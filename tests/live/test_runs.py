@@ -297,6 +297,16 @@ class TestParentSelector:
             == [COMPLETE, ("false_complete", "required_missing")]
         )
 
+    @pytest.mark.parametrize(
+        ("selector", "name", "attributes"),
+        [({"tool": "t"}, "execute_tool t", {}), ({"attributes": {"job.kind": "x"}}, "any", {"job.kind": "x"})],
+    )
+    def test_a_tool_or_attributes_select_a_parent(self, make_app, selector, name, attributes):
+        app = make_app(manifest("a", parent=selector))
+        with app.span(name, attributes):
+            finish("a")
+        assert app.last == COMPLETE
+
     def test_two_manifests_for_one_span_are_uncertain(self, make_app):
         app = make_app([manifest("a", name=name, parent={"span": "job"}) for name in "xy"])
         with app.span("job"):

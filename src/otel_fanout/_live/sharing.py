@@ -100,8 +100,8 @@ class Sharing:
 
     def _waiting(self) -> list[Step]:
         steps: list[Step] = []
-        with suppress(IndexError):
-            while True:
+        while self._plain:
+            with suppress(IndexError):  # another thread took the last
                 steps.append(self._plain.popleft())
         return steps
 
@@ -130,8 +130,7 @@ class Sharing:
         id = step.above
         while id is not None and id not in self._begun:
             node = NODES.get(id)
-            running = self.run.running([node]) if node is not None and node.run is self.run else []
-            if not running:
+            if node is None or node.run is not self.run or not (running := self.run.running([node])):
                 break
             (above,) = running
             self._begun.add(id)
