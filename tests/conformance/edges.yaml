@@ -545,3 +545,7 @@ cases:
     manifest: {required: [a]}
     parent: {attributes: {fanout.manifest: 7}}
     expect: {state: uncertain, reason: manifest_invalid}
+  - case: no-span-below-a-named-one-is-its-wrapper
+    manifest: {required: [a], overlap: [{name: all, max_peak: 1}]}
+    spans: [{branch: a, at: [10, 10], spans: [{<<: *a, spans: [*a]}]}]
+    expect: {state: complete, overlap.status: pass}

@@ -94,14 +94,14 @@ def _wrappers_beside(spans: Mapping[int, Step], above: Mapping[int, int]) -> dic
     named = [span for span in spans.values() if span.branch is not None and span.id not in above]
     if not named:
         return {}
-    below_named = {span.id for span in named}
-    waiting = []
-    for span in sorted(spans.values(), key=lambda span: (span.start, -_end(span), span.id in above)):
-        if above.get(span.id) in below_named:
-            below_named.add(span.id)
-        elif span.branch is None:
-            waiting.append(span)
-    waiting.reverse()
+    inner: defaultdict[int, list[int]] = defaultdict(list)
+    for id, wrapper in above.items():
+        inner[wrapper].append(id)
+    below_named = [span.id for span in named]
+    for id in below_named:
+        below_named += inner[id]
+    others = (spans[id] for id in spans.keys() - below_named)
+    waiting = sorted((span for span in others if span.branch is None), key=lambda span: -span.start)
     around: list[tuple[float, int, bool, int]] = []  # tightest first; of equals, a failure
     found = {}
     for span in sorted(named, key=lambda span: span.start):
