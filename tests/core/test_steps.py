@@ -150,6 +150,9 @@ def test_a_problem_goes_away_with_its_cause():
     assert reasons([guess], [replace(guess, end=40, tool=None)], [A]) == ["required_missing"] * 2 + ["covered"]
     inner = Step(2, 1, "p", 11, None, inner=False)
     assert reasons([A], [inner], [replace(inner, end=30, inner=True)]) == ["covered", "check_failed", "covered"]
+    unnamed, paused = Step(1, None, "a", 10, None), Step(2, 1, "x", 11, 12, tool="x", paused=True)
+    answer = replace(paused, id=3, start=13, end=14, paused=False)
+    assert reasons([unnamed, paused], [A], [answer]) == ["required_missing"] * 2 + ["covered"]
     unknown = Step(2, None, "x", 30, None, branch="x")
     assert reasons([A, unknown], [replace(unknown, end=40)]) == ["covered", "unknown_branch"]
 

@@ -133,6 +133,10 @@ class Tally:
         self._below.clear()
         touched: dict[str, None] = {}
         self._sort(self._admit(batch, touched), touched)
+        # Any new step may have answered a pause.
+        for id in self._over_pauses:
+            if (branch := self.manifest.branch_of(self.steps[id])) is not None:
+                touched[branch] = None
         self._assess(touched)
 
     def _admit(self, batch: list[Step], touched: dict[str, None]) -> list[Step]:
@@ -192,7 +196,7 @@ class Tally:
             if step.inner is not None:
                 self._sort_inner_run(step, touched)
             if step.paused:
-                self._sort_pause(step, touched)
+                self._over_pauses.update(above.id for above in self.ancestors(step))
             if rising and step.end is not None and step.id in rising:
                 self._rise(rising.pop(step.id), step.id, touched)
 
@@ -227,12 +231,6 @@ class Tally:
         for step in (parent, *self.ancestors(parent)):
             self._inner_runs.setdefault(step.id, []).append(parent.id)
             if (branch := self.manifest.branch_of(step)) is not None:
-                touched[branch] = None
-
-    def _sort_pause(self, paused: Step, touched: dict[str, None]) -> None:
-        for step in self.ancestors(paused):
-            if (branch := self.manifest.branch_of(step)) is not None:
-                self._over_pauses.add(step.id)
                 touched[branch] = None
 
     def _descendants(self, span: Step) -> list[Step]:

@@ -30,7 +30,6 @@ def draft(traces: Traces, name: str | None = None) -> str:
 
 class _Run:
     def __init__(self, trace: Trace) -> None:
-        self._trace = trace
         self._below: dict[int | None, list[Step]] = {}
         for span in sorted(trace.values(), key=lambda span: span.start):
             self._below.setdefault(span.above if span.above in trace else None, []).append(span.step())
