@@ -145,7 +145,7 @@ class FrozenManifest:
 
         keys = msgspec.structs.replace(keys, deadline=spell_duration(deadline), max_clock_skew=spell_duration(skew))
         encoded = _canonical(keys)
-        index = Index(selectors.items(), [id for id in terms if id not in selectors] if selectors else terms)
+        index = Index(selectors.items(), [name for name in terms if name not in selectors] if selectors else terms)
         join_index = Index([("join", keys.join)]) if keys.join else None
         kinds = {id(each): each for each in terms.values()}.values()
         proofs = {each.proof for each in kinds}
