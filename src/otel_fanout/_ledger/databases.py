@@ -101,7 +101,8 @@ class SQLite:
         return connection
 
     def insert(self, connection: Any, rows: Sequence[Row], durable: bool) -> int:
-        return int(connection.execute(_sqlite_insert(len(rows)), [value for row in rows for value in row]).rowcount)
+        values = [value for row in rows for value in (row[0], *row)]
+        return int(connection.execute(_sqlite_insert(len(rows)), values).rowcount)
 
     def relax(self, connection: Any, durable: bool) -> None:
         if durable != self._durable:
@@ -114,8 +115,8 @@ class SQLite:
 
 @cache
 def _sqlite_insert(count: int) -> str:
-    last = "(SELECT coalesce(max(seq), 0) FROM fanout_facts WHERE run = ?{})"
-    rows = [f"(?{3 * n + 1}, {last.format(3 * n + 1)} + {n + 1}, ?{3 * n + 2}, ?{3 * n + 3})" for n in range(count)]
+    last = "(SELECT coalesce(max(seq), 0) FROM fanout_facts WHERE run = ?)"
+    rows = [f"(?, {last} + {number}, ?, ?)" for number in range(1, count + 1)]
     return f"INSERT INTO fanout_facts VALUES {', '.join(rows)} ON CONFLICT DO NOTHING"
 
 
