@@ -184,6 +184,15 @@ def test_input_past_a_limit_is_refused(cli, spans, monkeypatch, format, limit, b
     assert message in err
 
 
+@pytest.mark.parametrize("over", [0, 1])
+def test_the_spans_of_a_large_file_are_counted_exactly_before_it_is_parsed(cli, spans, monkeypatch, over):
+    monkeypatch.setattr("otel_fanout._replay.files._IN_MEMORY", 0)
+    monkeypatch.setattr("otel_fanout._replay.files._CHUNK", 7)
+    monkeypatch.setattr(limits, "INPUT_SPANS", len(spans) - over)
+    err = cli("check", lines(spans) + b"not JSON")[2]
+    assert ("more spans than the limit" if over else "not valid JSON") in err
+
+
 def test_a_decompression_bomb_is_refused_under_a_memory_cap(tmp_path):
     resource = pytest.importorskip("resource")
     (tmp_path / "bomb.zst").write_bytes(zstd.compress(b" " * 2**24) * 80)

@@ -115,8 +115,12 @@ class Loader:
     def _count_spans(self, file: IO[bytes], head: bytes) -> None:
         if reader := _text_format(head):
             marker = _ONCE_PER_SPAN[reader]
-            if sum(chunk.count(marker) for chunk in _chunks(file)) > limits.INPUT_SPANS:
-                raise too_many_spans()
+            count, tail = 0, b""
+            for chunk in _chunks(file):
+                text = tail + chunk
+                count, tail = count + text.count(marker), text[1 - len(marker) :]
+                if count > limits.INPUT_SPANS:
+                    raise too_many_spans()
             file.seek(0)
 
 
