@@ -42,7 +42,7 @@ class Loader:
         self._room = limits.INPUT_BYTES
 
     def load(self, paths: Iterable[str], progress: Callable[[str], None] = lambda doing: None) -> Traces:
-        for name, optional in [found for path in paths for found in _expand(path)]:
+        for name, in_folder in [found for path in paths for found in _expand(path)]:
             progress(f"reading {printable(name)}")
             label = "standard input" if name == "-" else printable(name)
             try:
@@ -50,7 +50,7 @@ class Loader:
                     file = self._spool(_chunks(_standard_input()), stack) if name == "-" else self._open(name, stack)
                     self.traces.add(self._read(file, stack, _LAYERS), label)
             except UnknownFormatError as error:
-                if not optional:
+                if not (in_folder and _is_plainly_no_trace(Path(name))):
                     raise TraceError(f"{label}: {error}") from None
             except (TraceError, MissingExtraError) as error:
                 raise TraceError(f"{label}: {error}") from None
@@ -149,16 +149,16 @@ def read_content(content: bytes) -> Iterator[Span]:
 
 
 def _expand(path: str) -> list[tuple[str, bool]]:
-    """Each file, and whether it may turn out to be no trace, as a README in a folder does."""
+    """Each file, and whether it was found in a folder."""
     if path == "-" or not Path(path).is_dir():
         return [(path, False)]
-    return [
-        (str(file), file.suffix.lower() not in _SUFFIXES or _is_other_json(file)) for file in visible_files(Path(path))
-    ]
+    return [(str(file), True) for file in visible_files(Path(path))]
 
 
-def _is_other_json(file: Path) -> bool:
-    """Whole JSON beside the traces, such as a manifest or an index. A damaged file is never passed over."""
+def _is_plainly_no_trace(file: Path) -> bool:
+    """A README, or whole JSON such as a manifest or an index. A damaged file is never passed over."""
+    if file.suffix.lower() not in _SUFFIXES:
+        return True
     try:
         content = file.read_bytes() if file.stat().st_size <= _CHUNK else b""
         return not re.search(rb'"(?i:trace_?id)"', content) and json.loads(content) is not None

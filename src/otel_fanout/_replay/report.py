@@ -38,12 +38,11 @@ def check_traces(
 ) -> Report:
     report = Report(judge_runs(traces, catalog, progress), judge_contract(traces, contract) if contract else [])
     if contract and not catalog.manifests:
-        named = [run for run in report.runs if run.verdict.summary.startswith(NOT_LOADED)]
-        if named:
-            report.runs = [run for run in report.runs if not run.verdict.summary.startswith(NOT_LOADED)]
-            report.notes.append(
-                Finding("runs_not_checked", None, f"{plural(len(named), 'run')} not checked; give --manifest for that")
-            )
+        checked = [run for run in report.runs if not run.verdict.summary.startswith(NOT_LOADED)]
+        if left_out := len(report.runs) - len(checked):
+            report.runs = checked
+            message = f"{plural(left_out, 'run')} not checked; give --manifest for that"
+            report.notes.append(Finding("runs_not_checked", None, message))
     elif len(catalog.manifests) == 1 and report.runs:
         (only,) = catalog.manifests
         if not any(run.verdict.manifest_digest == only.digest or run.verdict.revisions for run in report.runs):
