@@ -98,19 +98,25 @@ def _clock_problem(tally: Tally, branch: str) -> str:
     return f"has a source time over {spell_duration(skew)} after its end; fix that clock or raise max_clock_skew"
 
 
-def tree_findings(tally: Tally) -> Iterator[Finding]:
+def tree_findings(tally: Tally) -> list[Finding]:
     """Spans that could not be put where they claim to belong."""
-    for code, ids in sorted({(code, tuple(sorted(ids))) for code, ids in tally.misfits.values()}):
-        if code == "unknown_branch":
-            message = f"a span names the branch {quote(ids[0])}, which the manifest lacks; add it or correct the id"
-        else:
-            message = f"one span fits the branches {listing(ids)}; tell them apart by `attributes` or with branch()"
-        yield Finding(code, ids[0], message)
-    if tally.codes.get("limit_exceeded"):
+    found = []
+    if tally.misfits:
+        found += [_misfit(*each) for each in sorted({(code, tuple(sorted(ids))) for code, ids in tally.misfits.values()})]
+    if "limit_exceeded" in tally.codes:
         message = f"a branch has more than the limit of {limits.ATTEMPTS_PER_BRANCH:,} attempts; split the run"
-        yield Finding("limit_exceeded", None, message)
+        found.append(Finding("limit_exceeded", None, message))
     if lost := tally.lost_evidence():
-        yield lost_evidence(sorted({step.name for step in lost}))
+        found.append(lost_evidence(sorted({step.name for step in lost})))
+    return found
+
+
+def _misfit(code: str, ids: tuple[str, ...]) -> Finding:
+    if code == "unknown_branch":
+        message = f"a span names the branch {quote(ids[0])}, which the manifest lacks; add it or correct the id"
+    else:
+        message = f"one span fits the branches {listing(ids)}; tell them apart by `attributes` or with branch()"
+    return Finding(code, ids[0], message)
 
 
 def lost_evidence(names: Sequence[str]) -> Finding:
@@ -178,10 +184,11 @@ def summarize(tally: Tally, state: State, reason: str, findings: Sequence[Findin
     """One sentence. `findings` has those of the deciding reason first."""
     manifest = tally.manifest
     if reason == "covered":
-        counts = len(manifest.required), len(manifest.optional), tally.optional_covered
-        sentence = _all_is_well(*counts, manifest.proof_label)
-        sentence += "" if state is State.COMPLETE else ", and the parent has yet to finish"
-        if state is State.COMPLETE and (problem := overlap.finding):
+        required, optional = len(manifest.required), len(manifest.optional)
+        sentence = _all_is_well(required, optional, tally.optional_covered, manifest.proof_label)
+        if state != "complete":
+            sentence += ", and the parent has yet to finish"
+        elif overlap.status and (problem := overlap.finding):
             sentence += f", but {problem.message}"
     else:
         alike = [finding.branch for finding in findings if finding.code == reason]

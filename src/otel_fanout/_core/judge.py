@@ -1,6 +1,7 @@
 """From a tally to a verdict. The processor, the ledger and the command line all come here."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from .pauses import awaits_approval
 from .receipts import Attempt
 from .steps import Attributes, Step
 from .tally import Tally
-from .verdict import Coverage, Details, Finding, Outcome, Overlap, State, Verdict
+from .verdict import Coverage, Details, Finding, GroupOverlap, Outcome, Overlap, State, Verdict
 
 _RANK = {reason: rank for rank, reason in enumerate(REASONS)}
 
@@ -36,7 +37,9 @@ class Situation(msgspec.Struct, frozen=True):
 def outcome_of(parent: Step, attributes: Attributes, log: Sequence[Step]) -> Outcome:
     if parent.end is None:
         return "open"
-    declared = str(attributes.get(wire.PARENT_OUTCOME, "success")).strip().lower()
+    declared = "success"
+    if wire.PARENT_OUTCOME in attributes:
+        declared = str(attributes[wire.PARENT_OUTCOME]).strip().lower()
     # A word that is none of the known ones, such as "failed", must not be read as success.
     if parent.failed or declared not in ("success", "suspended"):
         return "failure"
@@ -71,8 +74,7 @@ def judge(tally: Tally, situation: Situation, *, lazy: bool = False) -> Verdict:
 
     details: Details | Callable[[], Details]
     if lazy:
-        length = tally.settled
-        details = lambda: _explain_past(tally.fork(tally.log[:length]), situation, facts, state, reason)  # noqa: E731
+        details = partial(_explain_past, tally, tally.settled, situation, facts, state, reason)
     else:
         details = _explain(tally, merge, situation, facts, state, reason)
     return Verdict(
@@ -97,58 +99,65 @@ def unjudged(run_id: str, outcome: Outcome, problem: Finding, manifest: FrozenMa
     return Verdict(state, reason, run_id, outcome, label, digest, None, 0, Coverage(), [details])
 
 
-def _explain_past(tally: Tally, situation: Situation, facts: Facts, state: State, reason: str) -> Details:
+def _explain_past(tally: Tally, length: int, situation: Situation, facts: Facts, state: State, reason: str) -> Details:
+    tally = tally.fork(tally.log[:length])
     tally.settle()
     return _explain(tally, judge_merge(tally), situation, facts, state, reason)
 
 
 def _explain(tally: Tally, merge: Merge, situation: Situation, facts: Facts, state: State, reason: str) -> Details:
-    manifest, outcome = tally.manifest, situation.outcome
     overlap = _overlap(tally)
+    unmatched = words.names_of(tally.strays.values()) if tally.strays else ()
     found = [*situation.notes, *words.tree_findings(tally)]
-    gaps: dict[str | None, list[str]] = {}
-    never_started = []
+    gaps: tuple[tuple[str, ...], ...] = ((),) * 5
     if tally.standings or not facts.covered:
-        hints = words.absence_hints(tally, situation.orphans(tally.window.frozen_at, situation.now))
-        short = tally.optional_covered < manifest.optional_quorum
-        for branch, terms in manifest.terms.items():
-            if branch in tally.attempts and branch not in tally.standings:
-                continue
-            standing = tally.standing(branch)
-            # An optional branch is not missed once the quorum is met.
-            if standing.gap == "missing" and not (terms.required or short or standing.clock_untrusted):
-                continue
-            gaps.setdefault(standing.gap, []).append(branch)
-            found += words.branch_findings(tally, branch, standing, outcome, hints.get(branch, hints[None]))
-            if terms.required and branch not in tally.attempts:
-                never_started.append(branch)
+        gaps = _explain_gaps(tally, situation, found)
     if merge is not UNDECLARED:
-        found += words.merge_findings(tally, merge, outcome)
+        found += words.merge_findings(tally, merge, situation.outcome)
     if reason != "covered":
-        found += words.run_findings(tally, outcome, facts.deadline_passed and not facts.covered)
+        found += words.run_findings(tally, situation.outcome, facts.deadline_passed and not facts.covered)
     if found:
-        deciding = {None, *merge.unproven, *manifest.required}
-        found.sort(key=lambda it: (it.code != reason, it.branch not in deciding, _RANK.get(it.code, len(_RANK))))
-    return Details(
-        words.summarize(tally, state, reason, found, overlap),
-        (*found, *[finding for group in overlap.groups for finding in group.findings]),
-        overlap,
-        tuple(gaps.get("missing", ())),
-        tuple(gaps.get("failed", ())),
-        tuple(gaps.get("unverified", ())),
-        tuple(gaps.get("conflicting", ())),
-        tuple(never_started),
-        words.names_of(tally.strays.values()) if tally.strays else (),
-    )
+        found.sort(key=_importance(reason, {None, *merge.unproven, *tally.manifest.required}))
+    summary = words.summarize(tally, state, reason, found, overlap)
+    for group in overlap.groups:
+        found += group.findings
+    missing, failed, unverified, conflicting, never_started = gaps
+    return Details(summary, tuple(found), overlap, missing, failed, unverified, conflicting, never_started, unmatched)
+
+
+def _importance(reason: str, deciding: set[str | None]) -> Callable[[Finding], tuple[bool, bool, int]]:
+    return lambda it: (it.code != reason, it.branch not in deciding, _RANK.get(it.code, len(_RANK)))
+
+
+def _explain_gaps(tally: Tally, situation: Situation, found: list[Finding]) -> tuple[tuple[str, ...], ...]:
+    """Add the branches' findings. Returns those that are missing, failed, unverified, conflicting, never started."""
+    manifest = tally.manifest
+    gaps: dict[str | None, list[str]] = {"missing": [], "failed": [], "unverified": [], "conflicting": []}
+    never_started = []
+    hints = words.absence_hints(tally, situation.orphans(tally.window.frozen_at, situation.now))
+    short = tally.optional_covered < manifest.optional_quorum
+    for branch, terms in manifest.terms.items():
+        if branch in tally.attempts and branch not in tally.standings:
+            continue
+        standing = tally.standing(branch)
+        # An optional branch is not missed once the quorum is met.
+        if standing.gap == "missing" and not (terms.required or short or standing.clock_untrusted):
+            continue
+        if standing.gap is not None:
+            gaps[standing.gap].append(branch)
+        found += words.branch_findings(tally, branch, standing, situation.outcome, hints.get(branch, hints[None]))
+        if terms.required and branch not in tally.attempts:
+            never_started.append(branch)
+    return *map(tuple, gaps.values()), tuple(never_started)
 
 
 def _overlap(tally: Tally) -> Overlap:
     manifest, terms = tally.manifest, tally.manifest.terms
     attempts = _mark_delegations(tally) if tally.strays else tally.attempts
-    groups = [
-        judge_group(group, group.members or terms, attempts, manifest.skew_ns, lambda id: terms[id].authority == "each")
-        for group in manifest.overlap
-    ]
+    groups: list[GroupOverlap] = []
+    for group in manifest.overlap:
+        members = group.members or terms
+        groups.append(judge_group(group, members, attempts, manifest.skew_ns, manifest.counts_each_call))
     return judge_overlap(attempts, tuple(groups), manifest.skew_ns)
 
 

@@ -116,6 +116,9 @@ class FrozenManifest:
         fits = self.index.fits(step)
         return fits[0] if len(fits) == 1 and fits[0] != step.check else None
 
+    def counts_each_call(self, branch: str) -> bool:
+        return self.terms[branch].authority == "each"
+
     def selects(self, step: Step) -> bool:
         """Whether the step fits a branch or the join."""
         return bool(self.index.fits(step) or (self.join_index and self.join_index.fits(step)))

@@ -16,7 +16,7 @@ from .verdict import Finding, GroupOverlap, Overlap, Status, worst
 SHORTEST_MEASURABLE = 5 * MS
 
 
-class Measure(msgspec.Struct, frozen=True):
+class Measure(msgspec.Struct, frozen=True, gc=False):
     peak: int
     together: int
     shortest: int
@@ -40,20 +40,22 @@ _FIGURES: dict[str, Callable[[Measure], Fraction | int]] = {
     "max_launch_skew_ms": lambda it: Fraction(it.launch_skew, MS),
     "max_group_ms": lambda it: Fraction(it.length, MS),
 }
-_NEVER = 2**200
 _NOTHING = Measure(0, 0, 0, 0, 0)
 
 
 def peak_of(starts: Iterable[int], ends: Iterable[int]) -> int:
     """The most intervals in progress at once, for a positive time."""
-    sorted_ends = sorted(ends)
-    sorted_ends.append(_NEVER)
+    return _peak_in_order(sorted(starts), sorted(ends))
+
+
+def _peak_in_order(starts: list[int], ends: list[int]) -> int:
+    # The peak grows by one whenever a start comes before the end that would have made room for it.
     peak = ended = 0
-    for started, start in enumerate(sorted(starts), 1):
-        while sorted_ends[ended] <= start:
+    for start in starts:
+        if ends[ended] <= start:
             ended += 1
-        if started - ended > peak:
-            peak = started - ended
+        else:
+            peak += 1
     return peak
 
 
@@ -65,12 +67,17 @@ def measure(receipts: Sequence[Attempt]) -> Measure:
     if not receipts:
         return _NOTHING
     starts, ends = _times(receipts)
-    shortest = max(min(map(sub, ends, starts)), 0)
+    shortest = min(map(sub, ends, starts))
     starts.sort()
     ends.sort()
-    together = max(ends[0] - starts[-1], 0)
-    peak = len(starts) if together else peak_of(starts, ends)
-    return Measure(peak, together, shortest, starts[-1] - starts[0], max(ends[-1] - starts[0], 0))
+    together, length = ends[0] - starts[-1], ends[-1] - starts[0]
+    return Measure(
+        _peak_in_order(starts, ends),
+        together if together > 0 else 0,
+        shortest if shortest > 0 else 0,
+        starts[-1] - starts[0],
+        length if length > 0 else 0,
+    )
 
 
 def _skew_bounds(receipts: Sequence[Attempt], seen: Measure, skew: int) -> tuple[Measure, Measure]:
@@ -134,8 +141,6 @@ def _threads_prove(receipts: Sequence[Attempt], peak: int) -> bool:
 
 
 def _hidden_serial_work(receipts: Sequence[Attempt], peak: int) -> Doubt | None:
-    if peak < 2:
-        return None
     suspects = [each for each in receipts if each.early or (each.stalls and each.stalls[2] > each.stalls[1])]
     if not suspects or _threads_prove(receipts, peak):
         return None
@@ -164,24 +169,26 @@ def _hidden_serial_work(receipts: Sequence[Attempt], peak: int) -> Doubt | None:
     return None
 
 
-class _Survey(msgspec.Struct, frozen=True):
+class _Survey(msgspec.Struct, frozen=True, gc=False):
     seen: Measure
     bounds: tuple[Measure, Measure] | None
     doubt: Doubt | None
-
-    def figures(self) -> tuple[int, float, float, float, float, str | None]:
-        """The fields of `Figures`, in order."""
-        peak, together, shortest, launch_skew, length = msgspec.structs.astuple(self.seen)
-        unproven = self.doubt.code if self.doubt else None
-        if unproven is None and self.bounds and self.bounds[0].peak < peak:
-            unproven = "clock_skew"
-        return peak, together / MS, together / shortest if shortest else 0.0, launch_skew / MS, length / MS, unproven
+    figures: tuple[int, float, float, float, float, str | None]
+    """The fields of `Figures`, in order."""
 
 
 def _survey(receipts: Sequence[Attempt], skew: int) -> _Survey:
-    seen = measure(receipts)
-    bounds = _skew_bounds(receipts, seen, skew) if len({each.host for each in receipts}) > 1 else None
-    return _Survey(seen, bounds, _hidden_serial_work(receipts, seen.peak))
+    seen, bounds = measure(receipts), None
+    for each in receipts:
+        if each.host != receipts[0].host:
+            bounds = _skew_bounds(receipts, seen, skew)
+            break
+    doubt = _hidden_serial_work(receipts, seen.peak) if seen.peak > 1 else None
+    unproven = doubt.code if doubt else "clock_skew" if bounds and bounds[0].peak < seen.peak else None
+    ratio = seen.together / seen.shortest if seen.shortest else 0.0
+    return _Survey(
+        seen, bounds, doubt, (seen.peak, seen.together / MS, ratio, seen.launch_skew / MS, seen.length / MS, unproven)
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -280,7 +287,7 @@ def judge_group(
     if not running:
         problems += _limit_problems(group, survey, skew)
     return GroupOverlap(
-        *survey.figures(),
+        *survey.figures,
         name=group.name,
         status="inconclusive" if running else worst([status for status, _, _, _ in problems]),
         findings=tuple(
@@ -292,4 +299,4 @@ def judge_group(
 def judge_overlap(attempts: Mapping[str, Sequence[Attempt]], groups: tuple[GroupOverlap, ...], skew: int) -> Overlap:
     receipts = [each for found in attempts.values() for each in found if each.end is not None and not each.paused]
     status = worst([group.status for group in groups]) if groups else None
-    return Overlap(*_survey(receipts, skew).figures(), status=status, groups=groups)
+    return Overlap(*_survey(receipts, skew).figures, status, groups)

@@ -90,9 +90,11 @@ class Tally:
     def as_of(self, moment: int) -> Tally:
         """A fresh tally of what had happened by then: a step that ended later still runs."""
         log = self.log
-        if log and max([step.end or step.start for step in log]) > moment:
-            log = [step if (step.end or 0) <= moment else _while_running(step) for step in log if step.start <= moment]
-        return self if log is self.log and self.settled < 0 else self.fork(log)
+        for step in log:
+            if (step.end or step.start) > moment:
+                begun = [each for each in log if each.start <= moment]
+                return self.fork([each if (each.end or 0) <= moment else _while_running(each) for each in begun])
+        return self if self.settled < 0 else self.fork(log)
 
     def standing(self, branch: str) -> Standing:
         if branch in self.standings:
@@ -119,6 +121,8 @@ class Tally:
         return found
 
     def lost_evidence(self) -> list[Step]:
+        if not self._rising:
+            return self.stranded
         return self.stranded + [
             step for id, waiting in self._rising.items() if id not in self.steps for step in waiting
         ]
@@ -130,38 +134,68 @@ class Tally:
         if not batch:
             return
         self.settled += len(batch)
-        self._below.clear()
         touched: dict[str, None] = {}
-        self._sort(self._admit(batch, touched), touched)
+        if unsorted := self._admit(batch, touched):
+            self._sort(unsorted, touched)
         # Any new step may have answered a pause.
-        for id in self._over_pauses:
-            if (branch := self.manifest.branch_of(self.steps[id])) is not None:
-                touched[branch] = None
-        self._assess(touched)
+        if self._over_pauses:
+            self._below.clear()
+            for id in self._over_pauses:
+                if (branch := self.manifest.branch_of(self.steps[id])) is not None:
+                    touched[branch] = None
+        for branch in touched:
+            self._assess(branch)
 
     def _admit(self, batch: list[Step], touched: dict[str, None]) -> list[Step]:
-        """Put the whole batch in the tree first, so that each step finds those above it."""
-        steps, frozen_at = self.steps, self.window.frozen_at - self.slack
-        new = []
+        """Put the whole batch in the tree, so that each step finds those above it. Returns those left to sort."""
+        manifest, steps, spans, attempts = self.manifest, self.steps, self._spans, self.attempts
+        terms, fits_of, rising = manifest.terms, manifest.index.fits, self._rising
+        frozen_at, deadline_at = self.window.frozen_at - self.slack, self.window.deadline_at
+        unsorted = []
         for step in batch:
             if step.start < frozen_at:
                 self.too_early.append(step)
                 continue
             if step.id in steps:
-                known = steps[step.id]
-                if known.start + known.offset != step.start + step.offset:
-                    # Processes that seed `random` alike repeat span ids.
-                    step = replace(step, id=step.id | (step.start + step.offset) << 64)
-                    known = steps.get(step.id, step)
-                if known is not step:
-                    if known.end is not None:
-                        continue
-                    self._withdraw(known, touched)
-                elif step.id in steps:
+                if (new := self._again(step, touched)) is None:
                     continue
+                step = new
             steps[step.id] = step
-            new.append(step)
-        return new
+            # The usual step is the first of its branch, nothing else besides, and covers it.
+            fits = fits_of(step) if step.branch is None else (step.branch,)
+            if (
+                len(fits) == 1
+                and (branch := fits[0]) not in spans
+                and (owed := terms.get(branch)) is not None
+                and step.check is None
+                and step.merged is None
+                and step.inner is None
+                and not (rising and step.id in rising)
+                and not (manifest.join_index and manifest.join_index.fits(step))
+                and is_plainly_covered(step, owed, deadline_at)
+            ):
+                spans[branch] = attempts[branch] = [step]
+                if owed.required:
+                    self.required_covered += 1
+                else:
+                    self.optional_covered += 1
+            else:
+                unsorted.append(step)
+        return unsorted
+
+    def _again(self, step: Step, touched: dict[str, None]) -> Step | None:
+        """What a step adds whose id is known."""
+        known = self.steps[step.id]
+        if known.start + known.offset != step.start + step.offset:
+            # Processes that seed `random` alike repeat span ids.
+            step = replace(step, id=step.id | (step.start + step.offset) << 64)
+            if step.id not in self.steps:
+                return step
+            known = self.steps[step.id]
+        if known is step or known.end is not None:
+            return None
+        self._withdraw(known, touched)
+        return step
 
     def _withdraw(self, step: Step, touched: dict[str, None]) -> None:
         for table in (self.strays, self.joins):
@@ -179,12 +213,8 @@ class Tally:
             if step.check is not None:
                 fits = self._sort_check(step, fits, touched)
             if len(fits) == 1 and fits[0] in terms:
-                branch = fits[0]
-                touched[branch] = None
-                if branch in spans:
-                    spans[branch].append(step)
-                else:
-                    spans[branch] = [step]
+                touched[fits[0]] = None
+                spans.setdefault(fits[0], []).append(step)
             else:
                 self._sort_other(step, fits, touched)
             if join and join.fits(step):
@@ -206,6 +236,7 @@ class Tally:
             self._misfit(step, "unknown_branch", (step.check,))
         elif step.end is not None:
             self._checks.setdefault(step.check, []).append(step)
+            self._spans.setdefault(step.check, [])
             touched[step.check] = None
         return fits if step.branch is not None or fits != (step.check,) else ()
 
@@ -258,27 +289,14 @@ class Tally:
             id = step.above
         self._rising.setdefault(id, []).extend(evidence)
 
-    def _assess(self, touched: dict[str, None]) -> None:
-        terms, steps, attempts = self.manifest.terms, self.steps, self.attempts
-        spans, checks = self._spans, self._checks
-        deadline_at, enriched = self.window.deadline_at, bool(self._risen or self._inner_runs or self._over_pauses)
-        for branch in touched:
-            owed = terms[branch]
-            if branch in attempts:
-                self._count(branch, -1)
-            found = spans.get(branch) or []
-            if len(found) != 1 or enriched or branch in checks or steps[found[0].id] is not found[0]:
-                found = self._attempts_of(branch)
-            if len(found) == 1 and is_plainly_covered(found[0], owed, deadline_at):
-                attempts[branch] = found
-                if owed.required:
-                    self.required_covered += 1
-                else:
-                    self.optional_covered += 1
-            elif found:
-                attempts[branch] = found
+    def _assess(self, branch: str) -> None:
+        if branch in self.attempts:
+            self._count(branch, -1)
+        if found := self._attempts_of(branch):
+            owed, self.attempts[branch] = self.manifest.terms[branch], found
+            if len(found) > 1 or not is_plainly_covered(found[0], owed, self.window.deadline_at):
                 self.standings[branch] = assess(found, owed, self.window)
-                self._count(branch, +1)
+            self._count(branch, +1)
 
     def _attempts_of(self, branch: str) -> list[Attempt]:
         spans = self._spans[branch] = [span for span in self._spans.get(branch, ()) if self.steps[span.id] is span]

@@ -8,7 +8,7 @@ random_bits = _source.getrandbits
 
 
 def new_run_id() -> str:
-    return f"{random_bits(128):032x}"
+    return random_bits(128).to_bytes(16, "big").hex()
 
 
 if hasattr(os, "register_at_fork"):

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation, get_meter_provider
+from opentelemetry.metrics import Counter as ApiCounter
 
 from .. import attributes as wire
-from .._core.verdict import Verdict
+from .._core.verdict import Details, Verdict
 from .faults import log_fault
 from .sdk import SCOPE
+from .sdk.series import Series
 
 if TYPE_CHECKING:
     from .runs import Runs
@@ -25,6 +27,16 @@ RUNTIME_NAMES = 50
 _PEAKS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096)
 _RATIOS = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 1)
 _SECONDS = (0, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
+# The first two hold even where the overlap is unproven.
+_HISTOGRAMS = (
+    (wire.OVERLAP_LAUNCH_SKEW_METRIC, "s", _SECONDS, "Latest start minus earliest start."),
+    (wire.OVERLAP_GROUP_METRIC, "s", _SECONDS, "Latest end minus earliest start."),
+    (wire.OVERLAP_PEAK_METRIC, "{call}", _PEAKS, "Most calls in progress at once."),
+    (wire.OVERLAP_RATIO_METRIC, "1", _RATIOS, "Time with all calls in progress, over the shortest call."),
+    (wire.OVERLAP_DURATION_METRIC, "s", _SECONDS, "Time with all calls in progress."),
+)
+_RUN_LABELS = (wire.MANIFEST, wire.STATE, wire.REASON, wire.PARENT_OUTCOME)
+_CHECK_LABELS = (wire.MANIFEST, wire.GROUP_NAME, wire.OVERLAP_STATUS, wire.REASON)
 
 
 class Metrics:
@@ -39,16 +51,11 @@ class Metrics:
         meter.create_observable_up_down_counter(
             wire.OPEN_RUNS_METRIC, [self._open_runs], "{run}", "Open runs by state."
         )
-        self._peak, self._ratio, self._together, self._launch_skew, self._length = (
-            meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets)
-            for name, unit, buckets, description in (
-                (wire.OVERLAP_PEAK_METRIC, "{call}", _PEAKS, "Most calls in progress at once."),
-                (wire.OVERLAP_RATIO_METRIC, "1", _RATIOS, "Time with all calls in progress, over the shortest call."),
-                (wire.OVERLAP_DURATION_METRIC, "s", _SECONDS, "Time with all calls in progress."),
-                (wire.OVERLAP_LAUNCH_SKEW_METRIC, "s", _SECONDS, "Latest start minus earliest start."),
-                (wire.OVERLAP_GROUP_METRIC, "s", _SECONDS, "Latest end minus earliest start."),
-            )
-        )
+        self._figures = [
+            meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets).record
+            for name, unit, buckets, description in _HISTOGRAMS
+        ]
+        self._series: dict[tuple[object, ...], Series] = {}
 
     def _name(self, label: str | None, loaded: bool) -> str:
         if label is None:
@@ -60,39 +67,39 @@ class Metrics:
             self._runtime_names.add(name)
         return name
 
-    def count(self, verdict: Verdict, loaded: bool, context: Context) -> None:
-        name = self._name(verdict.manifest, loaded)
-        labels = {
-            wire.MANIFEST: name,
-            wire.STATE: verdict.state._value_,
-            wire.REASON: verdict.reason,
-            wire.PARENT_OUTCOME: verdict.outcome,
-        }
-        self._runs.add(1, labels, context)
-        details = verdict.details
-        # What a waiting run lacks is no gap yet.
-        if not details.findings or verdict.state == "waiting":
+    def record(self, verdict: Verdict, loaded: bool, context: Context, count: bool, final: bool) -> None:
+        """With `count` the run is counted, and with `final` its overlap is recorded."""
+        name, details, series = self._name(verdict.manifest, loaded), verdict.details, self._series
+        if count:
+            self._add(self._runs, _RUN_LABELS, (name, verdict.state._value_, verdict.reason, verdict.outcome), context)
+            # What a waiting run lacks is no gap yet.
+            if details.findings and verdict.state != "waiting":
+                self._count_gaps(details, name, loaded, context)
+        if not final:
             return
+        overlap = details.overlap
+        for group in overlap.groups:
+            reason = group.findings[0].code if group.findings else "within_limits"
+            self._add(self._checks, _CHECK_LABELS, (name, group.name if loaded else OTHER, group.status, reason), context)
+        if overlap.peak:
+            values = [overlap.launch_skew_ms / 1000, overlap.group_ms / 1000]
+            if not overlap.unproven:
+                values += overlap.peak, overlap.ratio, overlap.duration_ms / 1000
+            key = name, len(values)
+            if key not in series:
+                series[key] = Series(self._figures[: len(values)], {wire.MANIFEST: name})
+            series[key].record(values, context)
+
+    def _add(self, counter: ApiCounter, keys: tuple[str, ...], labels: tuple[str, ...], context: Context) -> None:
+        if (series := self._series.get((counter, labels))) is None:
+            series = self._series[counter, labels] = Series([counter.add], dict(zip(keys, labels, strict=True)))
+        series.record((1,), context)
+
+    def _count_gaps(self, details: Details, name: str, loaded: bool, context: Context) -> None:
         for gap in ("missing", "failed", "unverified", "conflicting"):
             branches = getattr(details, gap)
             for branch, amount in Counter(branches if loaded else [OTHER] * len(branches)).items():
                 self._gaps.add(amount, {wire.MANIFEST: name, wire.BRANCH_ID: branch, wire.GAP: gap}, context)
-
-    def record_overlap(self, verdict: Verdict, loaded: bool, context: Context) -> None:
-        labels = {wire.MANIFEST: self._name(verdict.manifest, loaded)}
-        overlap = verdict.details.overlap
-        for group in overlap.groups:
-            group_labels = {wire.GROUP_NAME: group.name if loaded else OTHER, wire.OVERLAP_STATUS: group.status}
-            group_labels[wire.REASON] = group.findings[0].code if group.findings else "within_limits"
-            self._checks.add(1, labels | group_labels, context)
-        if not overlap.peak:
-            return
-        if not overlap.unproven:
-            self._peak.record(overlap.peak, labels, context)
-            self._ratio.record(overlap.ratio, labels, context)
-            self._together.record(overlap.duration_ms / 1000, labels, context)
-        self._launch_skew.record(overlap.launch_skew_ms / 1000, labels, context)
-        self._length.record(overlap.group_ms / 1000, labels, context)
 
     def _open_runs(self, options: CallbackOptions) -> Iterable[Observation]:
         # A series that was seen falls to zero, instead of keeping its last value.

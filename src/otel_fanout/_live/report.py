@@ -84,13 +84,11 @@ class Reporter:
     ) -> None:
         if self._metrics is not None:
             try:
-                loaded = run.runs.catalog.holds(verdict.manifest, verdict.manifest_digest)
                 # A run that was counted at its deadline is not counted again for the same thing.
-                if count and run.counted != (verdict.state, verdict.reason):
+                if count := count and run.counted != (verdict.state, verdict.reason):
                     run.counted = verdict.state, verdict.reason
-                    self._metrics.count(verdict, loaded, context)
-                if final:
-                    self._metrics.record_overlap(verdict, loaded, context)
+                loaded = run.runs.catalog.holds(verdict.manifest, verdict.manifest_digest)
+                self._metrics.record(verdict, loaded, context, count, final)
             except Exception:
                 log_fault("recording metrics")
         warning = verdict.state.status == "fail" or (final and verdict.details.overlap.status == "fail")

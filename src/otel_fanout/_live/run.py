@@ -208,10 +208,7 @@ class Run:
 
     def running(self, nodes: Sequence[Node]) -> list[Step]:
         for node in nodes:
-            # Something has called the class's `end`, or replaced the instance's.
-            if (span := node()) is not None and span.end_time is not None:
-                node.owner.catch_up(span)
-            if node.store is None and span is not None and (node in self.unseen or node in self.seen):
+            if node.store is None and node() is not None and (node in self.unseen or node in self.seen):
                 self.note(Finding("internal_error", None, "an interrupt kept otel-fanout from reading a span"))
         steps = [
             step for node in nodes if node.store is not None and node.run is self and (step := peek(node, self.wanted))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import Span
+from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from .._core.steps import Step, read_step
 from . import sdk
@@ -26,7 +26,7 @@ class Node(weakref.ref[Span]):
     the first group of fields, and `Run.admit` the second.
     """
 
-    __slots__ = ("above", "heads", "heartbeat", "id", "kept", "owner", "run", "shadowed", "stalled", "store")
+    __slots__ = ("above", "behind", "heads", "heartbeat", "id", "kept", "owner", "run", "shadowed", "stalled", "store")
 
     id: int
     owner: Parents
@@ -39,7 +39,9 @@ class Node(weakref.ref[Span]):
     heads: Run | None
     """The run that it is the parent of."""
     shadowed: bool
-    """Whether its `end` has been replaced. The first call deletes this; a deletion is atomic, so one thread wins."""
+    """Whether its `end` has been replaced. Reading the span deletes this; a deletion is atomic, so one thread wins."""
+    behind: SpanProcessor
+    """The span's processors, where the node has taken their place."""
 
     heartbeat: Heartbeat | None
     stalled: int

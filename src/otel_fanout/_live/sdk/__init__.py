@@ -72,7 +72,7 @@ def start_child(
         context=trace.SpanContext(above.trace_id, span_id, False, above.trace_flags, above.trace_state),
         parent=above,
         resource=parent.resource,
-        span_processor=parent._span_processor,
+        span_processor=_active_of(parent),
         limits=parent._limits,
         instrumentation_scope=SCOPE,
     )
@@ -81,6 +81,12 @@ def start_child(
     return span
 
 
+def _active_of(span: Span) -> Any:
+    """The provider's processor, past the node that may stand in front of it."""
+    active = span._span_processor
+    return getattr(active, "behind", active)
+
+
 def processors_of(holder: Span | TracerProvider) -> tuple[object, ...]:
-    active = holder._span_processor if isinstance(holder, Span) else getattr(holder, "_active_span_processor", None)
+    active = holder._active_span_processor if isinstance(holder, TracerProvider) else _active_of(holder)
     return getattr(active, "_span_processors", (active,))

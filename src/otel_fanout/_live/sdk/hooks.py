@@ -1,39 +1,58 @@
-"""What runs for every span of the application. Even one more call here shows in the benchmarks."""
+"""What runs for every span of the application. Even one more call here shows in the benchmarks.
+
+A span must be read on the thread that ends it, and before any exporter gets it. A processor's own `on_end` promises
+neither; `_on_ending` is missing from older SDKs, and processors that wrap others do not pass it on.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from sys import exc_info
+from operator import attrgetter
 from time import time_ns
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import SpanProcessor
-from opentelemetry.trace import StatusCode
 
 from ...attributes import MANIFEST
 from ..faults import log_fault
 from ..parents import Parents
-from ..reading import note_orphan, read_ended
 from ..run import Run
 from ..tree import ENDED, NODES, Node, forget
+from .reading import exception_in_flight, note_orphan, read_ending
 
 _LOOKED_UP = 64
 """How many open spans above a new one are searched for a manifest that was set late."""
 _HAS_ON_ENDING = hasattr(SpanProcessor, "_on_ending")
-_ERROR = StatusCode.ERROR
+
+
+class Front(Node):
+    """A node that can stand in front of its span's processors, and so hear of the end before they do."""
+
+    __slots__ = ()
+
+    def on_end(self, span: Any) -> None:
+        try:
+            read_ending(self, span, span._end_time)
+        finally:
+            self.behind.on_end(span)
+
+
+for _name, _member in vars(SpanProcessor).items():
+    if isinstance(_member, FunctionType) and not hasattr(Front, _name):
+        setattr(Front, _name, property(attrgetter(f"behind.{_name}")))
 
 
 class Hooks(SpanProcessor):
-    """Ties each span to its run as it starts, and has it read just before it ends."""
+    """Ties each span to its run as it starts, and has it read as it ends."""
 
     _parents: Parents
 
     def on_start(self, span: Any, parent_context: Context | None = None) -> None:
         run = None
         try:
-            node = Node(span, forget)
+            node = Front(span, forget)
             node.id = id = span._context[1]
             node.owner = parents = self._parents
             node.store = store = span._attributes
@@ -47,12 +66,13 @@ class Hooks(SpanProcessor):
                     run = ENDED.get(parent[1]) or parents.remote_run(parent, node)
                 elif (run := above.heads) is None:
                     run = run_above(above, span._start_time)
+            if exception_in_flight() is not None:
+                shadow(node, span, exception_in_flight())
+            if run is not None or not _HAS_ON_ENDING:
+                node.behind, span._span_processor = span._span_processor, node
                 if run is not None and (run.accepting or run.accepts_after_all()):
                     scope = span._instrumentation_scope
                     run.admit(node, span, scope._name if scope is not None else "")
-            if run is not None or exc_info()[1] is not None or not _HAS_ON_ENDING:
-                node.shadowed = True
-                span.end = MethodType(_end, (node, span, span.end, exc_info()[1]))
             catalog = parents.runs.catalog
             if MANIFEST in store._dict or (
                 catalog.parents
@@ -65,22 +85,21 @@ class Hooks(SpanProcessor):
                 run.note(finding)
 
     def _on_ending(self, span: Any) -> None:
-        # A manifest that comes this late is on a span that was not shadowed.
+        # Nothing else reads a span outside any run whose manifest came this late.
         if MANIFEST in span._attributes._dict:
-            catch_up(span)
+            _catch_up(span)
 
     def on_end(self, span: Any) -> None:
         if MANIFEST in span._attributes._dict:
-            catch_up(span)
+            _catch_up(span)
         elif span._parent is None and self._parents.runs.open:
             note_orphan(self._parents.runs, span)
 
 
-def catch_up(span: Any) -> None:
-    """Read a span that has ended without passing through `_end`."""
+def _catch_up(span: Any) -> None:
     node = NODES.get(span._context[1])
     if node is not None and node.store is span._attributes:
-        _end((node, node() or span, _nothing, None), span._end_time)
+        read_ending(node, span, span._end_time)
 
 
 def run_above(above: Node, now: int) -> Run | None:
@@ -102,58 +121,29 @@ def run_above(above: Node, now: int) -> Run | None:
     return above.run
 
 
-def shadow(node: Node, span: Any) -> None:
-    """Put `_end` in the place of the span's `end`.
-
-    `on_end` gets a copy that cannot be written to, too late for an exporter that was added earlier, and perhaps on
-    another thread. `_on_ending` is missing from older SDKs, and processors that wrap others do not pass it on.
-    """
+def shadow(node: Node, span: Any, handled: BaseException | None = None) -> None:
+    """Put `_end` in the place of the span's `end`, so that it is read while it can still be written to."""
     if not getattr(node, "shadowed", True):
         node.shadowed = True
-        span.end = MethodType(_end, (node, span, span.end, None))
-
-
-def _nothing(end_time: int | None) -> None:
-    pass
+        span.end = MethodType(_end, (node, span, span.end, handled))
 
 
 def _end(
     held: tuple[Node, Any, Callable[[int | None], None], BaseException | None], end_time: int | None = None
 ) -> None:
     """`held` has the node, the span, its own `end`, and the exception that was being handled at its start."""
-    node, span, end, in_flight = held
+    node, span, end, handled = held
+    if end_time is None:
+        end_time = time_ns()
+    first = True
     try:
-        del node.shadowed
-    except AttributeError:
-        return
-    try:
-        values = span._attributes._dict
-        if node.run is not None or node.heads is not None or MANIFEST in values:
-            if end_time is None:
-                end_time = time_ns()
-            exception, parent, scope = exc_info()[1], span._parent, span._instrumentation_scope
-            read_ended(
-                node,
-                span,
-                values,
-                parent and parent[1],
-                span._name,
-                scope._name if scope is not None else "",
-                span._start_time,
-                end_time,
-                span._status._status_code is _ERROR,
-                span._events._dq,
-                None if exception is in_flight else exception,
-            )
-    except Exception:
-        finding = log_fault("reading a span")
-        if node.run is not None:
-            node.run.note(finding)
+        first = read_ending(node, span, end_time, handled)
     finally:
-        node.store = None
-        # The shadow and the span refer to each other.
-        try:  # noqa: SIM105 (contextlib.suppress would cost more than all the rest)
-            del span.end
-        except AttributeError:
-            pass
-        end(end_time)
+        # Of two threads, the second must not end the span before the first has written on it.
+        if first:
+            # The shadow and the span refer to each other.
+            try:  # noqa: SIM105 (contextlib.suppress would cost more than all the rest)
+                del span.end
+            except AttributeError:
+                pass
+            end(end_time)

@@ -1,0 +1,112 @@
+"""Turns a span that is ending into a step of its run, or into the end of the run that it is the parent of."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import StatusCode
+
+from ..._core.dialects import CLUES
+from ..._core.steps import IDENTITY_KEYS, Step, read_step
+from ..._core.verdict import Finding, State
+from ...attributes import MANIFEST, REPLAY_ENDED_BY, REPLAY_STALLS, STATE
+from ..ending import ended_by, ended_unseen
+from ..faults import log_fault
+from ..run import NOTHING
+from ..runs import Runs
+from ..tree import ENDED, Node
+from . import attributes_of, describe
+
+exception_in_flight: Callable[[], BaseException | None] = getattr(sys, "exception", lambda: sys.exc_info()[1])
+_ERROR = StatusCode.ERROR
+_LATE = Finding(
+    "manifest_late", None, "fanout.manifest was first seen at the parent's end; set it before the work is dispatched"
+)
+
+
+def read_ending(node: Node, span: Any, end: int, handled: BaseException | None = None) -> bool:
+    """False if it has been read before. `handled` is the exception that was already in flight at its start."""
+    try:
+        del node.shadowed
+    except AttributeError:
+        return False
+    run, heads, id = node.run, node.heads, node.id
+    try:
+        values = span._attributes._dict
+        if heads is None and MANIFEST in values:
+            heads = node.owner.freeze(node, node() or span, None, end, _LATE)
+        if run is not None:
+            wanted, sharing = run.wanted, run.sharing
+            if node.kept is not None and not node.kept.keys() <= values.keys():
+                values.update(node.kept | values)
+        elif heads is not None:
+            wanted, sharing = NOTHING, heads.sharing
+        else:
+            return True
+        if sharing is not None:
+            sharing.stamp(values, end)
+
+        failed, exception = span._status._status_code is _ERROR, exception_in_flight()
+        if (exception is not None or span._events._dq) and (
+            how := ended_by(None if exception is handled else exception, span._events._dq, failed)
+        ):
+            values[REPLAY_ENDED_BY] = how
+        above, scope = span._parent and span._parent[1], span._instrumentation_scope
+        scope = scope._name if scope is not None else ""
+        try:
+            step = read_step(id, above, span._name, scope, span._start_time, end, failed, values, wanted)
+            if scope in CLUES and not failed and (how := ended_unseen(step, CLUES[scope], values.get(REPLAY_ENDED_BY))):
+                values[REPLAY_ENDED_BY] = how
+                step = read_step(id, above, span._name, scope, span._start_time, end, failed, values, wanted)
+        except Exception:
+            step, finding = Step(id, above, span._name, span._start_time, end), log_fault("reading a span")
+            for each in filter(None, (run, heads)):
+                each.note(finding)
+
+        if heads is not None:
+            step.inner = False
+            try:
+                step.inner = heads.runs.finish(heads, node() or span, step, values).state is State.COMPLETE
+            except Exception:
+                log_fault("reporting a run")
+        if run is None:
+            return True
+
+        heartbeat = node.heartbeat
+        if heartbeat is not None and heartbeat.users and (step.tool or step.branch or run.minds(step)):
+            values[REPLAY_STALLS] = step.stalls = heartbeat.id, node.stalled, heartbeat.stalled()
+        # In this order, a thread that judges or releases the run meanwhile finds the span in one place or the other.
+        if run.accepting or run.journal is not None:
+            run.log.append(step)
+        if run.unseen.pop(node, None) is None:
+            run.seen.pop(node, None)
+        if heads is None:
+            ENDED[id] = run
+            if run.parent is None:
+                ENDED.pop(id, None)
+        if sharing is not None:
+            sharing.ended(step)
+            if run.entry is node:
+                run.release()
+    except Exception:
+        finding = log_fault("reading a span")
+        if run is not None:
+            run.note(finding)
+    finally:
+        node.store = None
+    return True
+
+
+def note_orphan(runs: Runs, span: ReadableSpan) -> None:
+    """A root span that could be a branch may be one that lost its trace context."""
+    values = attributes_of(span)
+    fits = (runs.span_names and span.name in runs.span_names) or not IDENTITY_KEYS.isdisjoint(values)
+    if fits and STATE not in values:
+        try:
+            _, name, scope, start = describe(span)
+            runs.recent_orphans.append(read_step(0, None, name, scope, start, start, False, values, runs.wanted))
+        except Exception:
+            log_fault("reading a span")
