@@ -124,7 +124,7 @@ def read_step(
     if digest is not None and not (
         type(digest) is str
         and digest.isascii()
-        and digest[:7] == "sha256:"
+        and "sha256:" < digest < "sha256;"
         and digest.encode().translate(_BLANK_HEX) == _USUAL_DIGEST
     ):
         digest = read_digest(digest)

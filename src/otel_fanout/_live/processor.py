@@ -20,7 +20,7 @@ from .report import Reporter
 from .run import Run
 from .runs import Runs
 from .sdk.hooks import Hooks, run_above, shadow
-from .tree import ENDED, node_of
+from .tree import node_of
 
 MANIFESTS_VARIABLE = "OTEL_FANOUT_MANIFESTS"
 PROCESSORS: weakref.WeakValueDictionary[int, FanoutProcessor] = weakref.WeakValueDictionary()
@@ -80,7 +80,7 @@ def run_around(span: trace.Span) -> Run | None:
         return run_above(node, time.time_ns())
     context = span.get_span_context()
     remote = (processor._parents.remote_run(context, None) for processor in list(PROCESSORS.values()))
-    return ENDED.get(context.span_id) or next(filter(None, remote), None)
+    return next(filter(None, remote), None)
 
 
 def manifests_in_environment() -> list[str]:

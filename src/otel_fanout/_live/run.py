@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Sequence
+from threading import RLock
 from typing import TYPE_CHECKING
 
 from opentelemetry.sdk.trace import Span
@@ -24,7 +24,7 @@ from .._ledger.base import LedgerError
 from .._ledger.journal import Journal
 from . import sdk, stalls
 from .timer import TIMER, Alarm
-from .tree import ENDED, Node, peek
+from .tree import Node, forget_collected, peek
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -47,13 +47,14 @@ class Run:
 
     __slots__ = (
         "_clocks",
-        "_spans",
+        "_gated",
         "_tally",
         "_unsure",
         "accepting",
         "alarm",
         "context",
         "counted",
+        "earlier",
         "entry",
         "frozen_at",
         "heartbeats",
@@ -62,18 +63,17 @@ class Run:
         "lock",
         "log",
         "manifests",
+        "nodes",
         "notes",
         "on_close",
         "outcome",
         "parent",
-        "parent_ids",
         "reference",
         "refusal",
+        "remembers",
         "runs",
-        "seen",
         "sharing",
         "suspending",
-        "unseen",
         "wanted",
     )
 
@@ -90,17 +90,18 @@ class Run:
         self.accepting = False
         """Whether spans that start below it become its steps."""
         self.parent: Node | None = None
-        self.parent_ids: tuple[int, ...] = ()
-        """Of the parents that have suspended it in this process."""
+        self.earlier: tuple[Run, ...] = ()
+        """The same run under the parents that have suspended it in this process."""
         self.entry: Node | None = None
         """In a worker: the span through which the run came in."""
         self.context: SpanContext | None = None
         self.reference: object = None
         """The attribute `fanout.manifest` at the freeze."""
         self.log: list[Step] = []
-        self.unseen: dict[Node, Span | None] = {}
-        self.seen: dict[Node, Span | None] = {}
-        """The open spans, by whether a gate has seen them. Under an open parent, even abandoned ones are kept."""
+        self.nodes: list[Node] = []
+        """Of its steps, in the order of their start."""
+        self.remembers = False
+        """Whether those nodes, and the parent's, stay in the tree when their spans are gone."""
         self.heartbeats: tuple[stalls.Heartbeat, ...] | None = ()
         """None once measuring is over."""
         self.journal: Journal | None = None
@@ -108,9 +109,10 @@ class Run:
         self.alarm: Alarm | None = None
         self.counted: tuple[str, str] | None = None
         self.on_close: Callable[[Verdict], None] | None = None
-        self.lock = threading.RLock()
+        self.lock = RLock()
         self._tally: Tally | None = None
-        self._spans = 0
+        self._gated = 0
+        """How many of the nodes a gate has seen."""
         self._unsure: list[Node] = []
         self._clocks = time.time_ns() - time.monotonic_ns()
 
@@ -137,15 +139,13 @@ class Run:
 
     def dismiss(self, node: Node) -> None:
         """Take back `admit`."""
-        node.run = None
-        self.unseen.pop(node, None)
+        node.run = node.held = None
         if self.entry is node:
-            self.release()
+            self.leave()
 
     def admit(self, node: Node, span: Span, scope: str) -> None:
         """Make a span that has just started a step of this run."""
-        self._spans += 1
-        if self._spans > limits.SPANS_PER_RUN:
+        if len(self.nodes) >= limits.SPANS_PER_RUN:
             message = f"the run has more than the limit of {limits.SPANS_PER_RUN:,} spans; split it"
             self.note(Finding("limit_exceeded", None, message))
             return
@@ -163,7 +163,10 @@ class Run:
         if heartbeat is not None:
             node.stalled = heartbeat.stir()
         node.run = self
-        self.unseen[node] = span if self.parent is not None else None
+        node.held = span
+        self.nodes.append(node)
+        if self.parent is None:
+            node.held = None
         if self.sharing is not None:
             self.sharing.started(node, span)
 
@@ -187,32 +190,41 @@ class Run:
 
     def disown(self, refusal: Finding) -> None:
         """In a forked child, where the run's spans and its lock are only copies."""
-        self.lock, self.refusal, self.accepting = threading.RLock(), refusal, False
+        self.lock, self.refusal, self.accepting = RLock(), refusal, False
         self.journal = self.sharing = self.heartbeats = self.alarm = None
 
-    def forget_ended(self) -> None:
-        """From here on, a context that names one of its spans no longer leads to the run."""
-        for id in (*self.parent_ids, *[step.id for step in self.log]):
-            ENDED.pop(id, None)
+    def forget_spans(self) -> None:
+        """From here on, a context that names one of its collected spans no longer leads to the run."""
+        for run in (*self.earlier, self):
+            run.remembers = False
+            nodes, run.nodes, run.earlier, run._gated = run.nodes, [], (), 0
+            forget_collected(nodes, run)
 
     def release(self) -> None:
         """Let go of all that only an open parent needs."""
-        if self.parent is not None:
-            self.parent.above, self.parent = None, None
+        parent, self.parent = self.parent, None
+        for node in self.nodes:
+            node.held = None
+        if parent is not None:
+            parent.above = None
+            self.nodes.append(parent)
         self.entry = self._tally = self.on_close = None
-        self.unseen, self.seen, self._unsure = {}, {}, []
+        self._gated, self._unsure = len(self.nodes), []
         with stalls.lock:
             heartbeats, self.heartbeats = self.heartbeats, None
         for heartbeat in heartbeats or ():
             heartbeat.leave()
 
+    def leave(self) -> None:
+        """In a worker: the span through which the run came in has ended."""
+        self.release()
+        self.forget_spans()
+
     def running(self, nodes: Sequence[Node]) -> list[Step]:
+        steps = []
         for node in nodes:
-            if node.store is None and node() is not None and (node in self.unseen or node in self.seen):
-                self.note(Finding("internal_error", None, "an interrupt kept otel-fanout from reading a span"))
-        steps = [
-            step for node in nodes if node.store is not None and node.run is self and (step := peek(node, self.wanted))
-        ]
+            if node.store is not None and node.run is self and (step := peek(node, self.wanted)):
+                steps.append(step)
         return self.sharing.on_ledger_clock(steps) if self.sharing else steps
 
     def sync(self) -> tuple[Finding, ...]:
@@ -234,11 +246,8 @@ class Run:
         with self.lock:
             if self.refusal:
                 return unjudged(self.id, self.outcome, self.refusal, self.manifests[-1] if self.manifests else None)
-            fresh = list(self.unseen)
-            for node in fresh:
-                self.seen[node] = self.unseen.get(node)
-                if self.unseen.pop(node, self) is self:  # it has ended meanwhile
-                    self.seen.pop(node, None)
+            fresh = self.nodes[self._gated :]
+            self._gated += len(fresh)
             self.log += self.running(fresh)
             notes += self.sync() if synced else ()
             verdict = self._so_far(notes, at_least)

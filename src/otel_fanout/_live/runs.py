@@ -31,7 +31,7 @@ from .report import Reporter
 from .run import NOTHING, RevisionError, Run, unavailable
 from .sharing import NO_RUN, TRACE_STATE_KEY, Sharing
 from .timer import TIMER
-from .tree import ENDED, Node
+from .tree import Node
 from .workers import Workers
 
 FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
@@ -129,7 +129,7 @@ class Runs:
                 run.sharing.mark(span)
             if (earlier := self._suspended.get(run.id)) is not None:
                 self._take_over(earlier, run)
-        run.accepting = True
+        run.accepting = run.remembers = True
         self.open[run] = None
         if run.manifests[-1].selectors:
             self.span_names |= run.manifests[-1].index.span_names
@@ -191,7 +191,7 @@ class Runs:
     def _conclude(self, run: Run, parent: Step, values: sdk.Values) -> tuple[Verdict, Tally]:
         assert parent.end is not None
         end, journal = parent.end, run.journal
-        running = run.running([*run.seen, *run.unseen]) if run.seen or run.unseen else []
+        running = run.running(run.nodes)
         declared = declared_by(parent)
         run.log += running + declared
         if run.sharing and declared:
@@ -233,21 +233,18 @@ class Runs:
         kept = goes_on and not self.ledger.shared and run.alarm is not None
         run.accepting = goes_on
         run.release()
-        if kept and run.context is not None:
+        if kept:
             if (earlier := self._suspended.get(run.id)) is not None:
                 self._take_over(earlier, run)
-            self._suspended[run.id] = ENDED[run.context.span_id] = run
-            run.parent_ids += (run.context.span_id,)
+            self._suspended[run.id] = run
             return
         self._close(run)
-        # A parent that was refused shares the steps of a run that may go on.
-        if run.refusal is None or run.journal is None:
-            run.forget_ended()
+        run.forget_spans()
         if run.journal is None:
             run.log = []
 
     def _take_over(self, earlier: Run, run: Run) -> None:
-        run.parent_ids += earlier.parent_ids
+        run.earlier, earlier.earlier = (*run.earlier, *earlier.earlier, earlier), ()
         self._close(earlier)
 
     def abandon(self, run: Run) -> None:
@@ -256,7 +253,7 @@ class Runs:
             if run.outcome != "open":  # the collector has ended it, by closing a generator
                 return
             if run.context is None or run.refusal is FORKED:
-                run.release()
+                run.leave()
                 return
             run.outcome = "failure"
             verdict = run.verdict()
@@ -287,7 +284,7 @@ class Runs:
                     )
             if run.parent is None:
                 self._close(run)
-                run.forget_ended()
+                run.forget_spans()
         if first:
             self.reporter.report(run, verdict)
 
@@ -300,7 +297,7 @@ class Runs:
                 verdict = run.verdict(synced=not self.ledger.down) if run.parent is not None else None
                 self._close(run)
                 if verdict is None:
-                    run.forget_ended()
+                    run.forget_spans()
             if verdict is not None:
                 self.reporter.report(run, verdict, count=True)
         if self.workers:

@@ -107,13 +107,16 @@ def join(loop: AbstractEventLoop) -> Heartbeat:
     return heartbeat
 
 
-def running_loop() -> AbstractEventLoop | None:
+def _until_asyncio_is_imported() -> AbstractEventLoop | None:
     # A program that has not imported asyncio has no loop, and should not pay for the import.
-    events = sys.modules.get("asyncio.events")
-    try:
-        return events._get_running_loop() if events else None
-    except AttributeError:  # another thread is importing it
+    global running_loop
+    if "asyncio" not in sys.modules or not hasattr(sys.modules["asyncio"], "_get_running_loop"):
         return None
+    running_loop = sys.modules["asyncio"]._get_running_loop
+    return running_loop()
+
+
+running_loop: Callable[[], AbstractEventLoop | None] = _until_asyncio_is_imported
 
 
 def waiting_loop() -> AbstractEventLoop | None:

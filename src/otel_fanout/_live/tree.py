@@ -1,10 +1,10 @@
-"""The tree of spans, as far as they are alive. It keeps none of them from being collected."""
+"""The tree of spans, as far as they are alive. Outside a run it keeps none of them from being collected."""
 
 from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from opentelemetry import trace
@@ -26,7 +26,9 @@ class Node(weakref.ref[Span]):
     the first group of fields, and `Run.admit` the second.
     """
 
-    __slots__ = ("above", "behind", "heads", "heartbeat", "id", "kept", "owner", "run", "shadowed", "stalled", "store")
+    __slots__ = (
+        "above", "behind", "heads", "heartbeat", "held", "id", "kept", "owner", "run", "shadowed", "stalled", "store"
+    )
 
     id: int
     owner: Parents
@@ -43,6 +45,8 @@ class Node(weakref.ref[Span]):
     behind: SpanProcessor
     """The span's processors, where the node has taken their place."""
 
+    held: Span | None
+    """The span, while it and its run's parent are open: one that is abandoned still runs."""
     heartbeat: Heartbeat | None
     stalled: int
     kept: sdk.Values | None
@@ -61,14 +65,13 @@ class Node(weakref.ref[Span]):
 
 
 NODES: dict[int, Node] = {}
-"""The spans that are alive, by id."""
-ENDED: dict[int, Run] = {}
-"""The spans that have ended under an open parent, by id: their context may yet arrive in a carrier."""
+"""By id: the spans that are alive, and the others of runs that go on, whose context may yet arrive in a carrier."""
 
 
 def forget(node: Node) -> None:
     """Called when a span is collected, which can be anywhere: it must take no lock."""
-    if (holder := NODES.pop(node.id, node)) is not node:
+    run = node.heads or node.run
+    if (run is None or not run.remembers) and (holder := NODES.pop(node.id, node)) is not node:
         NODES[node.id] = holder
     if node.store is not None:
         node.store = None
@@ -76,6 +79,13 @@ def forget(node: Node) -> None:
             node.heads.lose_parent()
         if node.run is not None and node.run.entry is node:
             node.run.lose_parent()
+
+
+def forget_collected(nodes: Iterable[Node], run: Run) -> None:
+    """Catch up on what `forget` has left while the run remembered."""
+    for node in nodes:
+        if node() is None and (node.heads or run) is run and (holder := NODES.pop(node.id, node)) is not node:
+            NODES[node.id] = holder
 
 
 def node_of(span: trace.Span) -> Node | None:
@@ -98,4 +108,3 @@ def peek(node: Node, wanted: frozenset[str]) -> Step | None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=NODES.clear)
-    os.register_at_fork(after_in_child=ENDED.clear)

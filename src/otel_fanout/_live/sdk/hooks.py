@@ -19,7 +19,7 @@ from ...attributes import MANIFEST
 from ..faults import log_fault
 from ..parents import Parents
 from ..run import Run
-from ..tree import ENDED, NODES, Node, forget
+from ..tree import NODES, Node, forget
 from .reading import exception_in_flight, note_orphan, read_ending
 
 _LOOKED_UP = 64
@@ -63,7 +63,7 @@ class Hooks(SpanProcessor):
             if (parent := span._parent) is not None:
                 above = node.above = NODES.get(parent[1])
                 if above is None:
-                    run = ENDED.get(parent[1]) or parents.remote_run(parent, node)
+                    run = parents.remote_run(parent, node)
                 elif (run := above.heads) is None:
                     run = run_above(above, span._start_time)
             if exception_in_flight() is not None:

@@ -17,7 +17,7 @@ from ..ending import ended_by, ended_unseen
 from ..faults import log_fault
 from ..run import NOTHING
 from ..runs import Runs
-from ..tree import ENDED, Node
+from ..tree import Node
 from . import attributes_of, describe
 
 exception_in_flight: Callable[[], BaseException | None] = getattr(sys, "exception", lambda: sys.exc_info()[1])
@@ -25,6 +25,7 @@ _ERROR = StatusCode.ERROR
 _LATE = Finding(
     "manifest_late", None, "fanout.manifest was first seen at the parent's end; set it before the work is dispatched"
 )
+_UNREAD = Finding("internal_error", None, "an interrupt kept otel-fanout from reading a span")
 
 
 def read_ending(node: Node, span: Any, end: int, handled: BaseException | None = None) -> bool:
@@ -78,25 +79,22 @@ def read_ending(node: Node, span: Any, end: int, handled: BaseException | None =
         heartbeat = node.heartbeat
         if heartbeat is not None and heartbeat.users and (step.tool or step.branch or run.minds(step)):
             values[REPLAY_STALLS] = step.stalls = heartbeat.id, node.stalled, heartbeat.stalled()
-        # In this order, a thread that judges or releases the run meanwhile finds the span in one place or the other.
+        # In this order, a thread that judges the run meanwhile finds the span either running or in the log.
         if run.accepting or run.journal is not None:
             run.log.append(step)
-        if run.unseen.pop(node, None) is None:
-            run.seen.pop(node, None)
-        if heads is None:
-            ENDED[id] = run
-            if run.parent is None:
-                ENDED.pop(id, None)
+        node.store = None
         if sharing is not None:
             sharing.ended(step)
             if run.entry is node:
-                run.release()
+                run.leave()
     except Exception:
         finding = log_fault("reading a span")
         if run is not None:
             run.note(finding)
     finally:
-        node.store = None
+        if run is not None and node.store is not None:
+            run.note(_UNREAD)
+        node.store = node.held = None
     return True
 
 
