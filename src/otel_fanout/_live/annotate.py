@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from opentelemetry.sdk.trace import Span
-from opentelemetry.trace import StatusCode, set_span_in_context
+from opentelemetry.trace import StatusCode
 
 from .. import attributes as wire
 from .._core.history import changes_between
@@ -139,4 +139,4 @@ def revision(span: Span, old: FrozenManifest, new: FrozenManifest, reporter: Rep
     now = time.time_ns()
     sdk.add_event(span, wire.REVISION_EVENT, facts, now)
     body = f"{old.label} was revised to version {new.version}"
-    reporter.log_event(wire.REVISION_EVENT, False, body, facts, set_span_in_context(span), now)
+    reporter.log_event(wire.REVISION_EVENT, False, body, facts, span, now)

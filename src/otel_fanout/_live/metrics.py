@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation, get_meter_provider
 from opentelemetry.metrics import Counter as ApiCounter
+from opentelemetry.trace import NonRecordingSpan, SpanContext
 
 from .. import attributes as wire
 from .._core.verdict import Details, Verdict
 from .faults import log_fault
-from .sdk import SCOPE
-from .sdk.series import Series
+from .sdk import SCOPE, context_of
+from .sdk.series import Series, flush_all
 
 if TYPE_CHECKING:
     from .runs import Runs
@@ -49,10 +49,10 @@ class Metrics:
         self._gaps = meter.create_counter(wire.BRANCH_GAPS_METRIC, "{branch}", "Branches that a run lacked.")
         self._checks = meter.create_counter(wire.OVERLAP_CHECKS_METRIC, "{check}", "Overlap groups by status.")
         meter.create_observable_up_down_counter(
-            wire.OPEN_RUNS_METRIC, [self._open_runs], "{run}", "Open runs by state."
+            wire.OPEN_RUNS_METRIC, [self._collect], "{run}", "Open runs by state."
         )
         self._figures = [
-            meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets).record
+            meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets)
             for name, unit, buckets, description in _HISTOGRAMS
         ]
         self._series: dict[tuple[object, ...], Series] = {}
@@ -67,41 +67,50 @@ class Metrics:
             self._runtime_names.add(name)
         return name
 
-    def record(self, verdict: Verdict, loaded: bool, context: Context, count: bool, final: bool) -> None:
+    def record(self, verdict: Verdict, loaded: bool, span: SpanContext, count: bool, final: bool) -> None:
         """With `count` the run is counted, and with `final` its overlap is recorded."""
         name, details, series = self._name(verdict.manifest, loaded), verdict.details, self._series
         if count:
-            self._add(self._runs, _RUN_LABELS, (name, verdict.state._value_, verdict.reason, verdict.outcome), context)
+            self._add(self._runs, _RUN_LABELS, (name, verdict.state._value_, verdict.reason, verdict.outcome), span)
             # What a waiting run lacks is no gap yet.
             if details.findings and verdict.state != "waiting":
-                self._count_gaps(details, name, loaded, context)
+                self._count_gaps(details, name, loaded, span)
         if not final:
             return
         overlap = details.overlap
         for group in overlap.groups:
             reason = group.findings[0].code if group.findings else "within_limits"
-            self._add(self._checks, _CHECK_LABELS, (name, group.name if loaded else OTHER, group.status, reason), context)
+            self._add(self._checks, _CHECK_LABELS, (name, group.name if loaded else OTHER, group.status, reason), span)
         if overlap.peak:
             values = [overlap.launch_skew_ms / 1000, overlap.group_ms / 1000]
             if not overlap.unproven:
                 values += overlap.peak, overlap.ratio, overlap.duration_ms / 1000
             key = name, len(values)
             if key not in series:
-                series[key] = Series(self._figures[: len(values)], {wire.MANIFEST: name})
-            series[key].record(values, context)
+                series.setdefault(key, Series(self._figures[: len(values)], "record", {wire.MANIFEST: name}))
+            series[key].record(values, span)
 
-    def _add(self, counter: ApiCounter, keys: tuple[str, ...], labels: tuple[str, ...], context: Context) -> None:
+    def _add(self, counter: ApiCounter, keys: tuple[str, ...], labels: tuple[str, ...], span: SpanContext) -> None:
         if (series := self._series.get((counter, labels))) is None:
-            series = self._series[counter, labels] = Series([counter.add], dict(zip(keys, labels, strict=True)))
-        series.record((1,), context)
+            new = Series([counter], "add", dict(zip(keys, labels, strict=True)))
+            series = self._series.setdefault((counter, labels), new)
+        series.record((1,), span)
 
-    def _count_gaps(self, details: Details, name: str, loaded: bool, context: Context) -> None:
+    def _count_gaps(self, details: Details, name: str, loaded: bool, span: SpanContext) -> None:
+        context = context_of(NonRecordingSpan(span))
         for gap in ("missing", "failed", "unverified", "conflicting"):
             branches = getattr(details, gap)
             for branch, amount in Counter(branches if loaded else [OTHER] * len(branches)).items():
                 self._gaps.add(amount, {wire.MANIFEST: name, wire.BRANCH_ID: branch, wire.GAP: gap}, context)
 
-    def _open_runs(self, options: CallbackOptions) -> Iterable[Observation]:
+    def _collect(self, options: CallbackOptions) -> Iterable[Observation]:
+        try:
+            flush_all()
+        except Exception:
+            log_fault("recording metrics")
+        return self._open_runs()
+
+    def _open_runs(self) -> Iterable[Observation]:
         # A series that was seen falls to zero, instead of keeping its last value.
         counts = Counter(dict.fromkeys(self._observed, 0))
         try:

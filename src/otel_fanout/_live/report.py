@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry.context import Context
+from opentelemetry import trace
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace import Span
-from opentelemetry.trace import NonRecordingSpan, set_span_in_context
+from opentelemetry.trace import INVALID_SPAN_CONTEXT, NonRecordingSpan
 
 from .. import attributes as wire
 from .._core.tally import Tally
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 LISTENERS: list[Callable[[Verdict], object]] = []
 """Called with the verdicts of every processor, for the test kit."""
-_NO_CONTEXT = Context({"fanout": None})
-"""Not empty, or the SDK would take the current context instead."""
 
 
 class Reporter:
@@ -72,15 +70,15 @@ class Reporter:
                 annotate.placeholders(span, verdict)
         except Exception:
             log_fault("writing a verdict on its parent span")
-        self._send(run, verdict, facts, set_span_in_context(span, _NO_CONTEXT), end, True, final)
+        self._send(run, verdict, facts, span, end, True, final)
 
     def report(self, run: Run, verdict: Verdict, *, count: bool = False) -> None:
         """A verdict for which there is no span to write on. One that is still healthy is not counted yet."""
-        context = set_span_in_context(NonRecordingSpan(run.context), _NO_CONTEXT) if run.context else _NO_CONTEXT
-        self._send(run, verdict, annotate.facts_of(verdict), context, time.time_ns(), count or not verdict.ok, False)
+        span = NonRecordingSpan(run.context or INVALID_SPAN_CONTEXT)
+        self._send(run, verdict, annotate.facts_of(verdict), span, time.time_ns(), count or not verdict.ok, False)
 
     def _send(
-        self, run: Run, verdict: Verdict, facts: sdk.Values, context: Context, now: int, count: bool, final: bool
+        self, run: Run, verdict: Verdict, facts: sdk.Values, span: trace.Span, now: int, count: bool, final: bool
     ) -> None:
         if self._metrics is not None:
             try:
@@ -88,11 +86,11 @@ class Reporter:
                 if count := count and run.counted != (verdict.state, verdict.reason):
                     run.counted = verdict.state, verdict.reason
                 loaded = run.runs.catalog.holds(verdict.manifest, verdict.manifest_digest)
-                self._metrics.record(verdict, loaded, context, count, final)
+                self._metrics.record(verdict, loaded, run.context or INVALID_SPAN_CONTEXT, count, final)
             except Exception:
                 log_fault("recording metrics")
         warning = verdict.state.status == "fail" or (final and verdict.details.overlap.status == "fail")
-        self.log_event(wire.COMPLETION_EVENT, warning, facts[wire.SUMMARY], facts, context, now)
+        self.log_event(wire.COMPLETION_EVENT, warning, facts[wire.SUMMARY], facts, span, now)
         for callback in self.callbacks + LISTENERS:
             try:
                 if hasattr(result := callback(verdict), "cr_frame"):
@@ -101,9 +99,9 @@ class Reporter:
             except Exception:
                 log_fault("calling on_verdict")
 
-    def log_event(self, name: str, warning: bool, body: str, facts: sdk.Values, context: Context, now: int) -> None:
+    def log_event(self, name: str, warning: bool, body: str, facts: sdk.Values, span: trace.Span, now: int) -> None:
         try:
             if self._emit is not None:
-                self._emit(name, warning, body, facts, context, now)
+                self._emit(name, warning, body, facts, span, now)
         except Exception:
             log_fault("emitting a log event")

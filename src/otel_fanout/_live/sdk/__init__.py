@@ -17,12 +17,19 @@ from ..ids import random_bits
 
 SCOPE = InstrumentationScope("otel_fanout")
 
+NO_CONTEXT = Context({"fanout": None})
+"""Not empty, or the SDK would take the current context instead."""
+
 Values = dict[str, Any]
 Store = Any
 """The SDK's container of a span's attributes. It stays the same object for the span's life."""
 
 values_of: Callable[[Store], Values] = attrgetter("_dict")
 """The attributes themselves. Just before the end, writing to them takes no account of any limit."""
+
+
+def context_of(span: trace.Span) -> Context:
+    return trace.set_span_in_context(span, NO_CONTEXT)
 
 
 def describe(span: ReadableSpan) -> tuple[int | None, str, str, int]:
@@ -32,7 +39,9 @@ def describe(span: ReadableSpan) -> tuple[int | None, str, str, int]:
 
 
 def attributes_of(span: ReadableSpan) -> Values:
-    return values_of(span._attributes)
+    store: Store = span._attributes
+    values: Values = store._dict
+    return values
 
 
 def write(span: Span, attributes: Mapping[str, object]) -> None:
@@ -81,12 +90,12 @@ def start_child(
     return span
 
 
-def _active_of(span: Span) -> Any:
+def _active_of(span: object) -> Any:
     """The provider's processor, past the node that may stand in front of it."""
-    active = span._span_processor
+    active = getattr(span, "_span_processor", None)
     return getattr(active, "behind", active)
 
 
 def processors_of(holder: Span | TracerProvider) -> tuple[object, ...]:
-    active = holder._active_span_processor if isinstance(holder, TracerProvider) else _active_of(holder)
+    active = getattr(holder, "_active_span_processor", None) or _active_of(holder)
     return getattr(active, "_span_processors", (active,))

@@ -7,12 +7,11 @@ from importlib.util import find_spec
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.context import Context
 
-from . import SCOPE, Values
+from . import SCOPE, Values, context_of
 
-EmitEvent = Callable[[str, bool, str, Values, Context, int], None]
-"""Takes the event's name, whether it is a warning, its body, attributes, context and time."""
+EmitEvent = Callable[[str, bool, str, Values, trace.Span, int], None]
+"""Takes the event's name, whether it is a warning, its body, attributes, span and time."""
 
 
 def event_emitter(logger_provider: Any) -> EmitEvent:
@@ -21,13 +20,15 @@ def event_emitter(logger_provider: Any) -> EmitEvent:
     logger = (logger_provider or logs.get_logger_provider()).get_logger(SCOPE.name)
     severities = {False: logs.SeverityNumber.INFO, True: logs.SeverityNumber.WARN}
 
-    def emit(name: str, warning: bool, body: str, attributes: Values, context: Context, timestamp: int) -> None:
+    def emit(name: str, warning: bool, body: str, attributes: Values, span: trace.Span, timestamp: int) -> None:
+        if type(getattr(logger, "_logger", logger)) is logs.NoOpLogger:
+            return  # there is no provider, or none yet
         logger.emit(
             event_name=name,
             severity_number=severities[warning],
             body=body,
             attributes=attributes,
-            context=context,
+            context=context_of(span),
             timestamp=timestamp,
         )
 
@@ -37,12 +38,12 @@ def event_emitter(logger_provider: Any) -> EmitEvent:
     record = import_module("opentelemetry.sdk._logs").LogRecord
     accepted = inspect.signature(record.__init__).parameters
 
-    def emit_record(name: str, warning: bool, body: str, attributes: Values, context: Context, timestamp: int) -> None:
+    def emit_record(name: str, warning: bool, body: str, attributes: Values, span: trace.Span, timestamp: int) -> None:
         # Without a provider there is no resource, and a record would detect one anew each time.
         if (resource := getattr(getattr(logger, "_logger", logger), "resource", None)) is None:
             return
-        span = trace.get_current_span(context).get_span_context()
-        ids = {"trace_id": span.trace_id, "span_id": span.span_id, "trace_flags": span.trace_flags}
+        own = span.get_span_context()
+        ids = {"trace_id": own.trace_id, "span_id": own.span_id, "trace_flags": own.trace_flags}
         logger.emit(
             record(
                 timestamp=timestamp,
@@ -50,7 +51,7 @@ def event_emitter(logger_provider: Any) -> EmitEvent:
                 body=body,
                 resource=resource,
                 attributes={"event.name": name, **attributes},
-                **({"context": context} if "context" in accepted else ids),
+                **({"context": context_of(span)} if "context" in accepted else ids),
                 **({"event_name": name} if "event_name" in accepted else {}),
             )
         )

@@ -1,18 +1,31 @@
-"""Bound instruments, which the SDK lacks.
+"""Records metrics in batches, straight into the SDK's aggregations.
 
-Its public calls check, copy and hash the labels anew for each value. That costs more than judging a small run does.
+The public calls check, copy and hash the labels anew for each value, which costs more than judging a small run does.
 """
 
+from __future__ import annotations
+
+import weakref
+from bisect import bisect_left
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from time import time_ns
 from typing import Any
 
 import msgspec
 from opentelemetry.context import Context
 from opentelemetry.sdk.version import __version__
+from opentelemetry.trace import NonRecordingSpan, SpanContext
 
+from . import NO_CONTEXT, context_of
+
+BATCH = 32
 _SDK_IS_KNOWN = tuple(map(int, __version__.split(".")[:2])) <= (1, 46)
 """A later SDK might keep its sums elsewhere, and values would be lost without an error. It gets the public calls."""
+
+_Entry = tuple[Sequence[float], SpanContext, int]
+"""The values, the span that their exemplars lead to, and the time."""
 
 
 class _Measurement(msgspec.Struct, gc=False):
@@ -25,64 +38,80 @@ class _Measurement(msgspec.Struct, gc=False):
     attributes: dict[str, str]
 
 
-_Sink = Callable[[_Measurement, bool], None]
-"""Takes a measurement, and whether it may become an exemplar."""
-
-
 class Series:
-    """Instruments of one meter that each take a value at the same time, always under the same labels."""
+    """Instruments of one meter that each take a value at the same time, always under the same labels.
 
-    __slots__ = ("_bindable", "_bound", "_calls", "_consumer", "_labels", "_meter", "_readers")
+    That meter must call `flush_all` from a callback, as the SDK runs those before each collection.
+    """
 
-    def __init__(self, calls: Sequence[Callable[..., None]], labels: dict[str, str]) -> None:
-        """`calls` are the instruments' `add` or `record`."""
-        self._calls, self._labels = calls, labels
-        self._bindable = _SDK_IS_KNOWN
-        self._bound: list[tuple[int, Any, _Sink]] = []
-        self._consumer: Any = None
+    __slots__ = ("__weakref__", "_batched", "_instruments", "_labels", "_meter", "_method", "_waiting")
+
+    def __init__(self, instruments: Sequence[Any], method: str, labels: dict[str, str]) -> None:
+        self._instruments, self._method, self._labels = instruments, method, labels
         self._meter: Any = None
-        self._readers: object = None
+        self._waiting: deque[_Entry] = deque()
+        self._batched = False
+        """Whether the instruments have turned out to be the SDK's."""
 
-    def record(self, values: Sequence[float], context: Context) -> None:
+    def record(self, values: Sequence[float], span: SpanContext) -> None:
         """The values are finite and not negative."""
-        consumer, labels = self._consumer, self._labels
-        if consumer is None or consumer._reader_storages != self._readers or (self._meter and not self._meter.is_enabled):
-            for call, value in zip(self._calls, values, strict=True):
-                call(value, labels, context)
-            if self._bindable:
-                self._bind()
-            return
-        now = time_ns()
-        exemplar = consumer._sdk_config.exemplar_filter.should_sample(values[0], now, labels, context)
-        for place, instrument, sink in self._bound:
-            sink(_Measurement(values[place], now, instrument, context, labels), exemplar)
+        if not self._batched:
+            self._record_one(values, span)
+        elif self._meter is None or self._meter.is_enabled:
+            self._waiting.append((values, span, time_ns()))
+            if len(self._waiting) >= BATCH:
+                self.flush()
 
-    def _bind(self) -> None:
-        first = getattr(self._calls[0], "__self__", None)
-        if getattr(first, "_real_instrument", True) is None:
-            return  # the global provider may yet be set
-        instruments = [getattr(call, "__self__", None) for call in self._calls]
-        real: list[Any] = [getattr(each, "_real_instrument", each) for each in instruments]
-        consumer = real[0]._measurement_consumer if all(map(_is_the_sdks, real)) else None
-        # The SDK's filters go by the context alone, so one answer does for all the values.
-        if consumer is None or not _is_the_sdks(consumer._sdk_config.exemplar_filter):
-            self._bindable = False
-            return
-        readers = dict(consumer._reader_storages)
-        self._bound = [
-            (place, instrument, self._sink(stream))
-            for place, instrument in enumerate(real)
-            for storage in readers.values()
-            for stream in storage._get_or_init_view_instrument_match(instrument)
-        ]
-        self._meter, self._readers, self._consumer = getattr(real[0], "_meter_config", None), readers, consumer
+    def _record_one(self, values: Sequence[float], span: SpanContext) -> None:
+        if getattr(self._instruments[0], "_real_instrument", True) is None:
+            return  # the global provider has not been set
+        context = context_of(NonRecordingSpan(span))
+        for instrument, value in zip(self._instruments, values, strict=True):
+            getattr(instrument, self._method)(value, self._labels, context)
+        real = [getattr(each, "_real_instrument", each) for each in self._instruments]
+        if _SDK_IS_KNOWN and all(type(each).__module__.startswith("opentelemetry.sdk.metrics.") for each in real):
+            self._instruments, self._meter = real, getattr(real[0], "_meter_config", None)
+            _BATCHED[id(self)] = self
+            self._batched = True
 
-    def _sink(self, stream: Any) -> _Sink:
+    def flush(self) -> None:
+        waiting = self._waiting
+        batch = []
+        with suppress(IndexError):  # another thread has taken the rest
+            for _ in range(len(waiting)):
+                batch.append(waiting.popleft())
+        for place, instrument in enumerate(self._instruments):
+            for storage in tuple(instrument._measurement_consumer._reader_storages.values()):
+                for stream in storage._get_or_init_view_instrument_match(instrument):
+                    self._feed(stream, instrument, batch, place)
+
+    def _feed(self, stream: Any, instrument: Any, batch: list[_Entry], place: int) -> None:
+        labels, take = self._labels, self._taker(stream)
+        should_sample = instrument._measurement_consumer._sdk_config.exemplar_filter.should_sample
+        # A reservoir keeps one exemplar for each bucket, so offering it more would be wasted.
+        bounds, shown = getattr(stream._aggregation, "_boundaries", ()), set()
+        for values, span, at in batch:
+            value = values[place]
+            bucket, context, sample = bisect_left(bounds, value), NO_CONTEXT, False
+            if bucket not in shown:
+                context = context_of(NonRecordingSpan(span))
+                if sample := should_sample(value, at, labels, context):
+                    shown.add(bucket)
+            take(_Measurement(value, at, instrument, context, labels), sample)
+
+    def _taker(self, stream: Any) -> Callable[[_Measurement, bool], None]:
         """The aggregation itself, unless a view changes the labels or each collection replaces it."""
         lasting = () if getattr(stream, "_reset_on_collect", False) else tuple(stream._attributes_aggregation.values())
-        sinks: list[_Sink] = [each.aggregate for each in lasting if each._attributes == self._labels]
-        return sinks[0] if sinks else stream.consume_measurement
+        found = (each.aggregate for each in lasting if each._attributes == self._labels)
+        take: Callable[[_Measurement, bool], None] = next(found, stream.consume_measurement)
+        return take
 
 
-def _is_the_sdks(thing: object) -> bool:
-    return type(thing).__module__.startswith("opentelemetry.sdk.metrics.")
+_BATCHED: weakref.WeakValueDictionary[int, Series] = weakref.WeakValueDictionary()
+
+
+def flush_all() -> None:
+    """Of every meter, as two providers can be one: the global one before and after it is set."""
+    for reference in _BATCHED.valuerefs():
+        if (series := reference()) is not None and series._waiting:
+            series.flush()
