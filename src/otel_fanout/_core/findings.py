@@ -102,7 +102,9 @@ def tree_findings(tally: Tally) -> list[Finding]:
     """Spans that could not be put where they claim to belong."""
     found = []
     if tally.misfits:
-        found += [_misfit(*each) for each in sorted({(code, tuple(sorted(ids))) for code, ids in tally.misfits.values()})]
+        found += [
+            _misfit(*each) for each in sorted({(code, tuple(sorted(ids))) for code, ids in tally.misfits.values()})
+        ]
     if "limit_exceeded" in tally.codes:
         message = f"a branch has more than the limit of {limits.ATTEMPTS_PER_BRANCH:,} attempts; split the run"
         found.append(Finding("limit_exceeded", None, message))

@@ -19,6 +19,7 @@ from .tally import Tally
 from .verdict import Coverage, Details, Finding, GroupOverlap, Outcome, Overlap, State, Verdict
 
 _RANK = {reason: rank for rank, reason in enumerate(REASONS)}
+_NO_PROBLEMS: frozenset[str] = frozenset()
 
 
 class Situation(msgspec.Struct, frozen=True):
@@ -57,19 +58,15 @@ def judge(tally: Tally, situation: Situation, *, lazy: bool = False) -> Verdict:
     """With `lazy`, the cost is that of the steps since the last call, and the details wait until they are read."""
     tally.settle()
     manifest, merge = tally.manifest, judge_merge(tally)
-    problems = [code for code, count in tally.codes.items() if count] if tally.codes else []
-    if situation.notes:
-        problems += [note.code for note in situation.notes]
-    if merge is not UNDECLARED:
-        problems += [finding.code for finding in words.merge_findings(tally, merge, situation.outcome)]
-        problems += [code for branch in merge.unproven for code in tally.standings[branch].codes]
+    plain = not (tally.codes or situation.notes) and merge is UNDECLARED
+    problems = _NO_PROBLEMS if plain else _problems(tally, merge, situation)
     coverage = Coverage(
         len(manifest.required), tally.required_covered, manifest.optional_quorum, tally.optional_covered
     )
     covered = tally.covers(tally.required_covered, tally.optional_covered)
     if not covered:
-        problems.append("required_missing" if tally.required_covered < coverage.required else "quorum_not_met")
-    facts = Facts(covered, situation.outcome, situation.now > tally.window.deadline_at, frozenset(problems))
+        problems |= {"required_missing" if tally.required_covered < coverage.required else "quorum_not_met"}
+    facts = Facts(covered, situation.outcome, situation.now > tally.window.deadline_at, problems)
     state, reason = decide(facts)
 
     details: Details | Callable[[], Details]
@@ -89,6 +86,14 @@ def judge(tally: Tally, situation: Situation, *, lazy: bool = False) -> Verdict:
         coverage,
         [details],
     )
+
+
+def _problems(tally: Tally, merge: Merge, situation: Situation) -> frozenset[str]:
+    codes = [code for code, count in tally.codes.items() if count] + [note.code for note in situation.notes]
+    if merge is not UNDECLARED:
+        codes += [finding.code for finding in words.merge_findings(tally, merge, situation.outcome)]
+        codes += [code for branch in merge.unproven for code in tally.standings[branch].codes]
+    return frozenset(codes)
 
 
 def unjudged(run_id: str, outcome: Outcome, problem: Finding, manifest: FrozenManifest | None = None) -> Verdict:

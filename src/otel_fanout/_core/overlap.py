@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
+from itertools import chain
 from operator import sub
 
 import msgspec
@@ -179,8 +180,9 @@ class _Survey(msgspec.Struct, frozen=True, gc=False):
 
 def _survey(receipts: Sequence[Attempt], skew: int) -> _Survey:
     seen, bounds = measure(receipts), None
+    home = receipts[0].host if receipts else None
     for each in receipts:
-        if each.host != receipts[0].host:
+        if each.host != home:
             bounds = _skew_bounds(receipts, seen, skew)
             break
     doubt = _hidden_serial_work(receipts, seen.peak) if seen.peak > 1 else None
@@ -297,6 +299,6 @@ def judge_group(
 
 
 def judge_overlap(attempts: Mapping[str, Sequence[Attempt]], groups: tuple[GroupOverlap, ...], skew: int) -> Overlap:
-    receipts = [each for found in attempts.values() for each in found if each.end is not None and not each.paused]
+    receipts = [each for each in chain.from_iterable(attempts.values()) if each.end is not None and not each.paused]
     status = worst([group.status for group in groups]) if groups else None
     return Overlap(*_survey(receipts, skew).figures, status, groups)

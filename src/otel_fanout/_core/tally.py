@@ -35,6 +35,7 @@ class Tally:
         "misfits",
         "optional_covered",
         "required_covered",
+        "running",
         "settled",
         "slack",
         "standings",
@@ -70,6 +71,7 @@ class Tally:
         """By step: `unknown_branch` or `ambiguous_match`, and the ids."""
         self.strays: dict[int, Step] = {}
         """Tools and agents that fit no branch."""
+        self.running: dict[int, Step] = {}
         self.joins: dict[int, Step] = {}
         self.merged: set[str] | None = None
         self.too_early: list[Step] = []
@@ -198,7 +200,7 @@ class Tally:
         return step
 
     def _withdraw(self, step: Step, touched: dict[str, None]) -> None:
-        for table in (self.strays, self.joins):
+        for table in (self.running, self.strays, self.joins):
             table.pop(step.id, None)
         if (branch := self.manifest.branch_of(step)) in self._spans:
             touched[branch] = None
@@ -209,6 +211,8 @@ class Tally:
         for step in new:
             if steps[step.id] is not step:
                 continue
+            if step.end is None:
+                self.running[step.id] = step
             fits = fits_of(step) if step.branch is None else (step.branch,)
             if step.check is not None:
                 fits = self._sort_check(step, fits, touched)

@@ -14,7 +14,7 @@ from .._core.history import changes_between
 from .._core.manifest import FrozenManifest
 from .._core.tally import Tally
 from .._core.text import clip, printable, to_json
-from .._core.verdict import Figures, Verdict
+from .._core.verdict import Figures, GroupOverlap, Verdict
 from . import sdk
 
 if TYPE_CHECKING:
@@ -80,34 +80,46 @@ def _add_figures(facts: sdk.Values, figures: Figures) -> None:
 
 def completion(span: Span, verdict: Verdict, facts: sdk.Values, end: int) -> None:
     if (limit := sdk.length_limit(span)) is not None:
-        facts = facts | {key: clip(facts[key], limit) for key in (wire.SUMMARY, wire.OVERLAP_FINDING) if key in facts}
+        facts = _clipped(facts, limit)
     sdk.attributes_of(span).update(facts)
-    groups = verdict.details.overlap.groups
+    if groups := verdict.details.overlap.groups:
+        _group_events(span, groups, end)
+    sdk.add_event(span, wire.COMPLETION_EVENT, facts, end)
+
+
+def _clipped(facts: sdk.Values, limit: int) -> sdk.Values:
+    return facts | {key: clip(facts[key], limit) for key in (wire.SUMMARY, wire.OVERLAP_FINDING) if key in facts}
+
+
+def _group_events(span: Span, groups: Sequence[GroupOverlap], end: int) -> None:
     for group in groups if len(groups) <= LISTED else sorted(groups, key=lambda it: it.status == "pass")[:LISTED]:
         figures: sdk.Values = {wire.GROUP_NAME: group.name, wire.OVERLAP_STATUS: group.status}
         _add_figures(figures, group)
         if group.findings:
             figures[wire.OVERLAP_FINDING] = group.findings[0].message
         sdk.add_event(span, wire.OVERLAP_EVENT, figures, end)
-    sdk.add_event(span, wire.COMPLETION_EVENT, facts, end)
 
 
 def replay_record(span: Span, run: Run, tally: Tally | None) -> None:
     """What a trace file could not otherwise show."""
     values = sdk.attributes_of(span)
-    if run.reference is not None:
-        values.setdefault(wire.MANIFEST, run.reference)
-    if run.journal is not None or run.frozen_at != sdk.describe(span)[3]:
+    if wire.MANIFEST not in values and run.reference is not None:
+        values[wire.MANIFEST] = run.reference
+    if run.journal is not None or run.frozen_at != span.start_time:
         values[wire.REPLAY_FROZEN_AT] = run.frozen_at
     if tally is None:
         return
     if len(run.manifests) > 1:
         values[wire.REPLAY_MANIFESTS] = tuple(manifest.to_json() for manifest in run.manifests)
     # A span that never ends is never exported.
-    if running := [step for step in tally.steps.values() if step.end is None]:
-        gaps = {attempt.id for branch in tally.standings for attempt in tally.attempts[branch]}
-        running.sort(key=lambda step: step.id not in gaps)
-        values[wire.REPLAY_RUNNING] = tuple(to_json(step).decode() for step in running[:RUNNING_RECORDED])
+    if tally.running:
+        values[wire.REPLAY_RUNNING] = _still_running(tally)
+
+
+def _still_running(tally: Tally) -> tuple[str, ...]:
+    gaps = {attempt.id for branch in tally.standings for attempt in tally.attempts[branch]}
+    running = sorted(tally.running.values(), key=lambda step: step.id not in gaps)
+    return tuple(to_json(step).decode() for step in running[:RUNNING_RECORDED])
 
 
 def placeholders(parent: Span, verdict: Verdict) -> None:

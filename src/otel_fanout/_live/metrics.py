@@ -48,9 +48,7 @@ class Metrics:
         self._runs = meter.create_counter(wire.RUNS_METRIC, "{run}", "Runs by completion state.")
         self._gaps = meter.create_counter(wire.BRANCH_GAPS_METRIC, "{branch}", "Branches that a run lacked.")
         self._checks = meter.create_counter(wire.OVERLAP_CHECKS_METRIC, "{check}", "Overlap groups by status.")
-        meter.create_observable_up_down_counter(
-            wire.OPEN_RUNS_METRIC, [self._collect], "{run}", "Open runs by state."
-        )
+        meter.create_observable_up_down_counter(wire.OPEN_RUNS_METRIC, [self._collect], "{run}", "Open runs by state.")
         self._figures = [
             meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets)
             for name, unit, buckets, description in _HISTOGRAMS

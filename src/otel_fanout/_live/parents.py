@@ -40,7 +40,7 @@ class Parents:
             step = peek(node, catalog.parents.attribute_keys) if catalog.parents else None
             above = node.above.ancestry() if node.above else ()
             between = (each for upper in above if (each := peek(upper, NOTHING)))
-            enclosing = outer.manifests[-1].name if outer and outer.manifests else None
+            enclosing = outer.manifest.name if outer and outer.manifest else None
             if step is None or (manifest := catalog.select(step, enclosing, between)) is None:
                 return
         self.freeze(node, span, manifest, span.start_time or 0)

@@ -89,7 +89,7 @@ class Reporter:
                 self._metrics.record(verdict, loaded, run.context or INVALID_SPAN_CONTEXT, count, final)
             except Exception:
                 log_fault("recording metrics")
-        warning = verdict.state.status == "fail" or (final and verdict.details.overlap.status == "fail")
+        warning = verdict.state.status == "fail" or (final and facts.get(wire.OVERLAP_STATUS) == "fail")
         self.log_event(wire.COMPLETION_EVENT, warning, facts[wire.SUMMARY], facts, span, now)
         for callback in self.callbacks + LISTENERS:
             try:

@@ -116,6 +116,11 @@ class Run:
         self._unsure: list[Node] = []
         self._clocks = time.time_ns() - time.monotonic_ns()
 
+    @property
+    def manifest(self) -> FrozenManifest | None:
+        """The one in force."""
+        return self.manifests[-1] if self.manifests else None
+
     def adopt(self, manifests: Sequence[FrozenManifest]) -> None:
         self.manifests, self.wanted = manifests, manifests[-1].attribute_keys
 
@@ -245,7 +250,7 @@ class Run:
         """The verdict while the run goes on. `patient` gives results from workers a moment to reach the ledger."""
         with self.lock:
             if self.refusal:
-                return unjudged(self.id, self.outcome, self.refusal, self.manifests[-1] if self.manifests else None)
+                return unjudged(self.id, self.outcome, self.refusal, self.manifest)
             fresh = self.nodes[self._gated :]
             self._gated += len(fresh)
             self.log += self.running(fresh)

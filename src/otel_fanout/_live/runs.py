@@ -15,16 +15,15 @@ from opentelemetry.sdk.trace import Span
 from .. import attributes as wire
 from .._core import limits
 from .._core.catalog import Catalog
-from .._core.history import FINALIZED
-from .._core.judge import declared_by, judge, outcome_of, unjudged
+from .._core.judge import outcome_of, unjudged
 from .._core.manifest import FrozenManifest
 from .._core.steps import Step
-from .._core.tally import Tally
 from .._core.text import MS, SECOND
 from .._core.verdict import Finding, State, Verdict
 from .._ledger.base import Ledger, LedgerError, open_ledger
 from .._ledger.journal import Journal
 from . import annotate, sdk
+from .conclusion import conclude
 from .faults import log_fault
 from .ids import new_run_id
 from .report import Reporter
@@ -34,6 +33,7 @@ from .timer import TIMER
 from .tree import Node
 from .workers import Workers
 
+_MOMENT = 50 * MS
 FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
 
 
@@ -74,7 +74,7 @@ class Runs:
         """Make the span a parent. Without a `manifest`, its attribute names one."""
         values = sdk.attributes_of(span)
         given_id = values.get(wire.RUN_ID)
-        named = given_id not in (None, "")
+        named = given_id is not None and given_id != ""
         run = Run(self, str(given_id) if named else new_run_id(), int(at) - self.ledger.offset)
         run.parent, run.context, run.reference = node, span.get_span_context(), values.get(wire.MANIFEST)
         with run.lock:
@@ -89,7 +89,7 @@ class Runs:
                     run.refusal = manifest
                 else:
                     run.adopt([manifest])
-                    run.refusal = refusal or self._over_limit()
+                    run.refusal = refusal or (_over_limit() if len(self.open) >= limits.OPEN_RUNS else None)
                 if run.refusal is None and (named or self.ledger.shared):
                     run.refusal = self._enter_in_ledger(run, span)
                 if run.refusal is None:
@@ -99,11 +99,6 @@ class Runs:
             if run.refusal and TRACE_STATE_KEY in span.get_span_context().trace_state:
                 sdk.set_trace_state(span, TRACE_STATE_KEY, NO_RUN)
         return run
-
-    def _over_limit(self) -> Finding | None:
-        if len(self.open) < limits.OPEN_RUNS:
-            return None
-        return Finding("limit_exceeded", None, f"more than {limits.OPEN_RUNS:,} runs are open; end their parent spans")
 
     def _enter_in_ledger(self, run: Run, span: Span) -> Finding | None:
         offered = run.manifests[-1]
@@ -141,8 +136,10 @@ class Runs:
         if run.alarm is not None:
             TIMER.cancel(run.alarm)
         deadline = run.manifests[-1].deadline_ns
+        delay = run.frozen_at + deadline - run.now()
         # A parent that is recorded after the fact, with times in the past, gets a moment to end.
-        delay = max(run.frozen_at + deadline - run.now(), min(deadline, 50 * MS))
+        if delay < _MOMENT:
+            delay = max(delay, min(deadline, _MOMENT))
         run.alarm = TIMER.after(delay / SECOND, partial(self._expire, run, len(run.manifests)))
 
     def _close(self, run: Run) -> None:
@@ -150,7 +147,7 @@ class Runs:
             TIMER.cancel(run.alarm)
             run.alarm = None
         self.open.pop(run, None)
-        if self._suspended.get(run.id) is run:
+        if self._suspended and self._suspended.get(run.id) is run:
             self._suspended.pop(run.id, None)
         if (self.span_names or self.wanted) and (
             not self.open or len(self.span_names) + len(self.wanted) > limits.BRANCHES
@@ -176,56 +173,15 @@ class Runs:
                 run.outcome = outcome_of(parent, values, run.log)
                 if run.refusal is None and run.outcome == "suspended" and run.journal is None:
                     run.refusal = self._enter_in_ledger(run, span)
-                verdict, tally = self._conclude(run, parent, values) if run.refusal is None else (run.verdict(), None)
+                verdict, tally = conclude(run, parent, values) if run.refusal is None else (run.verdict(), None)
             except Exception:
-                verdict = unjudged(
-                    run.id, run.outcome, log_fault("judging a run"), run.manifests[-1] if run.manifests else None
-                )
+                verdict = unjudged(run.id, run.outcome, log_fault("judging a run"), run.manifest)
             if run.on_close is not None:
                 run.on_close(verdict)
             self._part(run)
         if run.refusal is not FORKED:
             self.reporter.at_parent_end(run, verdict, tally, span, parent.end + parent.offset)
         return verdict
-
-    def _conclude(self, run: Run, parent: Step, values: sdk.Values) -> tuple[Verdict, Tally]:
-        assert parent.end is not None
-        end, journal = parent.end, run.journal
-        running = run.running(run.nodes)
-        declared = declared_by(parent)
-        run.log += running + declared
-        if run.sharing and declared:
-            run.sharing.ended(declared[0])
-        notes: tuple[Finding, ...] = ()
-        if end < parent.start:
-            notes = (Finding("clock_untrusted", None, "the parent ended before it started; the clock was set back"),)
-        tally: Tally
-
-        def verdict(more: tuple[Finding, ...]) -> Verdict:
-            nonlocal tally
-            # What workers have stored by now counts, even if the parent's own end was stamped a moment earlier.
-            moment = max(end, journal.remote_end) if journal else end
-            if moment != end:
-                values[wire.REPLAY_JUDGED_AT] = moment
-            tally = Tally(run.manifests, run.frozen_at, run.log[:]).as_of(moment)
-            return judge(tally, run.situation(tally, run.outcome, end, notes + more))
-
-        if journal is None:
-            return verdict(()), tally
-        result = verdict(trouble := run.sync())
-        if run.sharing and not trouble:
-            if run.outcome == "suspended":
-                run.sharing.store_running([step for step in running if run.minds(step)])
-            result = run.sharing.await_workers(result, lambda: verdict(run.sync()))
-        if any(finding.code == "ledger_unavailable" for finding in result.findings):
-            return result, tally
-        try:
-            occasion = "suspended" if run.outcome == "suspended" else "final"
-            if journal.history.report("final") or not journal.claim(occasion, result, max(end, journal.remote_end)):
-                result = verdict((FINALIZED,))
-        except LedgerError as error:
-            result = verdict((unavailable(error),))
-        return result, tally
 
     def _part(self, run: Run) -> None:
         """The parent is gone. Only a suspended run goes on."""
@@ -312,6 +268,10 @@ class Runs:
             self.workers.after_fork()
         else:
             self.ledger = open_ledger(None)
+
+
+def _over_limit() -> Finding:
+    return Finding("limit_exceeded", None, f"more than {limits.OPEN_RUNS:,} runs are open; end their parent spans")
 
 
 _ALL: weakref.WeakSet[Runs] = weakref.WeakSet()

@@ -58,7 +58,7 @@ class Sharing:
 
     def _note_start(self, node: Node, again: bool = False) -> None:
         run = self.run
-        manifest = run.manifests[-1] if run.manifests else None
+        manifest = run.manifest
         # A start tells the parent to wait a moment, and a resumed run that a call went unfinished.
         if manifest is None or (run.context is not None and not manifest.minds_running):
             return

@@ -27,7 +27,18 @@ class Node(weakref.ref[Span]):
     """
 
     __slots__ = (
-        "above", "behind", "heads", "heartbeat", "held", "id", "kept", "owner", "run", "shadowed", "stalled", "store"
+        "above",
+        "behind",
+        "heads",
+        "heartbeat",
+        "held",
+        "id",
+        "kept",
+        "owner",
+        "run",
+        "shadowed",
+        "stalled",
+        "store",
     )
 
     id: int
