@@ -106,21 +106,20 @@ def read_step(
     """Read a span. This runs once for every span of a run, so the usual span meets few look-ups."""
     if type(start) is not int or type(name) is not str or not (type(end) is int or end is None):
         name, start, end = str(name), int(start), end and int(end)  # the SDK takes anything
-    get = attributes.get
     tool = agent = None
-    operation = get(OPERATION)
+    operation = attributes.get(OPERATION)
     if operation == TOOL_OPERATION:
-        tool = get(TOOL_NAME)
+        tool = attributes.get(TOOL_NAME)
         if type(tool) is not str:
             tool = name.removeprefix("execute_tool ")
     elif operation == AGENT_OPERATION:
-        agent = get(AGENT_NAME)
+        agent = attributes.get(AGENT_NAME)
         if type(agent) is not str:
             agent = name.removeprefix("invoke_agent ")
-    branch = get(BRANCH_ID)
+    branch = attributes.get(BRANCH_ID)
     if branch is not None and type(branch) is not str:
         branch = str(branch)
-    digest = get(EVIDENCE_DIGEST)
+    digest = attributes.get(EVIDENCE_DIGEST)
     if digest is not None and not (
         type(digest) is str
         and digest.isascii()
@@ -128,10 +127,10 @@ def read_step(
         and digest.encode().translate(_BLANK_HEX) == _USUAL_DIGEST
     ):
         digest = read_digest(digest)
-    verified = get(OUTCOME_VERIFIED)
+    verified = attributes.get(OUTCOME_VERIFIED)
     if verified is not True and verified is not None:
         verified = read_boolean(verified)
-    thread = get(REPLAY_THREAD)
+    thread = attributes.get(REPLAY_THREAD)
     if thread is not None and type(thread) is not int:
         thread = read_integer(thread)
     step = Step(id, above, name, start, end, failed, tool, agent, branch, digest, verified, host, thread)

@@ -22,8 +22,8 @@ from ..run import Run
 from ..tree import NODES, Node, forget
 from .reading import exception_in_flight, note_orphan, read_ending
 
-_LOOKED_UP = 64
-"""How many open spans above a new one are searched for a manifest that was set late."""
+_LEVELS = (None,) * 64
+"""The open spans above a new one that are searched for a manifest that was set late."""
 _HAS_ON_ENDING = hasattr(SpanProcessor, "_on_ending")
 
 
@@ -104,8 +104,8 @@ def _catch_up(span: Any) -> None:
 
 def run_above(above: Node, now: int) -> Run | None:
     """The nearest run. A manifest that was set after its span had started is frozen here."""
-    node, steps = above, _LOOKED_UP
-    while steps:
+    node = above
+    for _ in _LEVELS:
         if node.heads is not None:
             return node.heads
         store = node.store
@@ -117,7 +117,7 @@ def run_above(above: Node, now: int) -> Run | None:
             upper = node.above = upper.above
         if upper is None:
             break
-        node, steps = upper, steps - 1
+        node = upper
     return above.run
 
 
