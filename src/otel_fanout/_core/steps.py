@@ -87,7 +87,7 @@ IDENTITY_KEYS = frozenset({BRANCH_ID, OPERATION, TOOL_NAME, *(spelling.key for s
 
 # A pattern takes several times as long over random hex digits as blanking them out does.
 _BLANK_HEX = bytes.maketrans(b"0123456789abcdef", b"0" * 16)
-_USUAL_DIGEST = (b"sha256:" + b"0" * 64).translate(_BLANK_HEX)
+_USUAL = (b"sha256:" + b"0" * 64).translate(_BLANK_HEX)
 _is_digest = re.compile("(?:sha256:)?[0-9a-f]{64}|sha512:[0-9a-f]{128}").fullmatch
 
 
@@ -120,13 +120,12 @@ def read_step(
     if branch is not None and type(branch) is not str:
         branch = str(branch)
     digest = attributes.get(EVIDENCE_DIGEST)
-    if digest is not None and not (
-        type(digest) is str
-        and digest.isascii()
-        and "sha256:" < digest < "sha256;"
-        and digest.encode().translate(_BLANK_HEX) == _USUAL_DIGEST
-    ):
-        digest = read_digest(digest)
+    if digest is not None:
+        try:
+            if not (type(digest) is str and "sha256:" in digest and digest.encode().translate(_BLANK_HEX) == _USUAL):
+                digest = read_digest(digest)
+        except UnicodeError:
+            digest = None
     verified = attributes.get(OUTCOME_VERIFIED)
     if verified is not True and verified is not None:
         verified = read_boolean(verified)

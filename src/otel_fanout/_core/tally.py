@@ -151,7 +151,7 @@ class Tally:
     def _admit(self, batch: list[Step], touched: dict[str, None]) -> list[Step]:
         """Put the whole batch in the tree, so that each step finds those above it. Returns those left to sort."""
         manifest, steps, spans, attempts = self.manifest, self.steps, self._spans, self.attempts
-        terms, fits_of, rising = manifest.terms, manifest.index.fits, self._rising
+        terms, by_name, joins, rising = manifest.terms, not manifest.selectors, manifest.join_index, self._rising
         frozen_at, deadline_at = self.window.frozen_at - self.slack, self.window.deadline_at
         unsorted = []
         for step in batch:
@@ -164,17 +164,16 @@ class Tally:
                 step = new
             steps[step.id] = step
             # The usual step is the first of its branch, nothing else besides, and covers it.
-            fits = fits_of(step) if step.branch is None else (step.branch,)
+            branch = (step.tool or step.agent) if by_name and step.branch is None else manifest.branch_of(step)
             if (
-                len(fits) == 1
-                and (branch := fits[0]) not in spans
-                and (owed := terms.get(branch)) is not None
+                branch in terms
+                and branch not in spans
                 and step.check is None
                 and step.merged is None
                 and step.inner is None
                 and not (rising and step.id in rising)
-                and not (manifest.join_index and manifest.join_index.fits(step))
-                and is_plainly_covered(step, owed, deadline_at)
+                and not (joins and joins.fits(step))
+                and is_plainly_covered(step, owed := terms[branch], deadline_at)
             ):
                 spans[branch] = attempts[branch] = [step]
                 if owed.required:

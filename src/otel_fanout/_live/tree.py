@@ -28,6 +28,7 @@ class Node(weakref.ref[Span]):
 
     __slots__ = (
         "above",
+        "above_id",
         "behind",
         "heads",
         "heartbeat",
@@ -43,6 +44,7 @@ class Node(weakref.ref[Span]):
 
     id: int
     owner: Parents
+    above_id: int | None
     above: Node | None
     """The span above or, where that has ended, one further up."""
     store: sdk.Store | None

@@ -56,12 +56,13 @@ class Hooks(SpanProcessor):
             node.id = id = span._context[1]
             node.owner = parents = self._parents
             node.store = store = span._attributes
-            node.run = node.heads = node.above = None
+            node.run = node.heads = node.above = node.above_id = None
             node.shadowed = False
             if NODES.setdefault(id, node) is not node and not parents.take_id(node, span, parent_context):
                 return
             if (parent := span._parent) is not None:
-                above = node.above = NODES.get(parent[1])
+                node.above_id = parent[1]
+                above = node.above = NODES.get(node.above_id)
                 if above is None:
                     run = parents.remote_run(parent, node)
                 elif (run := above.heads) is None:

@@ -55,7 +55,7 @@ def read_ending(node: Node, span: Any, end: int, handled: BaseException | None =
             how := ended_by(None if exception is handled else exception, span._events._dq, failed)
         ):
             values[REPLAY_ENDED_BY] = how
-        above, scope = span._parent and span._parent[1], span._instrumentation_scope
+        above, scope = node.above_id, span._instrumentation_scope
         scope = scope._name if scope is not None else ""
         try:
             step = read_step(id, above, span._name, scope, span._start_time, end, failed, values, wanted)
