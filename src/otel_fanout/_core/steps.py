@@ -77,7 +77,6 @@ _RARE = frozenset(
         wire.CHECK_BRANCH,
         wire.MERGED_DIGESTS,
         wire.REPLAY_ENDED_BY,
-        wire.REPLAY_HOST,
         wire.REPLAY_CLOCK_OFFSET,
         *(spelling.key for spelling in dialects.SPELLINGS),
     }
@@ -153,7 +152,7 @@ def _read_rare(step: Step, attributes: Attributes) -> None:
             if get(key) == value and (name := get(name_key) if name_key else step.name):
                 setattr(step, role, str(name))
                 break
-    for field, key in (("attempt", wire.ATTEMPT_ID), ("check", wire.CHECK_BRANCH), ("host", wire.REPLAY_HOST)):
+    for field, key in (("attempt", wire.ATTEMPT_ID), ("check", wire.CHECK_BRANCH)):
         if (text := get(key)) is not None:
             setattr(step, field, str(text))
     if (merged := get(wire.MERGED_DIGESTS)) is not None:

@@ -101,8 +101,11 @@ class SQLite:
         return connection
 
     def insert(self, connection: Any, rows: Sequence[Row], durable: bool) -> int:
-        values = [value for row in rows for value in (row[0], *row)]
-        return int(connection.execute(_sqlite_insert(len(rows)), values).rowcount)
+        values: list[str | None] = []
+        for row in rows:
+            values += row[0], *row
+        count: int = connection.execute(_sqlite_insert(len(rows)), values).rowcount
+        return count
 
     def relax(self, connection: Any, durable: bool) -> None:
         if durable != self._durable:

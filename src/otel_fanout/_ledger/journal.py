@@ -90,7 +90,7 @@ class Journal:
 
     def store(self, steps: list[Step], *, durable: bool, wait: bool = True) -> bool:
         """False if the steps had to be given up."""
-        new = [step for step in steps if self._is_new(step)]
+        new = [*filter(self._is_new, steps)]
         return not new or self.ledger.append(self.key, new, durable=durable, wait=wait)
 
     def _is_new(self, step: Step) -> bool:

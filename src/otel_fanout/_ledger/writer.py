@@ -86,7 +86,10 @@ class SharedLedger:
     def append(self, run: str, steps: Sequence[Step], *, durable: bool, wait: bool = True) -> bool:
         if self.down and self._held + self._queue.qsize() >= BACKLOG:
             return False
-        rows, wait = [row_of(run, step) for step in steps], wait and not _inside.writing and not sys.is_finalizing()
+        rows: list[Row] = []
+        for step in steps:
+            rows.append(row_of(run, step))
+        wait = wait and not _inside.writing and not sys.is_finalizing()
         patience = WAIT if wait and not self.down else 0
         # Waking the thread costs as much as a commit, so a caller who is alone writes for itself.
         if patience and not self._held and self._queue.empty() and self._using_store.acquire(blocking=False):

@@ -37,31 +37,38 @@ _BACKLOG_FULL = Finding("ledger_unavailable", None, "the ledger was away for so 
 
 
 class Sharing:
-    __slots__ = ("_awaited", "_begun", "_plain", "host", "journal", "run")
+    __slots__ = ("_awaited", "_begun", "_marked", "_plain", "host", "journal", "run")
 
     def __init__(self, run: Run, journal: Journal) -> None:
         self.run, self.journal = run, journal
         self.host = socket.gethostname()
-        self._begun: set[int] = set()
-        """The spans that the ledger knows of."""
+        self._begun: set[int] = {run.context.span_id} if run.context else set()
+        """The spans that the ledger knows of, or need not."""
         self._plain: deque[Step] = deque()
         self._awaited: set[int] = set()
+        self._marked: tuple[object, object] = None, None
+        """The last `tracestate` that was found or made right, and the manifests that it is right for."""
 
     def mark(self, span: Span) -> None:
         """`tracestate` carries the run to workers with the ordinary context, so other spans cost them no query."""
-        manifests = self.run.manifests
-        sdk.set_trace_state(span, TRACE_STATE_KEY, f"{self.journal.key}.{manifests[-1].version if manifests else 0}")
+        manifests, (state, then) = self.run.manifests, self._marked
+        # A span mostly inherits the very object from its parent.
+        if sdk.trace_state_of(span) is not state or manifests is not then:
+            sdk.set_trace_state(
+                span, TRACE_STATE_KEY, f"{self.journal.key}.{manifests[-1].version if manifests else 0}"
+            )
+            self._marked = sdk.trace_state_of(span), manifests
 
     def started(self, node: Node, span: Span) -> None:
         self.mark(span)
-        self._note_start(node)
+        run = self.run
+        # A start tells the parent to wait a moment, and a resumed run that a call went unfinished.
+        if run.manifests and (run.context is None or run.manifests[-1].minds_running):
+            self._note_start(node)
 
     def _note_start(self, node: Node, again: bool = False) -> None:
         run = self.run
-        manifest = run.manifest
-        # A start tells the parent to wait a moment, and a resumed run that a call went unfinished.
-        if manifest is None or (run.context is not None and not manifest.minds_running):
-            return
+        manifest = run.manifests[-1]
         if (step := peek(node, run.wanted)) is None:
             return
         (step,) = self.on_ledger_clock([step], 0 if again else self._drift(step.start))
@@ -73,12 +80,13 @@ class Sharing:
             if manifest.minds_running:
                 TIMER.after(_SECOND_LOOK, lambda: self._note_start(node, again=True))
 
-    def stamp(self, values: sdk.Values, end: int) -> None:
-        """Write what a reader needs to put the span on the ledger's clock, and to tie it to its run in a file."""
+    def stamp(self, values: sdk.Values, end: int) -> str:
+        """Write what puts the span on the ledger's clock, and ties it to its run in a file. Returns the host."""
         values[wire.REPLAY_RUN] = self.journal.key
         values[wire.REPLAY_HOST] = self.host
         if offset := self.journal.ledger.offset + self._drift(end):
             values[wire.REPLAY_CLOCK_OFFSET] = offset
+        return self.host
 
     def _drift(self, moment: int) -> int:
         drift = int(moment) - time.time_ns() if self.run.context is None else 0
@@ -92,7 +100,9 @@ class Sharing:
         """Plain steps wait for the next commit. Their place in the tree ties other processes' spans to a branch."""
         run = self.run
         if run.minds(step):
-            self._store([*self._waiting(), *self._above(step), self._to_store(step)], durable=True, wait=True)
+            steps = self._waiting() + self._above(step) if self._plain or step.above not in self._begun else []
+            steps.append(step if step.tool or step.branch else self._to_store(step))
+            self._store(steps, durable=True, wait=True)
             return
         self._plain.append(_bare(step))
         if step.id in self._begun or len(self._plain) >= _PLAIN_PER_COMMIT or (run.parent or run.entry) is None:
@@ -119,7 +129,8 @@ class Sharing:
         return step
 
     def _store(self, steps: list[Step], *, durable: bool, wait: bool) -> None:
-        self._begun.update([step.id for step in steps])
+        for step in steps:
+            self._begun.add(step.id)
         if not self.journal.store(steps, durable=durable, wait=wait):
             warn(_BACKLOG_FULL.message)
             self.run.note(_BACKLOG_FULL)

@@ -9,7 +9,7 @@ import msgspec
 from .._core import limits
 from .._core.steps import Attributes, Step, attribute_text, ended_by_events, read_list, read_step
 from .._core.text import quote
-from ..attributes import REPLAY_ENDED_BY
+from ..attributes import REPLAY_ENDED_BY, REPLAY_HOST
 
 
 class TraceError(ValueError):
@@ -42,7 +42,7 @@ class Span(msgspec.Struct, gc=False):
             self.failed,
             self.attributes,
             wanted,
-            self.host,
+            str(self.attributes[REPLAY_HOST]) if REPLAY_HOST in self.attributes else self.host,
         )
 
     def note_exceptions(self, exceptions: Iterable[Attributes]) -> None:

@@ -63,6 +63,9 @@ def add_event(span: Span, name: str, attributes: Values, timestamp: int) -> None
     events.append(Event(name, attributes, timestamp))
 
 
+trace_state_of: Callable[[Span], trace.TraceState] = attrgetter("_context.trace_state")
+
+
 def set_trace_state(span: Span, key: str, value: str) -> None:
     old = span.get_span_context()
     if old.trace_state.get(key) != value:

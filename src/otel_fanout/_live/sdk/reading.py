@@ -47,8 +47,7 @@ def read_ending(node: Node, span: Any, end: int, handled: BaseException | None =
             wanted, sharing = NOTHING, heads.sharing
         else:
             return True
-        if sharing is not None:
-            sharing.stamp(values, end)
+        host = None if sharing is None else sharing.stamp(values, end)
 
         failed, exception = span._status._status_code is _ERROR, exception_in_flight()
         if (exception is not None or span._events._dq) and (
@@ -58,10 +57,10 @@ def read_ending(node: Node, span: Any, end: int, handled: BaseException | None =
         above, scope = node.above_id, span._instrumentation_scope
         scope = scope._name if scope is not None else ""
         try:
-            step = read_step(id, above, span._name, scope, span._start_time, end, failed, values, wanted)
+            step = read_step(id, above, span._name, scope, span._start_time, end, failed, values, wanted, host)
             if scope in CLUES and not failed and (how := ended_unseen(step, CLUES[scope], values.get(REPLAY_ENDED_BY))):
                 values[REPLAY_ENDED_BY] = how
-                step = read_step(id, above, span._name, scope, span._start_time, end, failed, values, wanted)
+                step = read_step(id, above, span._name, scope, span._start_time, end, failed, values, wanted, host)
         except Exception:
             step, finding = Step(id, above, span._name, span._start_time, end), log_fault("reading a span")
             for each in filter(None, (run, heads)):
