@@ -181,7 +181,9 @@ def test_the_applications_own_exception_from_a_signal_handler_is_not_swallowed(a
     try:
         with app.fan_out(manifest("a")), monkeypatch.context() as patch:
             finish("a")
-            patch.setattr("otel_fanout._live.sdk.reading.read_step", lambda *arguments: signal.raise_signal(signal.SIGUSR1))
+            patch.setattr(
+                "otel_fanout._live.sdk.reading.read_step", lambda *arguments: signal.raise_signal(signal.SIGUSR1)
+            )
             with pytest.raises(TimeoutError):
                 finish("a", result="other")
     finally:

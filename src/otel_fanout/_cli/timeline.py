@@ -50,7 +50,8 @@ def of_run(tally: Tally, end: int, most: int | None = MOST_ROWS, attempts: bool 
             rows.append(Row(branch, step, ", ".join(filter(None, own)), standing.gap is not None))
         if not found:
             rows.append(Row(branch, None, ", ".join(notes), terms.required))
-    rows += [Row("(join)", step) for step in sorted(tally.joins.values(), key=lambda step: step.start)]
+    if tally.merge:
+        rows += [Row("(join)", step) for step in sorted(tally.merge.joins.values(), key=lambda step: step.start)]
     return _draw(rows, tally.window.frozen_at, end, most)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 
 from . import limits
 from .authority import Standing, distinct_calls
@@ -10,6 +11,7 @@ from .merge import Merge
 from .steps import UNREADABLE, Step
 from .tally import Tally
 from .text import listing, plural, quote, show_duration, spell_duration
+from .tree import above_any
 from .verdict import Finding, Outcome, Overlap, State
 
 _PROOF = {
@@ -108,7 +110,7 @@ def tree_findings(tally: Tally) -> list[Finding]:
     if "limit_exceeded" in tally.codes:
         message = f"a branch has more than the limit of {limits.ATTEMPTS_PER_BRANCH:,} attempts; split the run"
         found.append(Finding("limit_exceeded", None, message))
-    if lost := tally.lost_evidence():
+    if tally.below and (lost := tally.below.lost_evidence()):
         found.append(lost_evidence(sorted({step.name for step in lost})))
     return found
 
@@ -133,13 +135,13 @@ def merge_findings(tally: Tally, merge: Merge, outcome: Outcome) -> Iterator[Fin
             "values given to attest(), and none from an earlier round"
         )
         yield Finding("unknown_result", None, message)
-    for branch in merge.not_awaited:
+    for branch in sorted(chain(*merge.at_join.lacking(tally))):
         message = f"the join started before {_subject(tally, branch)} had finished; make it wait for every path"
         yield Finding("joined_early", branch, message)
-    for branch in merge.dropped:
+    for branch in sorted(chain(*merge.among_merged.lacking(tally))):
         message = f"a result of {_subject(tally, branch)} is not among those merged; see where results are gathered"
         yield Finding("result_dropped", branch, message)
-    if merge.join_missing and outcome == "success":
+    if "join_missing" in merge.problems(tally, outcome):
         yield Finding("join_missing", None, "no span that fits `join` succeeded; run that step or correct the selector")
 
 
@@ -161,7 +163,7 @@ def run_findings(tally: Tally, outcome: Outcome, expired: bool) -> Iterator[Find
 def absence_hints(tally: Tally, orphans: Iterable[Step]) -> dict[str | None, str]:
     """Why a branch may seem never to have started: by branch, and under None for any other."""
     # An agent under which branches ran is their caller, not a misspelt one.
-    callers = tally.above_any(each for found in tally.attempts.values() for each in found)
+    callers = above_any(chain(*tally.attempts.values()), tally.steps)
     names = names_of(stray for stray in tally.strays.values() if stray.tool or stray.id not in callers)
     hints: dict[str | None, str] = {
         None: f"; tools and agents seen that fit no branch: {listing(names)}" if names else ""

@@ -10,12 +10,12 @@ from .. import attributes as wire
 from . import findings as words
 from .completion import REASONS, Facts, decide
 from .manifest import FrozenManifest
-from .merge import UNDECLARED, Merge, judge_merge
 from .overlap import judge_group, judge_overlap
 from .pauses import awaits_approval
 from .receipts import Attempt
 from .steps import Attributes, Step
 from .tally import Tally
+from .tree import above_any
 from .verdict import Coverage, Details, Finding, GroupOverlap, Outcome, Overlap, State, Verdict
 
 _RANK = {reason: rank for rank, reason in enumerate(REASONS)}
@@ -56,14 +56,13 @@ def declared_by(parent: Step) -> list[Step]:
 
 def judge(tally: Tally, situation: Situation, *, lazy: bool = False) -> Verdict:
     """With `lazy`, the cost is that of the steps since the last call, and the details wait until they are read."""
-    tally.settle()
-    manifest, merge = tally.manifest, judge_merge(tally)
-    plain = not (tally.codes or situation.notes) and merge is UNDECLARED
-    problems = _NO_PROBLEMS if plain else _problems(tally, merge, situation)
+    tally.settle(brief=lazy)
+    manifest = tally.manifest
+    problems = _problems(tally, situation) if tally.codes or tally.merge or situation.notes else _NO_PROBLEMS
     coverage = Coverage(
         len(manifest.required), tally.required_covered, manifest.optional_quorum, tally.optional_covered
     )
-    covered = tally.covers(tally.required_covered, tally.optional_covered)
+    covered = tally.covered
     if not covered:
         problems |= {"required_missing" if tally.required_covered < coverage.required else "quorum_not_met"}
     facts = Facts(covered, situation.outcome, situation.now > tally.window.deadline_at, problems)
@@ -73,7 +72,7 @@ def judge(tally: Tally, situation: Situation, *, lazy: bool = False) -> Verdict:
     if lazy:
         details = partial(_explain_past, tally, tally.settled, situation, facts, state, reason)
     else:
-        details = _explain(tally, merge, situation, facts, state, reason)
+        details = _explain(tally, situation, facts, state, reason)
     return Verdict(
         state,
         reason,
@@ -88,11 +87,10 @@ def judge(tally: Tally, situation: Situation, *, lazy: bool = False) -> Verdict:
     )
 
 
-def _problems(tally: Tally, merge: Merge, situation: Situation) -> frozenset[str]:
+def _problems(tally: Tally, situation: Situation) -> frozenset[str]:
     codes = [code for code, count in tally.codes.items() if count] + [note.code for note in situation.notes]
-    if merge is not UNDECLARED:
-        codes += [finding.code for finding in words.merge_findings(tally, merge, situation.outcome)]
-        codes += [code for branch in merge.unproven for code in tally.standings[branch].codes]
+    if tally.merge:
+        codes += tally.merge.problems(tally, situation.outcome)
     return frozenset(codes)
 
 
@@ -107,22 +105,22 @@ def unjudged(run_id: str, outcome: Outcome, problem: Finding, manifest: FrozenMa
 def _explain_past(tally: Tally, length: int, situation: Situation, facts: Facts, state: State, reason: str) -> Details:
     tally = tally.fork(tally.log[:length])
     tally.settle()
-    return _explain(tally, judge_merge(tally), situation, facts, state, reason)
+    return _explain(tally, situation, facts, state, reason)
 
 
-def _explain(tally: Tally, merge: Merge, situation: Situation, facts: Facts, state: State, reason: str) -> Details:
+def _explain(tally: Tally, situation: Situation, facts: Facts, state: State, reason: str) -> Details:
     overlap = _overlap(tally)
     unmatched = words.names_of(tally.strays.values()) if tally.strays else ()
     found = [*situation.notes, *words.tree_findings(tally)]
     gaps: tuple[tuple[str, ...], ...] = ((),) * 5
     if tally.standings or not facts.covered:
         gaps = _explain_gaps(tally, situation, found)
-    if merge is not UNDECLARED:
-        found += words.merge_findings(tally, merge, situation.outcome)
+    if tally.merge:
+        found += words.merge_findings(tally, tally.merge, situation.outcome)
     if reason != "covered":
         found += words.run_findings(tally, situation.outcome, facts.deadline_passed and not facts.covered)
     if found:
-        found.sort(key=_importance(reason, {None, *merge.unproven, *tally.manifest.required}))
+        found.sort(key=_importance(tally, reason))
     summary = words.summarize(tally, state, reason, found, overlap)
     for group in overlap.groups:
         found += group.findings
@@ -130,7 +128,8 @@ def _explain(tally: Tally, merge: Merge, situation: Situation, facts: Facts, sta
     return Details(summary, tuple(found), overlap, missing, failed, unverified, conflicting, never_started, unmatched)
 
 
-def _importance(reason: str, deciding: set[str | None]) -> Callable[[Finding], tuple[bool, bool, int]]:
+def _importance(tally: Tally, reason: str) -> Callable[[Finding], tuple[bool, bool, int]]:
+    deciding = {None, *tally.manifest.required}.union(*(tally.merge.unproven.values() if tally.merge else ()))
     return lambda it: (it.code != reason, it.branch not in deciding, _RANK.get(it.code, len(_RANK)))
 
 
@@ -168,7 +167,7 @@ def _overlap(tally: Tally) -> Overlap:
 
 def _mark_delegations(tally: Tally) -> Mapping[str, Sequence[Attempt]]:
     """A span around an agent is opened as early as that agent's."""
-    around = tally.above_any([stray for stray in tally.strays.values() if stray.early])
+    around = above_any([stray for stray in tally.strays.values() if stray.early], tally.steps)
     if not around:
         return tally.attempts
     return {

@@ -33,6 +33,8 @@ def take_evidence(step: Step, donor: Step) -> Step:
 
 def attempts_of(spans: Sequence[Step], steps: Mapping[int, Step]) -> list[Attempt]:
     """The spans that wrap no other, each with what it inherits from its wrappers."""
+    if len(spans) < 2:
+        return list(spans)
     by_id = {span.id: span for span in spans}
     wrapper_of = _wrappers_above(by_id, steps)
     if any(span.branch is None for span in spans):

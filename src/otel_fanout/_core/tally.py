@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from . import limits
 from .authority import NEVER_STARTED, Standing, Window, assess, is_plainly_covered
+from .below import Below
+from .calls import Calls
 from .manifest import FrozenManifest
-from .pauses import awaits_approval
-from .receipts import Attempt, apply_checks, attempts_of, is_receipt, take_evidence
+from .merge import Merge
+from .receipts import Attempt, apply_checks, attempts_of
 from .steps import Step
+
+_Changes = defaultdict[str, list[Step]]
+"""The branches to assess again, and which of their spans call for it."""
+FEW_CALLS = 8
+"""Up to this many, going through all the calls of a branch again costs less than keeping track of them."""
 
 
 class Tally:
     """Append steps to `log` in any order, then `settle()`. A step that ran is replaced by the one that ended."""
 
     __slots__ = (
-        "_below",
+        "_calls",
         "_checks",
-        "_inner_runs",
-        "_over_pauses",
-        "_risen",
-        "_rising",
         "_spans",
         "attempts",
+        "below",
         "codes",
-        "joins",
         "log",
         "manifest",
         "manifests",
-        "merged",
+        "merge",
         "misfits",
         "optional_covered",
         "required_covered",
@@ -40,7 +44,6 @@ class Tally:
         "slack",
         "standings",
         "steps",
-        "stranded",
         "strays",
         "too_early",
         "window",
@@ -72,19 +75,12 @@ class Tally:
         self.strays: dict[int, Step] = {}
         """Tools and agents that fit no branch."""
         self.running: dict[int, Step] = {}
-        self.joins: dict[int, Step] = {}
-        self.merged: set[str] | None = None
         self.too_early: list[Step] = []
-        self.stranded: list[Step] = []
-        """Evidence that rose into a span that is no branch."""
+        self.merge = None if self.manifest.join is None else Merge()
+        self.below: Below | None = None
         self._spans: dict[str, list[Step]] = {}
         self._checks: dict[str, list[Step]] = {}
-        self._rising: dict[int | None, list[Step]] = {}
-        self._risen: dict[int, list[Step]] = {}
-        self._inner_runs: dict[int, list[int]] = {}
-        self._over_pauses: set[int] = set()
-        self._below: dict[int | None, list[Step]] = {}
-        """The steps directly below each. Filled only where a pause asks for it."""
+        self._calls: dict[str, Calls] = {}
 
     def fork(self, log: list[Step]) -> Tally:
         return Tally(self.manifests, self.window.frozen_at, log, self.slack)
@@ -103,55 +99,33 @@ class Tally:
             return self.standings[branch]
         return Standing(None, (), self.attempts[branch]) if branch in self.attempts else NEVER_STARTED
 
-    def covers(self, required: int, optional: int) -> bool:
-        return required == len(self.manifest.required) and optional >= self.manifest.optional_quorum
+    @property
+    def covered(self) -> bool:
+        manifest = self.manifest
+        return self.required_covered == len(manifest.required) and self.optional_covered >= manifest.optional_quorum
 
-    def ancestors(self, step: Step) -> Iterator[Step]:
-        for _ in self.steps:  # bounded, should ids ever collide into a cycle
-            if step.above is None or step.above not in self.steps:
-                return
-            step = self.steps[step.above]
-            yield step
-
-    def above_any(self, steps: Iterable[Step]) -> set[int]:
-        found: set[int] = set()
-        for step in steps:
-            for above in self.ancestors(step):
-                if above.id in found:
-                    break
-                found.add(above.id)
-        return found
-
-    def lost_evidence(self) -> list[Step]:
-        if not self._rising:
-            return self.stranded
-        return self.stranded + [
-            step for id, waiting in self._rising.items() if id not in self.steps for step in waiting
-        ]
-
-    def settle(self) -> None:
+    def settle(self, brief: bool = False) -> None:
+        """With `brief`, a branch of many calls may hold only examples of them. Its gap and the counts are exact."""
         if self.settled < 0:
             self._begin()
         batch = self.log[self.settled :]
-        if not batch:
-            return
         self.settled += len(batch)
-        touched: dict[str, None] = {}
-        if unsorted := self._admit(batch, touched):
-            self._sort(unsorted, touched)
-        # Any new step may have answered a pause.
-        if self._over_pauses:
-            self._below.clear()
-            for id in self._over_pauses:
-                if (branch := self.manifest.branch_of(self.steps[id])) is not None:
-                    touched[branch] = None
-        for branch in touched:
-            self._assess(branch)
+        changed: _Changes = defaultdict(list)
+        if unsorted := self._admit(batch, changed):
+            self._sort(unsorted, changed)
+        brief = brief and self.merge is None
+        if self._calls and not brief:
+            changed.update({branch: [] for branch in self._calls})
+            self._calls.clear()
+        for branch in changed:
+            self._assess(branch, changed[branch] if brief else None)
+        if self.merge is not None:
+            self.merge.update(self, changed)
 
-    def _admit(self, batch: list[Step], touched: dict[str, None]) -> list[Step]:
+    def _admit(self, batch: list[Step], changed: _Changes) -> list[Step]:
         """Put the whole batch in the tree, so that each step finds those above it. Returns those left to sort."""
         manifest, steps, spans, attempts = self.manifest, self.steps, self._spans, self.attempts
-        terms, by_name, joins, rising = manifest.terms, not manifest.selectors, manifest.join_index, self._rising
+        terms, by_name, simple = manifest.terms, not manifest.selectors, self.below is None and self.merge is None
         frozen_at, deadline_at = self.window.frozen_at - self.slack, self.window.deadline_at
         unsorted = []
         for step in batch:
@@ -159,20 +133,20 @@ class Tally:
                 self.too_early.append(step)
                 continue
             if step.id in steps:
-                if (new := self._again(step, touched)) is None:
+                if (new := self._again(step, changed)) is None:
                     continue
                 step = new
             steps[step.id] = step
             # The usual step is the first of its branch, nothing else besides, and covers it.
             branch = (step.tool or step.agent) if by_name and step.branch is None else manifest.branch_of(step)
             if (
-                branch in terms
+                simple
+                and branch is not None
+                and branch in terms
                 and branch not in spans
                 and step.check is None
                 and step.merged is None
                 and step.inner is None
-                and not (rising and step.id in rising)
-                and not (joins and joins.fits(step))
                 and is_plainly_covered(step, owed := terms[branch], deadline_at)
             ):
                 spans[branch] = attempts[branch] = [step]
@@ -184,7 +158,7 @@ class Tally:
                 unsorted.append(step)
         return unsorted
 
-    def _again(self, step: Step, touched: dict[str, None]) -> Step | None:
+    def _again(self, step: Step, changed: _Changes) -> Step | None:
         """What a step adds whose id is known."""
         known = self.steps[step.id]
         if known.start + known.offset != step.start + step.offset:
@@ -195,63 +169,64 @@ class Tally:
             known = self.steps[step.id]
         if known is step or known.end is not None:
             return None
-        self._withdraw(known, touched)
+        for table in (self.running, self.strays, self.merge.joins if self.merge else {}):
+            table.pop(known.id, None)
+        self._note([known], changed)
         return step
 
-    def _withdraw(self, step: Step, touched: dict[str, None]) -> None:
-        for table in (self.running, self.strays, self.joins):
-            table.pop(step.id, None)
-        if (branch := self.manifest.branch_of(step)) in self._spans:
-            touched[branch] = None
+    def _note(self, steps: Iterable[Step], changed: _Changes) -> None:
+        for step in steps:
+            if (branch := self.manifest.branch_of(step)) is not None:
+                changed[branch].append(step)
 
-    def _sort(self, new: list[Step], touched: dict[str, None]) -> None:
-        manifest, steps, spans, rising = self.manifest, self.steps, self._spans, self._rising
+    def _sort(self, unsorted: list[Step], changed: _Changes) -> None:
+        manifest, steps = self.manifest, self.steps
         terms, fits_of, join = manifest.terms, manifest.index.fits, manifest.join_index
-        for step in new:
+        for step in unsorted:
             if steps[step.id] is not step:
                 continue
             if step.end is None:
                 self.running[step.id] = step
             fits = fits_of(step) if step.branch is None else (step.branch,)
             if step.check is not None:
-                fits = self._sort_check(step, fits, touched)
+                fits = self._sort_check(step, fits, changed)
             if len(fits) == 1 and fits[0] in terms:
-                touched[fits[0]] = None
-                spans.setdefault(fits[0], []).append(step)
-            else:
-                self._sort_other(step, fits, touched)
-            if join and join.fits(step):
-                self.joins[step.id] = step
+                changed[fits[0]].append(step)
+                self._spans.setdefault(fits[0], []).append(step)
+            elif fits:
+                self._misfit(step, "ambiguous_match" if step.branch is None else "unknown_branch", fits)
+            elif step.end is not None and step.check is None:
+                if step.tool or step.agent:
+                    self.strays[step.id] = step
+                elif step.has_evidence:
+                    self._note(self._below().rise([step], step.above), changed)
+            if join and self.merge and join.fits(step):
+                self.merge.joins[step.id] = step
                 self.strays.pop(step.id, None)
-            if step.merged is not None and step.inner is None:
-                self.merged = self.merged or set()
-                self.merged.update(step.merged)
             if step.inner is not None:
-                self._sort_inner_run(step, touched)
-            if step.paused:
-                self._over_pauses.update(above.id for above in self.ancestors(step))
-            if rising and step.end is not None and step.id in rising:
-                self._rise(rising.pop(step.id), step.id, touched)
+                self._note(self._below().inner_run(step), changed)
+            elif step.merged is not None:
+                self.merge = self.merge or Merge()
+                self.merge.declare(step.merged)
+            below = self._below() if step.paused else self.below
+            if below and step.end is not None and step.id in below.rising:
+                self._note(below.rise(below.rising.pop(step.id), step.id), changed)
+        if self.below:
+            self._note(self.below.pauses(unsorted), changed)
 
-    def _sort_check(self, step: Step, fits: tuple[str, ...], touched: dict[str, None]) -> tuple[str, ...]:
+    def _below(self) -> Below:
+        self.below = self.below or Below(self.manifest, self.steps)
+        return self.below
+
+    def _sort_check(self, step: Step, fits: tuple[str, ...], changed: _Changes) -> tuple[str, ...]:
         assert step.check is not None
         if step.check not in self.manifest.terms:
             self._misfit(step, "unknown_branch", (step.check,))
         elif step.end is not None:
             self._checks.setdefault(step.check, []).append(step)
             self._spans.setdefault(step.check, [])
-            touched[step.check] = None
+            changed.setdefault(step.check, [])
         return fits if step.branch is not None or fits != (step.check,) else ()
-
-    def _sort_other(self, step: Step, fits: tuple[str, ...], touched: dict[str, None]) -> None:
-        if fits:
-            self._misfit(step, "ambiguous_match" if step.branch is None else "unknown_branch", fits)
-        elif step.end is None or step.check is not None:
-            return
-        elif step.tool or step.agent:
-            self.strays[step.id] = step
-        elif step.has_evidence:
-            self._rise([step], step.above, touched)
 
     def _misfit(self, step: Step, code: str, ids: tuple[str, ...]) -> None:
         dropped = code == "unknown_branch" and any(ids[0] in manifest.terms for manifest in self.manifests)
@@ -259,68 +234,44 @@ class Tally:
             self.misfits[step.id] = code, ids
             self.codes[code] = 1
 
-    def _sort_inner_run(self, parent: Step, touched: dict[str, None]) -> None:
-        if parent.inner and parent.id not in self._inner_runs:
-            return
-        for step in (parent, *self.ancestors(parent)):
-            self._inner_runs.setdefault(step.id, []).append(parent.id)
-            if (branch := self.manifest.branch_of(step)) is not None:
-                touched[branch] = None
-
-    def _descendants(self, span: Step) -> list[Step]:
-        if not self._below:
-            for step in self.steps.values():
-                self._below.setdefault(step.above, []).append(step)
-        found = [span]
-        for step in found:
-            found += [each for each in self._below.get(step.id, ()) if each is not span]
-        return found[1:]
-
-    def _rise(self, evidence: list[Step], id: int | None, touched: dict[str, None]) -> None:
-        """Carry evidence up from span `id`. It waits at a span that has not ended, whose attributes may yet come."""
-        for _ in self.steps:
-            step = self.steps.get(id) if id is not None else None
-            if step is None or step.end is None:
-                break
-            if (branch := self.manifest.branch_of(step)) is not None:
-                self._risen.setdefault(step.id, []).extend(evidence)
-                touched[branch] = None
-                return
-            if not step.is_plain:
-                self.stranded += evidence
-                return
-            id = step.above
-        self._rising.setdefault(id, []).extend(evidence)
-
-    def _assess(self, branch: str) -> None:
+    def _assess(self, branch: str, changed: list[Step] | None) -> None:
+        """`changed` has the spans that are new or different, if it is enough to be brief."""
+        owed = self.manifest.terms[branch]
         if branch in self.attempts:
             self._count(branch, -1)
-        if found := self._attempts_of(branch):
-            owed, self.attempts[branch] = self.manifest.terms[branch], found
+        if changed is not None and owed.authority == "each" and (calls := self._calls_of(branch, changed)):
+            standing = self.standings[branch] = calls.standing()
+            self.attempts[branch] = list(standing.chosen)
+        elif found := self._attempts_of(branch):
+            self.attempts[branch] = found
             if len(found) > 1 or not is_plainly_covered(found[0], owed, self.window.deadline_at):
                 self.standings[branch] = assess(found, owed, self.window)
-            self._count(branch, +1)
+        else:
+            return
+        self._count(branch, +1)
+
+    def _calls_of(self, branch: str, changed: list[Step]) -> Calls | None:
+        if branch in self._checks:
+            return None
+        if (calls := self._calls.get(branch)) is None:
+            if len(self._spans.get(branch, ())) <= FEW_CALLS:
+                return None
+            calls = self._calls[branch] = Calls(branch, self.manifest, self.window, self.steps)
+            changed = self._spans_of(branch)
+        if not calls.entangled:
+            calls.update(changed, self.below)
+        return calls if not calls.entangled and 0 < len(calls.top_of) <= limits.ATTEMPTS_PER_BRANCH else None
+
+    def _spans_of(self, branch: str) -> list[Step]:
+        spans = self._spans[branch] = [span for span in self._spans.get(branch, ()) if self.steps[span.id] is span]
+        return spans
 
     def _attempts_of(self, branch: str) -> list[Attempt]:
-        spans = self._spans[branch] = [span for span in self._spans.get(branch, ()) if self.steps[span.id] is span]
+        spans = self._spans_of(branch)
         if len(spans) > limits.ATTEMPTS_PER_BRANCH:
             self.codes["limit_exceeded"] = 1
-        found = [self._enrich(span) for span in spans]
-        if len(found) > 1:
-            found = attempts_of(found, self.steps)
+        found = attempts_of(self.below.enriched(spans) if self.below else spans, self.steps)
         return apply_checks(found, self._checks[branch]) if branch in self._checks else found
-
-    def _enrich(self, span: Step) -> Step:
-        for donor in sorted(self._risen.get(span.id, ()), key=lambda donor: (donor.end, donor.id), reverse=True):
-            # The branch recovered from a failure further down, so what that step had is not its result.
-            if not donor.failed or donor.verified is False:
-                span = take_evidence(span, donor)
-        # A sub-agent whose tool waits for approval returns like one that is done.
-        if span.id in self._over_pauses and is_receipt(span) and not span.failed:
-            span = replace(span, paused=awaits_approval(self._descendants(span), 0))
-        if any(not self.steps[id].inner for id in self._inner_runs.get(span.id, ())):
-            return replace(span, verified=False, inner=False)
-        return span
 
     def _count(self, branch: str, sign: int) -> None:
         """Add a branch to the counts, or take it out of them and forget it."""

@@ -113,8 +113,10 @@ def _until_asyncio_is_imported() -> AbstractEventLoop | None:
     global running_loop
     if "asyncio" not in sys.modules or not hasattr(sys.modules["asyncio"], "_get_running_loop"):
         return None
-    running_loop = sys.modules["asyncio"]._get_running_loop
-    return running_loop()
+    from asyncio import _get_running_loop
+
+    running_loop = _get_running_loop
+    return _get_running_loop()
 
 
 running_loop: Callable[[], AbstractEventLoop | None] = _until_asyncio_is_imported

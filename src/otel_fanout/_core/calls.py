@@ -1,0 +1,96 @@
+"""Spares a gate from going through all the calls of an `each` branch again, whenever one of them ends."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from .authority import Standing, Window, assess
+from .below import Below
+from .manifest import FrozenManifest
+from .receipts import Attempt, attempts_of, is_receipt
+from .steps import Step
+from .tree import ancestors
+
+
+class Calls:
+    """The attempts of one branch, by the span at the top of their wrappers, and by how each stands alone.
+
+    Under `each`, calls that stand alike say together what one of them says, apart from their number.
+    """
+
+    def __init__(self, branch: str, manifest: FrozenManifest, window: Window, steps: Mapping[int, Step]) -> None:
+        self._branch, self._manifest, self._window, self._steps = branch, manifest, window, steps
+        self._alone = replace(manifest.terms[branch], min_calls=1)
+        self.top_of: dict[int, int] = {}
+        self._nested: dict[int, list[int]] = {}
+        self._attempts: dict[int, list[Attempt]] = {}
+        self._alike: dict[Standing, dict[int, Attempt]] = {}
+        self._results: Counter[object] = Counter()
+        self._deliveries: Counter[object] = Counter()
+        self._running: Counter[object] = Counter()
+        self._tops_named: set[bool] = set()
+        self._above_tops: set[int] = set()
+        self._unknown: set[int | None] = set()
+        self.entangled = False
+        """Whether calls bear on one another, so that only all of them together can be judged."""
+
+    def update(self, changed: Iterable[Step], below: Below | None) -> None:
+        self.entangled |= any(id in self._steps for id in self._unknown)
+        for top in {self._place(self._steps[step.id]) for step in changed}:
+            spans = [self._steps[id] for id in self._nested[top]]
+            for attempt in self._attempts.get(top, ()):
+                self._count(attempt, -1)
+            self._attempts[top] = attempts_of(below.enriched(spans) if below else spans, self._steps)
+            for attempt in self._attempts[top]:
+                self._count(attempt, +1)
+
+    def _place(self, span: Step) -> int:
+        """Returns the id of its topmost wrapper."""
+        chain = [span, *ancestors(span, self._steps)]
+        own = [step for step in chain if self._manifest.branch_of(step) == self._branch] or [span]
+        top = own[-1]
+        self._tops_named.add(top.branch is not None)
+        # A span may turn out to be of another branch, to wrap earlier ones, or to be the wrapper of one beside it.
+        self.entangled |= (
+            self._manifest.branch_of(span) != self._branch
+            or span.id in self._above_tops
+            or self.top_of.get(span.id, top.id) != top.id
+            or len(self._tops_named) > 1
+        )
+        self._above_tops.update(step.id for step in ancestors(top, self._steps))
+        self._unknown.add(chain[-1].above)
+        if span.id not in self.top_of:
+            self.top_of[span.id] = top.id
+            self._nested.setdefault(top.id, []).append(span.id)
+        return self.top_of[span.id]
+
+    def _count(self, attempt: Attempt, sign: int) -> None:
+        alike = self._alike.setdefault(replace(assess([attempt], self._alone, self._window), chosen=()), {})
+        if sign > 0:
+            alike[attempt.id] = attempt
+        else:
+            del alike[attempt.id]
+        delivery = attempt.attempt or attempt.id
+        if is_receipt(attempt):
+            _add(self._results, attempt.digest or attempt.id, sign)
+        _add(self._deliveries if is_receipt(attempt) else self._running, delivery, sign)
+        # A later call answers a pause, and a redelivery takes over from a call that never ended.
+        self.entangled |= attempt.paused or (delivery in self._deliveries and delivery in self._running)
+
+    def standing(self) -> Standing:
+        """Its `chosen` are only examples."""
+        examples = [_any_of(alike) for alike in self._alike.values() if alike]
+        enough = min(len(self._results), len(self._deliveries)) >= self._manifest.terms[self._branch].min_calls
+        return assess(examples, replace(self._alone, min_calls=1 if enough else len(examples) + 1), self._window)
+
+
+def _any_of(attempts: dict[int, Attempt]) -> Attempt:
+    # Iterating would first pass over the places of all that were deleted.
+    return attempts.setdefault(*attempts.popitem())
+
+
+def _add(counts: Counter[object], key: object, sign: int) -> None:
+    counts[key] += sign
+    if not counts[key]:
+        del counts[key]

@@ -1,0 +1,149 @@
+"""A gate keeps what it knows from one call to the next. That must not show, except in its cost."""
+
+import random
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+from otel_fanout._core import tally as tally_module
+from otel_fanout._core.judge import Situation, judge
+from otel_fanout._core.steps import Step
+from otel_fanout._core.tally import Tally
+from tests.support import manifest
+
+PARENT = 10**6
+OPEN = Situation("id", "open", 50)
+
+
+def random_run(rng):
+    """A manifest, and steps in the order in which gates see them: running, perhaps before their attributes, then ended."""
+    each = {"authority": "each", "min_calls": rng.choice([1, 1, 2, 4])}
+    first = {"id": "a", **rng.choice([each, each, each, {}, {"authority": "last_attempt"}])}
+    merging = rng.random() < 0.4
+    keys = {"deadline": "1ms" if rng.random() < 0.1 else 60, "proof": rng.choice(["verified", "status"])}
+    keys |= {"join": {"span": "publish"}} if merging and rng.random() < 0.6 else {}
+    given = rng.choice(
+        [
+            lambda: manifest(first, optional=["b", "c"], **keys),
+            lambda: manifest(optional=[first, "b", "c"], optional_quorum=rng.choice([1, 2]), **keys),
+        ]
+    )()
+    kinds = [{"tool": "a"}] * 4 + [{"tool": "b"}, {"tool": "c"}, {}, {}]
+    kinds += rng.choice([[], [], [{"branch": "a"}] * 2, [{"check": "a"}], [{"tool": "other"}], [{"inner": True}]])
+    if merging:
+        kinds += [{"merged": ("x",)}, {"merged": ("y", "z")}, {"merged": ()}, {"name": "publish"}]
+    troubles = [{"failed": True}, {"paused": True}, {"attempt": "t"}, {"verified": False}, {"observed": -1}]
+    troubles = [{}] * 8 + rng.sample([*troubles, {"digest": None}, {"inner": False}, {"offset": 10**10}], 2)
+    late, steps, moments = rng.choice([0, 0, 0.3]), [], []
+    for id in range(1, rng.randint(2, 14)):
+        above = rng.choice(steps) if steps and rng.random() < 0.4 else None
+        start = (above.start if above else 0) + rng.randint(1, 9) * 50_000
+        kind = rng.choice(kinds)
+        proof = {"digest": rng.choice("xyz"), "verified": True} if kind or rng.random() < 0.3 else {}
+        step = Step(id, above.id if above else PARENT, "", start, start + rng.randint(0, 12) * 50_000)
+        steps.append(step := replace(step, **kind | proof | rng.choice(troubles)))
+        begun = Step(id, step.above, step.name, start, None, offset=step.offset, inner=step.inner and False)
+        if rng.random() >= late:
+            begun = replace(begun, tool=step.tool, branch=step.branch, attempt=step.attempt)
+        elif rng.random() < 0.3:
+            begun = replace(begun, tool=rng.choice("ab"))  # a wrong guess by its name
+        moments += [(start, 0, id, begun), (step.end, 1, id, step)]
+    return given, [step for *_, step in sorted(moments)]
+
+
+@pytest.mark.parametrize("few_calls", [0, 3])
+@pytest.mark.parametrize("seed", range(4))
+def test_every_gate_gives_the_verdict_of_a_fresh_look(monkeypatch, seed, few_calls):
+    monkeypatch.setattr(tally_module, "FEW_CALLS", few_calls)
+    rng = random.Random(seed)
+    for _ in range(400):
+        given, steps = random_run(rng)
+        tally = Tally([given], 0, [])
+        for step in steps:
+            tally.log.append(step)
+            if rng.random() < 0.7:
+                gate, fresh = judge(tally, OPEN, lazy=True), judge(Tally([given], 0, tally.log[:]), OPEN)
+                assert (gate.state, gate.reason, gate.coverage) == (fresh.state, fresh.reason, fresh.coverage)
+        assert judge(tally, OPEN).details == judge(Tally([given], 0, steps), OPEN).details
+
+
+def call(id, branch, above=PARENT, **fields):
+    return replace(Step(id, above, "", id, id + 1, tool=branch, digest=f"d{id}", verified=True), **fields)
+
+
+def ids(count):
+    return [f"b{number}" for number in range(1, count + 1)]
+
+
+def branches(count):
+    return manifest(*ids(count)), [[call(id, f"b{id}")] for id in range(1, count + 1)]
+
+
+def calls_in_turn(count):
+    return manifest({"id": "a", "authority": "each", "min_calls": count}), [[call(id + 1, "a")] for id in range(count)]
+
+
+def calls_all_at_once(count):
+    given, rounds = calls_in_turn(count)
+    return given, [[replace(step, end=None) for (step,) in rounds], *reversed(rounds)]
+
+
+def wrapped_calls(count):
+    given, rounds = calls_in_turn(count)
+    return given, [
+        [replace(step, id=-step.id, above=step.id, tool=None, branch="a"), replace(step, digest=None, verified=None)]
+        for (step,) in rounds
+    ]
+
+
+def merged_as_they_come(count):
+    given, rounds = branches(count)
+    return given, [[step, Step(-step.id, PARENT, "", step.end, step.end, merged=(step.digest,))] for (step,) in rounds]
+
+
+def beyond_the_quorum_and_the_join(count):
+    given = manifest(optional=ids(count), optional_quorum=1, join={"span": "publish"})
+    return given, [[Step(-1, PARENT, "publish", 2, 3)], *branches(count)[1]]
+
+
+def after_an_approval(count):
+    given, rounds = branches(count)
+    return given, [[call(-1, "ask", 1, start=1, end=1, paused=True), call(-2, "ask", 1, start=2, end=2)], *rounds]
+
+
+def lines_run(given, rounds):
+    """Unlike time, this is the same on every machine."""
+    count = 0
+
+    def trace(frame, event, argument):
+        nonlocal count
+        count += 1
+        return trace
+
+    tally, before = Tally([given], 0, []), sys.gettrace()
+    sys.settrace(trace)
+    try:
+        for steps in rounds:
+            tally.log += steps
+            verdict = judge(tally, OPEN, lazy=True)
+    finally:
+        sys.settrace(before)
+    assert verdict.ok
+    return count
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        branches,
+        calls_in_turn,
+        calls_all_at_once,
+        wrapped_calls,
+        merged_as_they_come,
+        beyond_the_quorum_and_the_join,
+        after_an_approval,
+    ],
+)
+def test_a_gate_after_every_receipt_takes_linear_work(shape):
+    assert lines_run(*shape(400)) < 4.2 * lines_run(*shape(100))
