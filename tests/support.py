@@ -2,6 +2,7 @@
 
 import base64
 import json
+import sys
 import time
 from contextlib import contextmanager
 from importlib import import_module
@@ -120,6 +121,24 @@ def codes(verdict):
 
 def replay(spans, manifests=None):
     return [(run["state"], run["reason"]) for run in check(otlp(spans), manifests=manifests)["runs"]]
+
+
+def lines_run(job):
+    """The work that a job takes in Python. Unlike its time, that is the same on every machine."""
+    count = 0
+
+    def counting(frame, event, argument):
+        nonlocal count
+        count += 1
+        return counting
+
+    before = sys.gettrace()
+    sys.settrace(counting)
+    try:
+        job()
+    finally:
+        sys.settrace(before)
+    return count
 
 
 def eventually(condition, timeout=15):

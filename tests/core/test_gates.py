@@ -1,7 +1,6 @@
 """A gate keeps what it knows from one call to the next. That must not show, except in its cost."""
 
 import random
-import sys
 
 import pytest
 from msgspec.structs import replace
@@ -10,14 +9,14 @@ from otel_fanout._core import tally as tally_module
 from otel_fanout._core.judge import Situation, judge
 from otel_fanout._core.steps import Step
 from otel_fanout._core.tally import Tally
-from tests.support import manifest
+from tests.support import lines_run, manifest
 
 PARENT = 10**6
 OPEN = Situation("id", "open", 50)
 
 
 def random_run(rng):
-    """A manifest, and steps in the order in which gates see them: running, perhaps before their attributes, then ended."""
+    """A manifest, and steps as gates see them: running, perhaps before their attributes, then ended."""
     each = {"authority": "each", "min_calls": rng.choice([1, 1, 2, 4])}
     first = {"id": "a", **rng.choice([each, each, each, {}, {"authority": "last_attempt"}])}
     merging = rng.random() < 0.4
@@ -112,25 +111,15 @@ def after_an_approval(count):
     return given, [[call(-1, "ask", 1, start=1, end=1, paused=True), call(-2, "ask", 1, start=2, end=2)], *rounds]
 
 
-def lines_run(given, rounds):
-    """Unlike time, this is the same on every machine."""
-    count = 0
-
-    def trace(frame, event, argument):
-        nonlocal count
-        count += 1
-        return trace
-
-    tally, before = Tally([given], 0, []), sys.gettrace()
-    sys.settrace(trace)
-    try:
+def work(given, rounds):
+    def gates():
+        tally = Tally([given], 0, [])
         for steps in rounds:
             tally.log += steps
             verdict = judge(tally, OPEN, lazy=True)
-    finally:
-        sys.settrace(before)
-    assert verdict.ok
-    return count
+        assert verdict.ok
+
+    return lines_run(gates)
 
 
 @pytest.mark.parametrize(
@@ -146,4 +135,4 @@ def lines_run(given, rounds):
     ],
 )
 def test_a_gate_after_every_receipt_takes_linear_work(shape):
-    assert lines_run(*shape(400)) < 4.2 * lines_run(*shape(100))
+    assert work(*shape(400)) < 4.2 * work(*shape(100))

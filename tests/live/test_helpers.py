@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta, timezone
 
@@ -172,6 +173,34 @@ def test_a_decorated_function_that_hands_back_a_future_lasts_as_long(app):
         branch("a")(pool.submit)(lambda: release.wait(10) / 0)
         assert run.verdict().state == "waiting"
         release.set()
+    assert app.last == ("incomplete", "required_failed")
+
+
+@pytest.mark.parametrize("wait", [Future.result, lambda future: futures.wait([future])])
+def test_an_attempt_has_ended_by_the_time_that_its_future_is_seen_done(app, wait):
+    go, parent_ended = threading.Event(), threading.Event()
+
+    @branch("a")
+    def submit(pool):
+        future = pool.submit(go.wait, 10)
+        future.add_done_callback(lambda done: parent_ended.wait(10))  # holds up the callbacks after it
+        return future
+
+    with ThreadPoolExecutor() as pool:
+        with app.fan_out(manifest("a", proof="status")):
+            future = submit(pool)
+            go.set()
+            wait(future)
+        parent_ended.set()
+    assert app.last == ("complete", "covered")
+
+
+def test_a_future_that_is_cancelled_in_the_queue_has_failed(app):
+    go = threading.Event()
+    with ThreadPoolExecutor(1) as pool, app.fan_out(manifest("a", proof="status")):
+        pool.submit(go.wait, 10)
+        assert branch("a")(pool.submit)(print).cancel()
+        go.set()
     assert app.last == ("incomplete", "required_failed")
 
 

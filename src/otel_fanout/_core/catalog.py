@@ -13,7 +13,10 @@ from .verdict import Finding
 
 # Larger ones are mostly built for one run, and must not outlive it.
 _CACHED_LENGTH = 4096
-NOT_LOADED = "no manifest is loaded under the name"
+
+
+class NotLoaded(Finding, frozen=True):
+    """The run names a manifest that may be sound, but was not given."""
 
 
 class Catalog:
@@ -47,7 +50,7 @@ class Catalog:
         remedy = "load it with FanoutProcessor(manifests=...) or --manifest, and give its name, never a path"
         if self.manifests:
             remedy = suggest(reference, sorted(self._by_reference), f"{remedy}; loaded are")
-        return _invalid(f"{NOT_LOADED} {quote(reference)}; {remedy}")
+        return NotLoaded("manifest_invalid", None, f"no manifest is loaded under the name {quote(reference)}; {remedy}")
 
     def select(self, step: Step, enclosing: str | None, between: Iterable[Step]) -> FrozenManifest | Finding | None:
         """The manifest whose `parent` selector the step fits.

@@ -65,6 +65,8 @@ class Survey:
         self.gaps: dict[int, Gap] = {}
         self.roots: list[Span] = []
         self._unexported: dict[int, Step] | None = None
+        self._no_tool_above: set[int] = set()
+        """The spans from which the way up to their run's parent is known to lead through no tool."""
         # By span id: what the spans directly below it belong to.
         owners: dict[int | None, Parent | Gap | None] = {None: None}
         for span in reversed(trace.values()):  # a parent is mostly exported last
@@ -153,12 +155,20 @@ class Survey:
             return None
         outer = owner if isinstance(owner, Parent) and owner.manifests else None
         enclosing = outer.manifests[-1].name if outer else None
-        return catalog.select(span.step(catalog.parents.attribute_keys), enclosing, self._between(span, outer))
+        passed: list[int] = []
+        step = span.step(catalog.parents.attribute_keys)
+        selected = catalog.select(step, enclosing, self._between(span, outer, passed))
+        if selected is None:
+            self._no_tool_above.update(passed)
+        return selected
 
-    def _between(self, span: Span, outer: Parent | None) -> Iterator[Step]:
+    def _between(self, span: Span, outer: Parent | None, passed: list[int]) -> Iterator[Step]:
         while outer is not None and span.above in self.trace and span.above != outer.span.id:
             assert span.above is not None
+            if span.above in self._no_tool_above:
+                return
             span = self.trace[span.above]
+            passed.append(span.id)
             yield span.step()
 
 

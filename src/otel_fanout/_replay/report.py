@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from .._core.catalog import NOT_LOADED, Catalog
+from .._core.catalog import Catalog, NotLoaded
 from .._core.schema import Contract
 from .._core.text import plural, quote, to_json
 from .._core.verdict import Finding, Status, worst
@@ -38,7 +38,7 @@ def check_traces(
 ) -> Report:
     report = Report(judge_runs(traces, catalog, progress), judge_contract(traces, contract) if contract else [])
     if contract and not catalog.manifests:
-        checked = [run for run in report.runs if not run.verdict.summary.startswith(NOT_LOADED)]
+        checked = [run for run in report.runs if NotLoaded not in map(type, run.verdict.findings)]
         if left_out := len(report.runs) - len(checked):
             report.runs = checked
             message = f"{plural(left_out, 'run')} not checked; give --manifest for that"

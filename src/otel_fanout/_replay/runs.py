@@ -10,14 +10,15 @@ import msgspec
 
 from .. import attributes as wire
 from .._core.catalog import Catalog
-from .._core.history import refusal, run_key
+from .._core.history import refusal
 from .._core.judge import Situation, declared_by, judge, outcome_of, unjudged
 from .._core.manifest import FrozenManifest
 from .._core.steps import Step, read_integer
 from .._core.tally import Tally
 from .._core.text import clip, printable, quote
 from .._core.verdict import Finding, State, Verdict
-from .parents import Gap, Parent, Survey, running_at_end
+from .gaps import bridge_gaps
+from .parents import Parent, Survey, running_at_end
 from .spans import Span, TraceError, Traces
 
 # Only the processor could see these, so a replay takes its word.
@@ -55,7 +56,7 @@ def judge_runs(
             fallback = catalog.manifests[0]
             surveys = _survey(traces, catalog, fallback)
     replay = _Replay(surveys)
-    judged = [run for survey in surveys if survey.gaps for run in replay.bridge_gaps(survey, catalog, fallback)]
+    judged = [JudgedRun(*crash) for crash in bridge_gaps(surveys, catalog, fallback)]
     runs = replay.runs()
     for number, parents in enumerate(runs):
         if not number % 1000:
@@ -88,41 +89,6 @@ class _Replay:
             id = parent.run_id if parent.frozen_at or not recorded else None
             runs.setdefault(parent if id is None else (id, parent.frozen_at), []).append(parent)
         return sorted(runs.values(), key=lambda parents: -parents[-1].depth)
-
-    @cached_property
-    def _by_key(self) -> dict[str, Parent]:
-        judged = [parent for parent in self._parents if wire.PROOF in parent.span.attributes]
-        return {run_key(id): parent for parent in judged if (id := parent.run_id) is not None}
-
-    def bridge_gaps(self, survey: Survey, catalog: Catalog, fallback: FrozenManifest | None) -> Iterator[JudgedRun]:
-        """Tie what can be tied, mark the runs that the rest may belong to, and report a run whose parent is missing."""
-        loose: list[tuple[Gap, Span]] = []
-        for gap in survey.gaps.values():
-            for span in gap.spans:
-                if wire.REPLAY_RUN in span.attributes and (
-                    home := self._by_key.get(str(span.attributes[wire.REPLAY_RUN]))
-                ):
-                    home.spans.append(span)
-                    home.inner += [parent for parent in survey.parents if parent.span is span]
-                else:
-                    loose.append((gap, span))
-        loose.sort(key=lambda pair: pair[1].start)
-        claims: dict[str, dict[Gap, Span]] = {}
-        claimed = False
-        for parent in survey.parents:
-            if not parent.manifests:
-                continue
-            manifest = parent.manifests[-1]
-            if manifest.digest not in claims:
-                claims[manifest.digest] = {gap: span for gap, span in loose if _claims(manifest, span)}
-            for gap, span in claims[manifest.digest].items():
-                # A gap above the parent itself hides no way into its run, and nothing before a late freeze counts.
-                if gap is not parent.gap and span.start >= (parent.frozen_at or 0):
-                    parent.notes += (_broken(gap, span),)
-                    claimed = True
-                    break
-        if not claimed and (crash := _missing_parent(survey, loose, catalog, fallback)):
-            yield crash
 
     def judge_run(self, parents: list[Parent]) -> Iterator[JudgedRun]:
         """One verdict for the run as it last stood, and one for each parent that was refused."""
@@ -237,23 +203,6 @@ def _hidden_by_skew(
     )
 
 
-def _missing_parent(
-    survey: Survey, loose: list[tuple[Gap, Span]], catalog: Catalog, fallback: FrozenManifest | None
-) -> JudgedRun | None:
-    """A run of which only spans below its parent are there."""
-    found = {(parent.gap, manifest.name) for parent in survey.parents for manifest in parent.manifests}
-    for gap, span in loose:
-        # Below one gap, a manifest's parent and a span outside it that would fit are merely another service's.
-        others = (each for each in reversed(catalog.manifests) if (gap, each.name) not in found)
-        owner = next((each for each in others if each.branch_of(span.step(each.attribute_keys))), None)
-        if owner or _says_it_is_in_a_run(span, bool(found)) or (fallback and not survey.parents):
-            message = f"the run's parent span is missing, as after a crash: {_broken(gap, span).message}"
-            return JudgedRun(
-                span.trace, gap.id, unjudged("", "open", Finding("trace_broken", None, message), owner or fallback)
-            )
-    return None
-
-
 def _steps(parent: Parent, manifest: FrozenManifest, everyone: list[Parent]) -> list[Step]:
     wanted = manifest.attribute_keys
     steps = [span.step(wanted) for span in parent.spans if wire.PLACEHOLDER_BRANCH not in span.attributes]
@@ -277,25 +226,3 @@ def _seen_live(parent: Parent, also: str | None = None) -> Finding | None:
 def _said(parent: Parent) -> str:
     attributes = parent.span.attributes
     return printable(clip(str(attributes.get(wire.SUMMARY, attributes.get(wire.REASON))), 500))
-
-
-def _says_it_is_in_a_run(span: Span, beside_runs: bool) -> bool:
-    keys = (wire.BRANCH_ID, wire.CHECK_BRANCH, wire.REPLAY_RUN, *[wire.EVIDENCE_DIGEST] * (not beside_runs))
-    return not span.attributes.keys().isdisjoint(keys)
-
-
-def _claims(manifest: FrozenManifest, span: Span) -> bool:
-    """Whether the span would bear on a run of this manifest."""
-    step = span.step(manifest.attribute_keys)
-    return bool(
-        (step.branch in manifest.terms if step.branch is not None else manifest.index.fits(step))
-        or step.check in manifest.terms
-        or step.merged is not None
-        or (step.is_plain and step.verified is False)
-        or (manifest.join_index and manifest.join_index.fits(step))
-    )
-
-
-def _broken(gap: Gap, span: Span) -> Finding:
-    message = f"span {gap.id:016x} above {quote(span.name)} is not in the input; export the whole trace"
-    return Finding("trace_broken", None, message)

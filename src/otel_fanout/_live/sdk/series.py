@@ -5,6 +5,7 @@ The public calls check, copy and hash the labels anew for each value, which cost
 
 from __future__ import annotations
 
+import os
 import weakref
 from bisect import bisect_left
 from collections import deque
@@ -110,8 +111,20 @@ class Series:
 _BATCHED: weakref.WeakValueDictionary[int, Series] = weakref.WeakValueDictionary()
 
 
+def _waiting_series() -> list[Series]:
+    return [series for reference in _BATCHED.valuerefs() if (series := reference()) is not None and series._waiting]
+
+
 def flush_all() -> None:
     """Of every meter, as two providers can be one: the global one before and after it is set."""
-    for reference in _BATCHED.valuerefs():
-        if (series := reference()) is not None and series._waiting:
-            series.flush()
+    for series in _waiting_series():
+        series.flush()
+
+
+def _leave_to_the_parent() -> None:
+    for series in _waiting_series():
+        series._waiting.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_the_parent)
