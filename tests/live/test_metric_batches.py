@@ -4,7 +4,7 @@ import os
 import random
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, Counter, Histogram, MeterProvider
@@ -20,7 +20,6 @@ from opentelemetry.sdk.metrics.view import (
 from otel_fanout._live.sdk import series
 from tests.support import finish, manifest
 
-TICK = 10**9 // 64  # sums of these are exact in any order
 DELTA = dict.fromkeys((Counter, Histogram), AggregationTemporality.DELTA)
 MANIFESTS = [manifest("a", "b", name=name, proof="status", overlap=[{"name": "g", "min_peak": 2}]) for name in "xy"]
 VIEWS = {
@@ -41,9 +40,9 @@ def run(app, rng):
     origin = 2**61
     with app.parent(rng.choice("xy"), start_time=origin, end_on_exit=False) as parent:
         for id in rng.choice(["ab", "ab", "a"]):
-            start = origin + rng.randrange(64) * TICK
+            start = origin + rng.randrange(10**9)
             span = app.tracer.start_span(id, attributes={"fanout.branch.id": id}, start_time=start)
-            span.end(start + rng.randrange(64) * TICK)
+            span.end(start + rng.randrange(10**9))
     parent.end(origin + 2 * 10**9)
     return parent
 
@@ -58,7 +57,12 @@ def points(reader):
 def figures(reader):
     left_out = ("exemplars", "start_time_unix_nano", "time_unix_nano", "attributes")
     return {
-        (name, *sorted(point.attributes.items())): {k: v for k, v in vars(point).items() if k not in left_out}
+        (name, *sorted(point.attributes.items())): {
+            # Where a view merges series, the terms of a sum come in another order.
+            key: round(value, 9) if key == "sum" else value
+            for key, value in vars(point).items()
+            if key not in left_out
+        }
         for name, point in points(reader)
     }
 
@@ -110,7 +114,7 @@ def test_no_run_is_lost_or_counted_twice_between_threads_and_collections(make_ap
     app, totals = app_with(make_app, reader := InMemoryMetricReader(preferred_temporality=temporality)), []
     with ThreadPoolExecutor(4) as pool:
         futures = [pool.submit(run, app, random.Random(seed)) for seed in range(1000)]
-        while not all(future.done() for future in futures):
+        while wait(futures, timeout=0.002).not_done:
             totals.append(total(reader))
     assert total(reader) + (sum(totals) if temporality else 0) == 1000
 
