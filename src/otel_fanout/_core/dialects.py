@@ -66,6 +66,8 @@ class Clue(NamedTuple):
     """A pattern for the text that is found there. None: anything that is true."""
     despite: str | None = None
     """The ending that it overrules. None: a plain return."""
+    after: str | None = None
+    """A path to a number of seconds that the span must have lasted."""
 
 
 class Dialect(NamedTuple):
@@ -93,6 +95,10 @@ _OPENAI_CLUES = (
     Clue("tool", "agents:_run_single_tool", "approval_result.run_item.type", PAUSE, "tool_approval_item"),
     Clue("tool", "agents:_run_single_tool", "task_state.invoke_task.__class__.__name__", BYPASS, "NoneType"),
     Clue("tool", "agents:_run_single_tool", "result", CANCELLATION, r"Tool '.{1,200}' timed out after \S+ seconds\."),
+    # The application's own message for a timeout looks like any result.
+    Clue(
+        "tool", "agents:_run_single_tool", "func_tool.timeout_error_function", BYPASS, after="func_tool.timeout_seconds"
+    ),
 )
 # LangChain's `handle_tool_error` turns an exception into a message.
 _HANDLED_ERROR = Clue("tool", "opentelemetry:on_tool_end", "output.status", EXCEPTION, "error")

@@ -4,13 +4,15 @@ import re
 import sys
 from collections.abc import Iterable
 from types import FrameType
+from typing import Any
 
 from opentelemetry.sdk.trace import Event
 
 from .._core.dialects import CANCELLATION, EXCEPTION, Clue
 from .._core.steps import Step, ended_by_events, ending_of
+from .._core.text import SECOND
 
-_FRAMES = 14
+_FRAMES = 15
 """How far up the stack the code that ends a span is sought."""
 
 
@@ -40,7 +42,8 @@ def ended_unseen(step: Step, clues: Iterable[Clue], seen: object) -> str | None:
     """
     role = "tool" if step.tool else "agent" if step.agent else None
     for clue in clues:
-        if clue.role == role and clue.despite == seen and (frame := _frame_of(clue.function)) and _holds(frame, clue):
+        frame = _frame_of(clue.function) if clue.role == role and clue.despite == seen else None
+        if frame and _holds(frame, clue, step):
             return clue.means
     return None
 
@@ -57,13 +60,20 @@ def _frame_of(function: str) -> FrameType | None:
     return None
 
 
-def _holds(frame: FrameType, clue: Clue) -> bool:
-    variable, *names = clue.path.split(".")
+def _holds(frame: FrameType, clue: Clue, step: Step) -> bool:
     try:
-        found = frame.f_locals[variable]
-        for name in names:
-            found = found[-1] if name == "last" else found[name] if type(found) is dict else getattr(found, name)
-        return bool(found if clue.value is None else isinstance(found, str) and re.fullmatch(clue.value, found))
+        found = _follow(frame, clue.path)
+        if not (found if clue.value is None else isinstance(found, str) and re.fullmatch(clue.value, found)):
+            return False
+        return clue.after is None or bool((step.end or 0) - step.start >= _follow(frame, clue.after) * SECOND)
     except Exception:
         # The path leads through the application's own values, which may have any shape.
         return False
+
+
+def _follow(frame: FrameType, path: str) -> Any:
+    variable, *names = path.split(".")
+    found = frame.f_locals[variable]
+    for name in names:
+        found = found[-1] if name == "last" else found[name] if type(found) is dict else getattr(found, name)
+    return found

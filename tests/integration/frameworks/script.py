@@ -40,6 +40,8 @@ class Script:
     on_guard: Callable[[], object] = lambda: None
     timeout: float | None = None
     """After so many seconds the framework gives up on a tool."""
+    timeout_message: str | None = None
+    """What the model is then told, if not the framework's own message."""
     on_plan: Callable[[list[Call]], object] = lambda calls: None
 
     def declared(self, tool: Callable[..., Any]) -> bool:

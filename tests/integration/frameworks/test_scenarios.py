@@ -120,6 +120,14 @@ def test_a_tool_that_the_framework_timed_out_is_no_success(stage):
     assert (outcome(verdict), verdict.outcome, verdict.failed) == (FAILED, "success", ("tests",))
 
 
+@pytest.mark.only("openai_agents")
+def test_nor_is_it_with_a_message_of_the_applications_own(stage):
+    lead = stage.lead(with_one_that_hangs(stage), THREE, timeout=0.5, timeout_message="Nothing was found in time.")
+    verdict = stage.play(manifest(proof="status"), lead.run)
+    assert sorted(stage.bodies.succeeded) == ["code", "docs"]
+    assert (outcome(verdict), verdict.outcome, verdict.failed) == (FAILED, "success", ("tests",))
+
+
 def test_a_tool_that_the_model_skipped_is_named(stage):
     verdict = stage.play(manifest(), stage.lead(stage.tools(), ["docs", "code"]).run)
     assert (outcome(verdict), verdict.missing) == (MISSING, ("tests",))

@@ -27,10 +27,10 @@ def build(script):
         blocked = script.blocks(data.context.tool_name)
         return ToolGuardrailFunctionOutput.reject_content("blocked") if blocked else ToolGuardrailFunctionOutput.allow()
 
-    tools = [
-        function_tool(tool, needs_approval=script.declared(tool), timeout=script.timeout, tool_input_guardrails=[guard])
-        for tool in script.tools
-    ]
+    options = {"timeout": script.timeout, "tool_input_guardrails": [guard]}
+    if script.timeout_message:
+        options["timeout_error_function"] = lambda context, error: script.timeout_message
+    tools = [function_tool(tool, needs_approval=script.declared(tool), **options) for tool in script.tools]
     return Agent(
         name=script.name,
         model=ScriptedModel([ModelStep.respond(respond)] * (len(script.turns) + 1), emit_traces=True),
