@@ -1,14 +1,14 @@
 """CPU per span against the bare SDK, with metrics on and the verdict included."""
 
 import asyncio
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from benchmarks.harness import ids, processor, race, row, tool, tracer_with
@@ -42,7 +42,7 @@ def requests(tracer):
     return job
 
 
-def runs(tracer, branches, reference="job", after_each=None, at_end=None, on_loop=False):
+def runs(tracer, branches, reference="job", after_each=None, on_loop=False):
     tools, count = [tool(id) for id in ids(branches)], max(SPANS // (branches + 1), 1)
 
     def job():
@@ -54,8 +54,6 @@ def runs(tracer, branches, reference="job", after_each=None, at_end=None, on_loo
                         pass
                     if after_each:
                         after_each()
-                if at_end:
-                    at_end()
 
     async def on_a_loop():
         job()
@@ -90,31 +88,20 @@ def inside(branches, target, **options):
         row("  BatchSpanProcessor", batched, bare, "bare")
 
 
-def metric_calls():
-    """What the SDK itself takes for a run's one counter and five histograms: a floor under the small runs."""
-    tracer, meter = tracer_with(), MeterProvider([InMemoryMetricReader()], shutdown_on_exit=False).get_meter("bench")
-    counter, histograms = meter.create_counter("runs"), [meter.create_histogram(id) for id in ids(5)]
-    labels = dict.fromkeys(("manifest", "state", "reason", "outcome"), "value")
-
-    def record():
-        counter.add(1, labels)
-        for histogram in histograms:
-            histogram.record(0.5, {"manifest": "job"})
-
-    (bare, spans), (measured, _) = runs(tracer, 3), runs(tracer, 3, at_end=record)
-    bare, measured = (each / spans for each in race(bare, measured))
-    row("  the SDK's six metric calls alone", measured, bare, "bare")
-
-
 def gates():
-    jobs = []
-    for branches in (1000, 10_000):
-        tracer = tracer_with(processor(Manifest(name="job", deadline="1h", required=ids(branches))))
-        jobs.append(runs(tracer, branches, after_each=current_verdict))
-    small, large = (
-        time / spans for time, (_, spans) in zip(race(*(job for job, _ in jobs), rounds=5), jobs, strict=True)
-    )
-    row("a gate after each of 10,000 receipts, per span", large, small, "1,000 receipts", "linear")
+    def of_branches(count):
+        return runs(tracer_with(processor(Manifest(name="job", deadline="1h", required=ids(count)))), count, **gated)
+
+    def of_calls(count):
+        each = {"id": "any", "attributes": {"gen_ai.operation.name": "execute_tool"}, "authority": "each"}
+        return runs(tracer_with(processor(Manifest(name="job", deadline="1h", required=[each]))), count, **gated)
+
+    gated = {"after_each": current_verdict}
+    for label, make in (("branches", of_branches), ("calls of one branch", of_calls)):
+        jobs = [make(1000), make(10_000)]
+        times = race(*(job for job, _ in jobs), rounds=5)
+        small, large = (time / spans for time, (_, spans) in zip(times, jobs, strict=True))
+        row(f"a gate after each of 10,000 {label}", large, small, "1,000, per span", "linear")
 
 
 def inline():
@@ -146,15 +133,17 @@ def importing():
         "import time; a = time.perf_counter(); import opentelemetry.sdk.trace; b = time.perf_counter()\n"
         "from otel_fanout import *; print(b - a, time.perf_counter() - b)"
     )
-    times = [map(float, subprocess.check_output([sys.executable, "-c", program]).split()) for _ in range(11)]
-    sdk, ours = map(statistics.median, zip(*times, strict=True))
+    # The first run compiles every module, as pip would have.
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        outputs = [subprocess.check_output([sys.executable, "-c", program], env=environment) for _ in range(12)]
+    sdk, ours = map(statistics.median, zip(*(map(float, each.split()) for each in outputs[1:]), strict=True))
     row("importing every public name, after the SDK", ours, sdk, "importing the SDK", "30 ms")
 
 
 def main():
     outside()
     inside(3, "2.5x")
-    metric_calls()
     for branches, target in ((100, "1.35x"), (10_000, "1.35x"), (100_000, "")):
         inside(branches, target)
     inside(3, "2.5x", on_loop=True)

@@ -193,6 +193,12 @@ def test_the_spans_of_a_large_file_are_counted_exactly_before_it_is_parsed(cli, 
     assert ("more spans than the limit" if over else "not valid JSON") in err
 
 
+def test_so_are_those_of_a_protobuf_message_before_they_are_read(cli, spans, monkeypatch):
+    monkeypatch.setattr(limits, "INPUT_SPANS", len(spans) - 1)
+    monkeypatch.delattr("otel_fanout._replay.readers.otlp_protobuf.Span")
+    assert "more spans than the limit" in cli("check", FORMATS["protobuf"](spans))[2]
+
+
 def test_a_decompression_bomb_is_refused_under_a_memory_cap(tmp_path):
     resource = pytest.importorskip("resource")
     (tmp_path / "bomb.zst").write_bytes(zstd.compress(b" " * 2**24) * 80)

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ..._core import limits
 from ..._core.steps import host_of
 from ..._extras import require
-from ..spans import Span, TraceError
+from ..spans import Span, TraceError, too_many_spans
 from .otlp_json import IS_REMOTE
 
 _ERROR = 2
@@ -17,6 +18,8 @@ def read(content: bytes) -> Iterator[Span]:
         data = messages.TracesData.FromString(content)
     except require("google.protobuf.message", "reading protobuf").DecodeError:
         raise TraceError("not a valid OTLP protobuf message; it may be cut short") from None
+    if sum(len(scoped.spans) for part in data.resource_spans for scoped in part.scope_spans) > limits.INPUT_SPANS:
+        raise too_many_spans()
     for part in data.resource_spans:
         host = host_of(_attributes(part.resource.attributes))
         for scoped in part.scope_spans:
