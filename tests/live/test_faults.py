@@ -15,7 +15,7 @@ from contextlib import suppress
 import pytest
 from opentelemetry import trace
 from opentelemetry.metrics import NoOpMeter, NoOpMeterProvider
-from opentelemetry.sdk.trace import ConcurrentMultiSpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import ConcurrentMultiSpanProcessor, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
 
 from otel_fanout import FanoutProcessor, branch, current_verdict, fan_out
@@ -128,6 +128,42 @@ def test_a_span_ended_past_the_hook_is_not_taken_for_a_success(app):
         finish("a")
         retry = app.tracer.start_span("a", attributes={"fanout.branch.id": "a", "error.type": "X"})
         type(retry).end(retry)
+    assert app.last == ("uncertain", "conflicting_receipts")
+
+
+@pytest.mark.parametrize("forwards", [False, True])
+def test_another_library_may_wrap_or_replace_a_spans_processor(app, forwards):
+    class Wrapper(SpanProcessor):
+        def __init__(self, inner):
+            self.on_start, self.on_end = inner.on_start, inner.on_end if forwards else lambda span: None
+
+    with app.fan_out(manifest("a")), suppress(asyncio.CancelledError), app.tool("a") as tool:
+        tool._span_processor = Wrapper(tool._span_processor)
+        finish("a")
+        raise asyncio.CancelledError
+    assert app.last == ("incomplete", "required_failed")
+
+
+def test_a_span_that_another_processor_holds_up_at_its_end_has_counted_by_then(make_app):
+    held, release = threading.Event(), threading.Event()
+
+    class Slow(SpanProcessor):
+        def on_end(self, span):
+            if span.name == "retry":
+                held.set()
+                release.wait(10)
+
+        _on_ending = on_end
+
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(Slow())
+    app = make_app(provider=provider)
+    with ThreadPoolExecutor() as pool:
+        with app.fan_out(manifest("a")):
+            finish("a")
+            pool.submit(app.tracer.start_span("retry", attributes={"fanout.branch.id": "a", "error.type": "X"}).end)
+            held.wait(10)
+        release.set()
     assert app.last == ("uncertain", "conflicting_receipts")
 
 
@@ -309,6 +345,17 @@ def test_an_ended_span_is_freed_without_the_cycle_collector():
         assert [span() for span in spans] == [None, None]
     finally:
         gc.enable()
+
+
+def test_an_open_run_does_not_keep_its_finished_inner_runs():
+    tracer, inner = bare_tracer(), manifest("a", name="inner")
+    kept = weakref.ref(inner)
+    with tracer.start_as_current_span("p", attributes={"fanout.manifest": "job"}):
+        with branch("a"), fan_out(inner):
+            finish("a")
+        del inner
+        gc.collect()
+        assert kept() is None
 
 
 def test_ended_runs_and_abandoned_spans_leave_nothing():

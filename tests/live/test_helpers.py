@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import functools
 import inspect
 import random
@@ -176,23 +177,49 @@ def test_a_decorated_function_that_hands_back_a_future_lasts_as_long(app):
     assert app.last == ("incomplete", "required_failed")
 
 
+@pytest.mark.parametrize("gate", [False, True])
+@pytest.mark.parametrize("passed", [False, True])
 @pytest.mark.parametrize("wait", [Future.result, lambda future: futures.wait([future])])
-def test_an_attempt_has_ended_by_the_time_that_its_future_is_seen_done(app, wait):
+def test_a_future_that_is_seen_done_counts_with_what_its_callbacks_attest(app, monkeypatch, wait, passed, gate):
+    monkeypatch.setattr("otel_fanout._live.futures.GRACE", 10)
+    go, seen = threading.Event(), threading.Event()
+
+    def late(done, context):
+        seen.wait(10)
+        time.sleep(0.02)
+        context.run(attest, done.result(), verified=passed)
+
+    @branch("a")
+    def submit(pool):
+        future, context = pool.submit(go.wait, 10), contextvars.copy_context()
+        future.add_done_callback(lambda done: late(done, context))
+        return future
+
+    with ThreadPoolExecutor() as pool, app.fan_out(manifest("a")) as run:
+        future = submit(pool)
+        go.set()
+        wait(future)
+        seen.set()
+        assert not gate or run.verdict().reason == ("covered" if passed else "check_failed")
+    assert app.replayed() == [app.last] == [("complete", "covered") if passed else ("unverified", "check_failed")]
+
+
+def test_a_callback_that_hangs_holds_up_neither_the_future_nor_the_parent(app):
     go, parent_ended = threading.Event(), threading.Event()
 
     @branch("a")
     def submit(pool):
         future = pool.submit(go.wait, 10)
-        future.add_done_callback(lambda done: parent_ended.wait(10))  # holds up the callbacks after it
+        future.add_done_callback(lambda done: parent_ended.wait(60))
         return future
 
     with ThreadPoolExecutor() as pool:
         with app.fan_out(manifest("a", proof="status")):
             future = submit(pool)
             go.set()
-            wait(future)
+            future.result()
         parent_ended.set()
-    assert app.last == ("complete", "covered")
+    assert app.replayed() == [app.last] == [("false_complete", "required_missing")]
 
 
 def test_a_future_that_is_cancelled_in_the_queue_has_failed(app):

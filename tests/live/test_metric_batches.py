@@ -1,5 +1,6 @@
 """Metrics that are recorded in batches must be those that the SDK's public calls would have given."""
 
+import gc
 import os
 import random
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
+from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, Counter, Histogram, MeterProvider
 from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMetricReader
 from opentelemetry.sdk.metrics.view import (
@@ -18,7 +20,7 @@ from opentelemetry.sdk.metrics.view import (
 )
 
 from otel_fanout._live.sdk import series
-from tests.support import finish, manifest
+from tests.support import App, finish, manifest
 
 DELTA = dict.fromkeys((Counter, Histogram), AggregationTemporality.DELTA)
 MANIFESTS = [manifest("a", "b", name=name, proof="status", overlap=[{"name": "g", "min_peak": 2}]) for name in "xy"]
@@ -129,6 +131,37 @@ def test_a_forked_child_does_not_count_what_was_waiting_in_its_parent(make_app):
     if not (child := os.fork()):
         os._exit(total(reader))
     assert (os.waitpid(child, 0)[1], total(reader)) == (0 if series._SDK_IS_KNOWN else 256, 1)
+
+
+def test_processors_that_reach_one_meter_through_providers_of_their_own():
+    class Facade(NoOpMeterProvider):
+        def get_meter(self, name):
+            return meters.get_meter(name)
+
+    meters = MeterProvider([reader := InMemoryMetricReader()], shutdown_on_exit=False)
+    for _ in range(3):
+        app = App(MANIFESTS, meter_provider=Facade())
+        for seed in range(10):
+            run(app, random.Random(seed))
+        del app
+        gc.collect()
+    assert total(reader) == 30
+
+
+@pytest.mark.faults
+def test_a_provider_whose_filter_raises_keeps_no_other_from_counting(make_app):
+    class Broken(AlwaysOffExemplarFilter):
+        broken = False
+
+        def should_sample(self, *arguments):
+            return 1 / (not self.broken)
+
+    reader, filter = InMemoryMetricReader(), Broken()
+    apps = app_with(make_app, InMemoryMetricReader(), exemplar_filter=filter), app_with(make_app, reader)
+    for app in apps * 5:
+        run(app, random.Random(0))
+    filter.broken = True
+    assert total(reader) == 5
 
 
 def test_processors_from_before_and_after_the_global_provider_is_set_are_counted_at_exit():

@@ -70,6 +70,7 @@ class Below:
         return [self._steps[id] for id in above_any(new, self._steps) & self._over_pauses]
 
     def _descendants(self, span: Step) -> list[Step]:
+        # Each step is the child of one, so only a cycle through the span itself could be reached.
         children, ids = self._children or {}, [span.id]
         for id in ids:
             ids += [each for each in children.get(id, ()) if each != span.id]

@@ -141,7 +141,7 @@ def merge_findings(tally: Tally, merge: Merge, outcome: Outcome) -> Iterator[Fin
     for branch in sorted(chain(*merge.among_merged.lacking(tally))):
         message = f"a result of {_subject(tally, branch)} is not among those merged; see where results are gathered"
         yield Finding("result_dropped", branch, message)
-    if "join_missing" in merge.problems(tally, outcome):
+    if merge.lacks_its_join(tally, outcome):
         yield Finding("join_missing", None, "no span that fits `join` succeeded; run that step or correct the selector")
 
 

@@ -57,7 +57,7 @@ class Merge:
         self.unproven: dict[str, set[str]] = {}
         """By what they lack: the branches whose result was merged without proof."""
         self.at_join, self.among_merged = Loss(), Loss()
-        self.joined = False
+        self._joined = False
         """Whether a join has succeeded."""
         self._new_digests: set[str] = set()
         self._digests_of: dict[str, set[str]] = {}
@@ -72,7 +72,7 @@ class Merge:
 
     def update(self, tally: Tally, changed: Iterable[str]) -> None:
         joins, merged = self.joins.values(), self.merged
-        self.joined = any(is_receipt(join) and not join.failed for join in joins)
+        self._joined = any(is_receipt(join) and not join.failed for join in joins)
         moment = min((join.start for join in joins), default=None)
         # A join that is itself a branch cannot have ended before it started.
         exempt = {tally.manifest.branch_of(join) for join in joins}
@@ -92,12 +92,15 @@ class Merge:
             known = merged is None or digest not in merged or self._successes.get(digest)
             (self.unknown.discard if known else self.unknown.add)(digest)
 
+    def lacks_its_join(self, tally: Tally, outcome: Outcome) -> bool:
+        return tally.manifest.join is not None and not self._joined and outcome == "success"
+
     def problems(self, tally: Tally, outcome: Outcome) -> list[str]:
         applying = {
             "unknown_result": self.unknown,
             "joined_early": self.at_join.lacking(tally),
             "result_dropped": self.among_merged.lacking(tally),
-            "join_missing": tally.manifest.join is not None and not self.joined and outcome == "success",
+            "join_missing": self.lacks_its_join(tally, outcome),
             **self.unproven,
         }
         return [code for code, applies in applying.items() if applies]

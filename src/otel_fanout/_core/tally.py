@@ -149,7 +149,7 @@ class Tally:
                 and step.inner is None
                 and is_plainly_covered(step, owed := terms[branch], deadline_at)
             ):
-                spans[branch] = attempts[branch] = [step]
+                spans[branch] = attempts[branch] = [step]  # one list will do: whatever adds to it assesses anew
                 if owed.required:
                     self.required_covered += 1
                 else:

@@ -12,7 +12,7 @@ from .._core.dialects import CANCELLATION, EXCEPTION, Clue
 from .._core.steps import Step, ended_by_events, ending_of
 from .._core.text import SECOND
 
-_FRAMES = 15
+_FRAMES = 14
 """How far up the stack the code that ends a span is sought."""
 
 

@@ -54,7 +54,13 @@ class FanOut:
     def _parent_of_branch(self) -> trace.Span:
         current = current_span()
         node = node_of(current)
-        inside = node is not None and node.heads is None and node.run is not None and node.run is self._run
+        inside = (
+            node is not None
+            and node() is not None
+            and node.heads is None
+            and node.run is not None
+            and node.run is self._run
+        )
         return current if inside else self.span
 
     def revise(self, manifest: FrozenManifest | str) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation, get_meter_provider
+from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observation, get_meter_provider
 from opentelemetry.metrics import Counter as ApiCounter
 from opentelemetry.trace import NonRecordingSpan, SpanContext
 
@@ -40,8 +40,7 @@ _CHECK_LABELS = (wire.MANIFEST, wire.GROUP_NAME, wire.OVERLAP_STATUS, wire.REASO
 
 
 class Metrics:
-    def __init__(self, provider: MeterProvider) -> None:
-        meter = provider.get_meter(SCOPE.name)
+    def __init__(self, meter: Meter) -> None:
         self.sources: weakref.WeakSet[Runs] = weakref.WeakSet()
         self._runtime_names: set[str] = set()
         self._observed: set[tuple[str, str]] = set()
@@ -102,13 +101,7 @@ class Metrics:
                 self._gaps.add(amount, {wire.MANIFEST: name, wire.BRANCH_ID: branch, wire.GAP: gap}, context)
 
     def _collect(self, options: CallbackOptions) -> Iterable[Observation]:
-        try:
-            flush_all()
-        except Exception:
-            log_fault("recording metrics")
-        return self._open_runs()
-
-    def _open_runs(self) -> Iterable[Observation]:
+        flush_all()
         # A series that was seen falls to zero, instead of keeping its last value.
         counts = Counter(dict.fromkeys(self._observed, 0))
         try:
@@ -121,12 +114,12 @@ class Metrics:
         return [Observation(count, {wire.MANIFEST: name, wire.STATE: state}) for (name, state), count in counts.items()]
 
 
-_BY_PROVIDER: weakref.WeakKeyDictionary[MeterProvider, Metrics] = weakref.WeakKeyDictionary()
+_BY_METER: weakref.WeakKeyDictionary[Meter, Metrics] = weakref.WeakKeyDictionary()
 
 
 def metrics_for(provider: MeterProvider | None) -> Metrics:
-    """One for each provider, since a meter heeds only the first callback of an instrument."""
-    provider = provider or get_meter_provider()
-    if provider not in _BY_PROVIDER:
-        _BY_PROVIDER[provider] = Metrics(provider)
-    return _BY_PROVIDER[provider]
+    """One for each meter, since it heeds only the first callback of an instrument."""
+    meter = (provider or get_meter_provider()).get_meter(SCOPE.name)
+    if meter not in _BY_METER:
+        _BY_METER[meter] = Metrics(meter)
+    return _BY_METER[meter]

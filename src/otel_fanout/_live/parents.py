@@ -25,8 +25,8 @@ MANIFEST_IN_CONTEXT = create_key("fanout-manifest")
 
 
 class Parents:
-    def __init__(self, runs: Runs, shadow: Callable[[Node, Span], None]) -> None:
-        self.runs, self._shadow = runs, shadow
+    def __init__(self, runs: Runs, shadow: Callable[[Node, Span], None], catch_up: Callable[[Span], None]) -> None:
+        self.runs, self._shadow, self.catch_up = runs, shadow, catch_up
         self._met: weakref.WeakSet[Parents] = weakref.WeakSet([self])
         self._peers: tuple[object, ...] = ()
 

@@ -19,7 +19,8 @@ from .parents import Parents
 from .report import Reporter
 from .run import Run
 from .runs import Runs
-from .sdk.hooks import Hooks, run_above, shadow
+from .sdk.hooks import Hooks, catch_up, run_above, shadow
+from .sdk.series import flush_all
 from .tree import node_of
 
 MANIFESTS_VARIABLE = "OTEL_FANOUT_MANIFESTS"
@@ -59,7 +60,7 @@ class FanoutProcessor(Hooks):
             meter_provider, logger_provider, [on_verdict] if on_verdict is not None else [], placeholders
         )
         self._runs = Runs(catalog, ledgers.open_ledger(url), reporter)
-        self._parents = Parents(self._runs, shadow)
+        self._parents = Parents(self._runs, shadow, catch_up)
         PROCESSORS[id(self)] = self
 
     def shutdown(self) -> None:
@@ -67,6 +68,7 @@ class FanoutProcessor(Hooks):
         PROCESSORS.pop(id(self), None)
         try:
             self._runs.shutdown()
+            flush_all()
         except Exception:
             log_fault("shutting down")
 

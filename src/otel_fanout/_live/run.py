@@ -22,9 +22,9 @@ from .._core.text import MS, show_duration
 from .._core.verdict import Finding, Outcome, Verdict
 from .._ledger.base import LedgerError
 from .._ledger.journal import Journal
-from . import sdk, stalls
+from . import futures, sdk, stalls
 from .timer import TIMER, Alarm
-from .tree import Node, forget_collected, peek
+from .tree import Node, forget, peek
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -99,9 +99,9 @@ class Run:
         """The attribute `fanout.manifest` at the freeze."""
         self.log: list[Step] = []
         self.nodes: list[Node] = []
-        """Of its steps, in the order of their start."""
+        """Of its steps in the order of their start and, once it has ended, of its parent."""
         self.remembers = False
-        """Whether those nodes, and the parent's, stay in the tree when their spans are gone."""
+        """Whether those nodes stay in the tree when their spans are gone."""
         self.heartbeats: tuple[stalls.Heartbeat, ...] | None = ()
         """None once measuring is over."""
         self.journal: Journal | None = None
@@ -203,7 +203,9 @@ class Run:
         for run in (*self.earlier, self):
             run.remembers = False
             nodes, run.nodes, run.earlier, run._gated = run.nodes, [], (), 0
-            forget_collected(nodes, run)
+            for node in nodes:
+                if node() is None:
+                    forget(node)
 
     def release(self) -> None:
         """Let go of all that only an open parent needs."""
@@ -228,8 +230,10 @@ class Run:
     def running(self, nodes: Sequence[Node]) -> list[Step]:
         steps = []
         for node in nodes:
-            if node.store is not None and node.run is self and (step := peek(node, self.wanted)):
-                steps.append(step)
+            if node.store is not None and node.run is self:
+                _let_end(node)
+                if step := peek(node, self.wanted):
+                    steps.append(step)
         return self.sharing.on_ledger_clock(steps) if self.sharing else steps
 
     def sync(self) -> tuple[Finding, ...]:
@@ -320,6 +324,14 @@ class Run:
                 raise RevisionError(refused.message)
             self.refusal = None
             return current
+
+
+def _let_end(node: Node) -> None:
+    """Keep a span that is as good as over from being taken for one that runs."""
+    futures.await_callbacks(node.id)
+    # Something has called the class's `end`, or replaced the instance's.
+    if (span := node()) is not None and span.end_time is not None:
+        node.owner.catch_up(span)
 
 
 def unavailable(error: LedgerError | str) -> Finding:

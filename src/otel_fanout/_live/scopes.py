@@ -16,7 +16,7 @@ from opentelemetry.trace import StatusCode
 
 from .. import attributes as wire
 from .._core.steps import ERROR_TYPE, PAUSE
-from . import sdk
+from . import futures, sdk
 from .current import real, start_span
 from .ending import kind_of
 from .faults import log_fault
@@ -121,7 +121,7 @@ class Branch(Scope[trace.Span]):
             close(span, error)
             raise
         if hasattr(type(result), "add_done_callback"):
-            _Awaiting(span, result)
+            futures.when_done(result, span, functools.partial(close, span))
         elif inspect.isawaitable(result):
             return _awaited(span, result)
         elif inspect.isgenerator(result):
@@ -173,31 +173,6 @@ def _ending(span: trace.Span) -> Iterator[None]:
         close(span, error)
         raise
     close(span, None)
-
-
-class _Awaiting:
-    """Ends a span when its future is done."""
-
-    def __init__(self, span: trace.Span, future: Any) -> None:
-        self._spans = [span]
-        # A thread's future wakes those who wait for it before it runs its callbacks, but after it tells its waiters.
-        if type(waiters := getattr(future, "_waiters", None)) is list and hasattr(future, "_condition"):
-            with future._condition:
-                waiters.insert(0, self)
-        future.add_done_callback(self.add_result)
-
-    def add_result(self, future: Any) -> None:
-        try:
-            span = self._spans.pop()
-        except IndexError:  # the waiter was first
-            return
-        try:
-            exception = future.exception()
-        except BaseException as cancellation:
-            exception = cancellation
-        close(span, exception)
-
-    add_exception = add_cancelled = add_result
 
 
 def _current(span: trace.Span) -> AbstractContextManager[trace.Span]:

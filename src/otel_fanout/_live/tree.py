@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import Span, SpanProcessor
+from opentelemetry.sdk.trace import Span
 
 from .._core.steps import Step, read_step
 from . import sdk
@@ -29,7 +29,6 @@ class Node(weakref.ref[Span]):
     __slots__ = (
         "above",
         "above_id",
-        "behind",
         "heads",
         "heartbeat",
         "held",
@@ -55,8 +54,6 @@ class Node(weakref.ref[Span]):
     """The run that it is the parent of."""
     shadowed: bool
     """Whether its `end` has been replaced. Reading the span deletes this; a deletion is atomic, so one thread wins."""
-    behind: SpanProcessor
-    """The span's processors, where the node has taken their place."""
 
     held: Span | None
     """The span, while it and its run's parent are open: one that is abandoned still runs."""
@@ -83,21 +80,18 @@ NODES: dict[int, Node] = {}
 
 def forget(node: Node) -> None:
     """Called when a span is collected, which can be anywhere: it must take no lock."""
-    run = node.heads or node.run
-    if (run is None or not run.remembers) and (holder := NODES.pop(node.id, node)) is not node:
-        NODES[node.id] = holder
+    heads, run = node.heads, node.run
     if node.store is not None:
         node.store = None
-        if node.heads is not None:
-            node.heads.lose_parent()
-        if node.run is not None and node.run.entry is node:
-            node.run.lose_parent()
-
-
-def forget_collected(nodes: Iterable[Node], run: Run) -> None:
-    """Catch up on what `forget` has left while the run remembered."""
-    for node in nodes:
-        if node() is None and (node.heads or run) is run and (holder := NODES.pop(node.id, node)) is not node:
+        if heads is not None:
+            heads.lose_parent()
+        if run is not None and run.entry is node:
+            run.lose_parent()
+    if (run := heads or run) is None or not run.remembers:
+        # An outer run must not keep the inner one. A span that has not been read may yet be ended by the collector.
+        if heads is not None and not hasattr(node, "shadowed"):
+            node.heads = None
+        if (holder := NODES.pop(node.id, node)) is not node:
             NODES[node.id] = holder
 
 

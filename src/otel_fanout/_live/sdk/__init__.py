@@ -84,7 +84,7 @@ def start_child(
         context=trace.SpanContext(above.trace_id, span_id, False, above.trace_flags, above.trace_state),
         parent=above,
         resource=parent.resource,
-        span_processor=_active_of(parent),
+        span_processor=parent._span_processor,
         limits=parent._limits,
         instrumentation_scope=SCOPE,
     )
@@ -93,12 +93,6 @@ def start_child(
     return span
 
 
-def _active_of(span: object) -> Any:
-    """The provider's processor, past the node that may stand in front of it."""
-    active = getattr(span, "_span_processor", None)
-    return getattr(active, "behind", active)
-
-
 def processors_of(holder: Span | TracerProvider) -> tuple[object, ...]:
-    active = getattr(holder, "_active_span_processor", None) or _active_of(holder)
+    active = getattr(holder, "_span_processor", None) or getattr(holder, "_active_span_processor", None)
     return getattr(active, "_span_processors", (active,))

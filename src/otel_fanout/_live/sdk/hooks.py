@@ -1,15 +1,10 @@
-"""What runs for every span of the application. Even one more call here shows in the benchmarks.
-
-A span must be read on the thread that ends it, and before any exporter gets it. A processor's own `on_end` promises
-neither; `_on_ending` is missing from older SDKs, and processors that wrap others do not pass it on.
-"""
+"""What runs for every span of the application. Even one more call here shows in the benchmarks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from operator import attrgetter
 from time import time_ns
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Any
 
 from opentelemetry.context import Context
@@ -27,32 +22,15 @@ _LEVELS = (None,) * 64
 _HAS_ON_ENDING = hasattr(SpanProcessor, "_on_ending")
 
 
-class Front(Node):
-    """A node that can stand in front of its span's processors, and so hear of the end before they do."""
-
-    __slots__ = ()
-
-    def on_end(self, span: Any) -> None:
-        try:
-            read_ending(self, span, span._end_time)
-        finally:
-            self.behind.on_end(span)
-
-
-for _name, _member in vars(SpanProcessor).items():
-    if isinstance(_member, FunctionType) and not hasattr(Front, _name):
-        setattr(Front, _name, property(attrgetter(f"behind.{_name}")))
-
-
 class Hooks(SpanProcessor):
-    """Ties each span to its run as it starts, and has it read as it ends."""
+    """Ties each span to its run as it starts, and has it read just before it ends."""
 
     _parents: Parents
 
     def on_start(self, span: Any, parent_context: Context | None = None) -> None:
         run = None
         try:
-            node = Front(span, forget)
+            node = Node(span, forget)
             node.id = id = span._context[1]
             node.owner = parents = self._parents
             node.store = store = span._attributes
@@ -67,10 +45,10 @@ class Hooks(SpanProcessor):
                     run = parents.remote_run(parent, node)
                 elif (run := above.heads) is None:
                     run = run_above(above, span._start_time)
-            if exception_in_flight() is not None:
-                shadow(node, span, exception_in_flight())
-            if run is not None or not _HAS_ON_ENDING:
-                node.behind, span._span_processor = span._span_processor, node
+            handled = exception_in_flight()
+            if run is not None or handled is not None or not _HAS_ON_ENDING:
+                node.shadowed = True
+                span.end = MethodType(_end, (node, span, span.end, handled))
                 if run is not None and (run.accepting or run.accepts_after_all()):
                     scope = span._instrumentation_scope
                     run.admit(node, span, scope._name if scope is not None else "")
@@ -86,21 +64,22 @@ class Hooks(SpanProcessor):
                 run.note(finding)
 
     def _on_ending(self, span: Any) -> None:
-        # Nothing else reads a span outside any run whose manifest came this late.
+        # A manifest that comes this late is on a span that was not shadowed.
         if MANIFEST in span._attributes._dict:
-            _catch_up(span)
+            catch_up(span)
 
     def on_end(self, span: Any) -> None:
         if MANIFEST in span._attributes._dict:
-            _catch_up(span)
+            catch_up(span)
         elif span._parent is None and self._parents.runs.open:
             note_orphan(self._parents.runs, span)
 
 
-def _catch_up(span: Any) -> None:
+def catch_up(span: Any) -> None:
+    """Read a span that has ended without passing through `_end`."""
     node = NODES.get(span._context[1])
     if node is not None and node.store is span._attributes:
-        read_ending(node, span, span._end_time)
+        read_ending(node, node() or span, span._end_time, None)
 
 
 def run_above(above: Node, now: int) -> Run | None:
@@ -122,11 +101,16 @@ def run_above(above: Node, now: int) -> Run | None:
     return above.run
 
 
-def shadow(node: Node, span: Any, handled: BaseException | None = None) -> None:
-    """Put `_end` in the place of the span's `end`, so that it is read while it can still be written to."""
+def shadow(node: Node, span: Any) -> None:
+    """Put `_end` in the place of the span's `end`.
+
+    `on_end` gets a copy that cannot be written to, too late for an exporter that was added earlier, and perhaps on
+    another thread. `_on_ending` is missing from older SDKs, and processors that wrap others do not pass it on. Taking
+    the place of the span's `_span_processor` would be cheaper, but other libraries replace and wrap that.
+    """
     if not getattr(node, "shadowed", True):
         node.shadowed = True
-        span.end = MethodType(_end, (node, span, span.end, handled))
+        span.end = MethodType(_end, (node, span, span.end, None))
 
 
 def _end(

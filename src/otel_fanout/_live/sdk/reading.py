@@ -28,7 +28,7 @@ _LATE = Finding(
 _UNREAD = Finding("internal_error", None, "an interrupt kept otel-fanout from reading a span")
 
 
-def read_ending(node: Node, span: Any, end: int, handled: BaseException | None = None) -> bool:
+def read_ending(node: Node, span: Any, end: int, handled: BaseException | None) -> bool:
     """False if it has been read before. `handled` is the exception that was already in flight at its start."""
     try:
         del node.shadowed
@@ -38,7 +38,7 @@ def read_ending(node: Node, span: Any, end: int, handled: BaseException | None =
     try:
         values = span._attributes._dict
         if heads is None and MANIFEST in values:
-            heads = node.owner.freeze(node, node() or span, None, end, _LATE)
+            heads = node.owner.freeze(node, span, None, end, _LATE)
         if run is not None:
             wanted, sharing = run.wanted, run.sharing
             if node.kept is not None and not node.kept.keys() <= values.keys():
@@ -69,7 +69,7 @@ def read_ending(node: Node, span: Any, end: int, handled: BaseException | None =
         if heads is not None:
             step.inner = False
             try:
-                step.inner = heads.runs.finish(heads, node() or span, step, values).state is State.COMPLETE
+                step.inner = heads.runs.finish(heads, span, step, values).state is State.COMPLETE
             except Exception:
                 log_fault("reporting a run")
         if run is None:
@@ -93,7 +93,7 @@ def read_ending(node: Node, span: Any, end: int, handled: BaseException | None =
     finally:
         if run is not None and node.store is not None:
             run.note(_UNREAD)
-        node.store = node.held = None
+        node.store = node.held = node.kept = None
     return True
 
 

@@ -19,6 +19,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.version import __version__
 from opentelemetry.trace import NonRecordingSpan, SpanContext
 
+from ..faults import log_fault
 from . import NO_CONTEXT, context_of
 
 BATCH = 32
@@ -118,7 +119,10 @@ def _waiting_series() -> list[Series]:
 def flush_all() -> None:
     """Of every meter, as two providers can be one: the global one before and after it is set."""
     for series in _waiting_series():
-        series.flush()
+        try:
+            series.flush()
+        except Exception:
+            log_fault("recording metrics")
 
 
 def _leave_to_the_parent() -> None:
