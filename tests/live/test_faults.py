@@ -172,7 +172,7 @@ def test_a_wall_clock_that_steps(app, monkeypatch, step, reason):
     real = time.time_ns
     with app.fan_out(manifest("a")):
         finish("a") if step < 0 else None
-        for place in ("time.time_ns", "opentelemetry.sdk.trace.time_ns", "otel_fanout._live.sdk.hooks.time_ns"):
+        for place in ("time.time_ns", "opentelemetry.sdk.trace.time_ns", "otel_fanout._live.sdk.reading.time_ns"):
             monkeypatch.setattr(place, lambda: real() + step * 10**9)
         finish("a", result="other")
         assert current_verdict().reason == reason

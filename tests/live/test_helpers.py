@@ -13,7 +13,7 @@ from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from opentelemetry import trace
+from opentelemetry import propagate, trace
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from otel_fanout import State, attest, branch, current_verdict, digest, fan_out, merged, verify
@@ -220,6 +220,16 @@ def test_a_callback_that_hangs_holds_up_neither_the_future_nor_the_parent(app):
             future.result()
         parent_ended.set()
     assert app.replayed() == [app.last] == [("false_complete", "required_missing")]
+
+
+def test_a_runs_branch_keeps_to_its_provider_under_the_context_of_a_span_that_is_gone(app, make_app):
+    other, carrier = make_app(), {}
+    with app.fan_out(manifest("a", proof="status")) as run:
+        with app.span("enqueue"):
+            propagate.inject(carrier)
+        with trace.use_span(trace.get_current_span(propagate.extract(carrier))), run.branch("a"):
+            pass
+    assert (app.replayed(), other.spans) == ([("complete", "covered")], [])
 
 
 def test_a_future_that_is_cancelled_in_the_queue_has_failed(app):

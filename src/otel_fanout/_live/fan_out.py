@@ -54,14 +54,9 @@ class FanOut:
     def _parent_of_branch(self) -> trace.Span:
         current = current_span()
         node = node_of(current)
-        inside = (
-            node is not None
-            and node() is not None
-            and node.heads is None
-            and node.run is not None
-            and node.run is self._run
-        )
-        return current if inside else self.span
+        if node is None or node() is None or node.heads is not None or node.run is None:
+            return self.span
+        return current if node.run is self._run else self.span
 
     def revise(self, manifest: FrozenManifest | str) -> None:
         """Replace the frozen manifest. The freeze time and the receipts stay.

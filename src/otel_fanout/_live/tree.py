@@ -23,7 +23,7 @@ class Node(weakref.ref[Span]):
     """What is kept of one span. Call it for the span itself.
 
     There is no `__init__`, which would double the cost of a span outside any run. `Hooks.on_start` sets
-    the first group of fields, and `Run.admit` the second.
+    the first group of fields; only the steps of a run have the second.
     """
 
     __slots__ = (
@@ -43,7 +43,6 @@ class Node(weakref.ref[Span]):
 
     id: int
     owner: Parents
-    above_id: int | None
     above: Node | None
     """The span above or, where that has ended, one further up."""
     store: sdk.Store | None
@@ -55,6 +54,7 @@ class Node(weakref.ref[Span]):
     shadowed: bool
     """Whether its `end` has been replaced. Reading the span deletes this; a deletion is atomic, so one thread wins."""
 
+    above_id: int
     held: Span | None
     """The span, while it and its run's parent are open: one that is abandoned still runs."""
     heartbeat: Heartbeat | None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from time import time_ns
 from types import MethodType
 from typing import Any
 
@@ -15,7 +13,7 @@ from ..faults import log_fault
 from ..parents import Parents
 from ..run import Run
 from ..tree import NODES, Node, forget
-from .reading import exception_in_flight, note_orphan, read_ending
+from .reading import exception_in_flight, note_orphan, read_and_end
 
 _LEVELS = (None,) * 64
 """The open spans above a new one that are searched for a manifest that was set late."""
@@ -34,13 +32,12 @@ class Hooks(SpanProcessor):
             node.id = id = span._context[1]
             node.owner = parents = self._parents
             node.store = store = span._attributes
-            node.run = node.heads = node.above = node.above_id = None
+            node.run = node.heads = node.above = None
             node.shadowed = False
             if NODES.setdefault(id, node) is not node and not parents.take_id(node, span, parent_context):
                 return
             if (parent := span._parent) is not None:
-                node.above_id = parent[1]
-                above = node.above = NODES.get(node.above_id)
+                above = node.above = NODES.get(above_id := parent[1])
                 if above is None:
                     run = parents.remote_run(parent, node)
                 elif (run := above.heads) is None:
@@ -48,9 +45,9 @@ class Hooks(SpanProcessor):
             handled = exception_in_flight()
             if run is not None or handled is not None or not _HAS_ON_ENDING:
                 node.shadowed = True
-                span.end = MethodType(_end, (node, span, span.end, handled))
+                span.end = MethodType(read_and_end, (node, span, span.end, handled))
                 if run is not None and (run.accepting or run.accepts_after_all()):
-                    scope = span._instrumentation_scope
+                    node.above_id, scope = above_id, span._instrumentation_scope
                     run.admit(node, span, scope._name if scope is not None else "")
             catalog = parents.runs.catalog
             if MANIFEST in store._dict or (
@@ -76,10 +73,10 @@ class Hooks(SpanProcessor):
 
 
 def catch_up(span: Any) -> None:
-    """Read a span that has ended without passing through `_end`."""
+    """Read a span that has ended without passing through `read_and_end`."""
     node = NODES.get(span._context[1])
     if node is not None and node.store is span._attributes:
-        read_ending(node, node() or span, span._end_time, None)
+        read_and_end((node, node() or span, lambda end: None, None), span._end_time)
 
 
 def run_above(above: Node, now: int) -> Run | None:
@@ -102,7 +99,7 @@ def run_above(above: Node, now: int) -> Run | None:
 
 
 def shadow(node: Node, span: Any) -> None:
-    """Put `_end` in the place of the span's `end`.
+    """Put `read_and_end` in the place of the span's `end`.
 
     `on_end` gets a copy that cannot be written to, too late for an exporter that was added earlier, and perhaps on
     another thread. `_on_ending` is missing from older SDKs, and processors that wrap others do not pass it on. Taking
@@ -110,25 +107,4 @@ def shadow(node: Node, span: Any) -> None:
     """
     if not getattr(node, "shadowed", True):
         node.shadowed = True
-        span.end = MethodType(_end, (node, span, span.end, None))
-
-
-def _end(
-    held: tuple[Node, Any, Callable[[int | None], None], BaseException | None], end_time: int | None = None
-) -> None:
-    """`held` has the node, the span, its own `end`, and the exception that was being handled at its start."""
-    node, span, end, handled = held
-    if end_time is None:
-        end_time = time_ns()
-    first = True
-    try:
-        first = read_ending(node, span, end_time, handled)
-    finally:
-        # Of two threads, the second must not end the span before the first has written on it.
-        if first:
-            # The shadow and the span refer to each other.
-            try:  # noqa: SIM105 (contextlib.suppress would cost more than all the rest)
-                del span.end
-            except AttributeError:
-                pass
-            end(end_time)
+        span.end = MethodType(read_and_end, (node, span, span.end, None))

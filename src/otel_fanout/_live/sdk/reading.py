@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from time import time_ns
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -28,25 +29,29 @@ _LATE = Finding(
 _UNREAD = Finding("internal_error", None, "an interrupt kept otel-fanout from reading a span")
 
 
-def read_ending(node: Node, span: Any, end: int, handled: BaseException | None) -> bool:
-    """False if it has been read before. `handled` is the exception that was already in flight at its start."""
+def read_and_end(
+    held: tuple[Node, Any, Callable[[int], None], BaseException | None], end_time: int | None = None
+) -> None:
+    """`held` has the node, the span, its own `end`, and the exception that was being handled at its start."""
+    node, span, own_end, handled = held
+    end = time_ns() if end_time is None else end_time
     try:
         del node.shadowed
     except AttributeError:
-        return False
+        return
     run, heads, id = node.run, node.heads, node.id
     try:
         values = span._attributes._dict
         if heads is None and MANIFEST in values:
             heads = node.owner.freeze(node, span, None, end, _LATE)
         if run is not None:
-            wanted, sharing = run.wanted, run.sharing
+            above, wanted, sharing = node.above_id, run.wanted, run.sharing
             if node.kept is not None and not node.kept.keys() <= values.keys():
                 values.update(node.kept | values)
         elif heads is not None:
-            wanted, sharing = NOTHING, heads.sharing
+            above, wanted, sharing = None, NOTHING, heads.sharing
         else:
-            return True
+            return
         host = None if sharing is None else sharing.stamp(values, end)
 
         failed, exception = span._status._status_code is _ERROR, exception_in_flight()
@@ -54,7 +59,7 @@ def read_ending(node: Node, span: Any, end: int, handled: BaseException | None) 
             how := ended_by(None if exception is handled else exception, span._events._dq, failed)
         ):
             values[REPLAY_ENDED_BY] = how
-        above, scope = node.above_id, span._instrumentation_scope
+        scope = span._instrumentation_scope
         scope = scope._name if scope is not None else ""
         try:
             step = read_step(id, above, span._name, scope, span._start_time, end, failed, values, wanted, host)
@@ -73,7 +78,7 @@ def read_ending(node: Node, span: Any, end: int, handled: BaseException | None) 
             except Exception:
                 log_fault("reporting a run")
         if run is None:
-            return True
+            return
 
         heartbeat = node.heartbeat
         if heartbeat is not None and heartbeat.users and (step.tool or step.branch or run.minds(step)):
@@ -94,7 +99,12 @@ def read_ending(node: Node, span: Any, end: int, handled: BaseException | None) 
         if run is not None and node.store is not None:
             run.note(_UNREAD)
         node.store = node.held = node.kept = None
-    return True
+        # The shadow and the span refer to each other.
+        try:  # noqa: SIM105 (contextlib.suppress would cost more than all the rest)
+            del span.end
+        except AttributeError:
+            pass
+        own_end(end)
 
 
 def note_orphan(runs: Runs, span: ReadableSpan) -> None:
