@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import statistics
 import time
 
@@ -19,6 +20,15 @@ def race(*jobs, rounds=15, clock=time.process_time):
             job()
             taken.append(clock() - start)
     return [statistics.median(taken[1:]) for taken in times]
+
+
+def across_processes(measure, *arguments, processes=5):
+    """`measure` gives a baseline and other times. Their ratios differ by a few per cent from process to process."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        results = [pool.apply(measure, arguments) for _ in range(processes)]
+    baseline = statistics.median(times[0] for times in results)
+    ratios = zip(*([each / times[0] for each in times] for times in results), strict=True)
+    return [baseline * statistics.median(each) for each in ratios]
 
 
 def show(seconds):

@@ -11,7 +11,7 @@ from collections import Counter
 
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-from benchmarks.harness import ids, processor, race, row, tool, tracer_with
+from benchmarks.harness import across_processes, ids, processor, race, row, tool, tracer_with
 from otel_fanout import Manifest, current_verdict
 
 SPANS = 4000
@@ -61,30 +61,33 @@ def runs(tracer, branches, reference="job", after_each=None, on_loop=False):
     return (lambda: asyncio.run(on_a_loop())) if on_loop else job, count * (branches + 1)
 
 
-def outside():
+def time_outside():
     selectors = [Manifest(name=id, deadline=60, required=["a"], parent={"agent": id}) for id in ids(20)]
     setups = [[], [processor()], [processor(selectors)], [batch()]]
-    times = race(*(requests(tracer_with(*each)) for each in setups), rounds=41)
-    bare, plain, selecting, batched = (each / SPANS for each in times)
+    return [each / SPANS for each in race(*(requests(tracer_with(*each)) for each in setups))]
+
+
+def outside():
+    bare, plain, selecting, batched = across_processes(time_outside)
     row("a span outside any run", plain, bare, "bare", "1.10x")
     row("  with 20 parent selectors loaded", selecting, bare, "bare", "1.10x")
     row("  BatchSpanProcessor", batched, bare, "bare")
 
 
-def inside(branches, target, **options):
+def time_inside(branches, on_loop):
     manifest, states = Manifest(name="job", deadline="1h", required=ids(branches)), Counter()
     ours = tracer_with(processor(manifest, on_verdict=lambda verdict: states.update([verdict.reason])))
-    jobs = [
-        runs(tracer, branches, **options)
-        for tracer in (tracer_with(), tracer_with(processor(manifest)), tracer_with(batch()))
-    ]
-    runs(ours, branches, **options)[0]()
+    runs(ours, branches, on_loop=on_loop)[0]()
     assert states.keys() == {"covered"}, states
-    bare, judged, batched = (
-        each / jobs[0][1] for each in race(*(job for job, _ in jobs), rounds=3 if branches > 10**4 else 21)
-    )
-    row(f"runs of {branches:,} branches{', on an asyncio loop' if options else ''}", judged, bare, "bare", target)
-    if branches == 100 and not options:
+    tracers = tracer_with(), tracer_with(processor(manifest)), tracer_with(batch())
+    jobs = [runs(tracer, branches, on_loop=on_loop) for tracer in tracers]
+    return [each / jobs[0][1] for each in race(*(job for job, _ in jobs), rounds=1 if branches > 10**4 else 9)]
+
+
+def inside(branches, target, on_loop=False):
+    bare, judged, batched = across_processes(time_inside, branches, on_loop)
+    row(f"runs of {branches:,} branches{', on an asyncio loop' if on_loop else ''}", judged, bare, "bare", target)
+    if branches == 100 and not on_loop:
         row("  BatchSpanProcessor", batched, bare, "bare")
 
 
