@@ -33,13 +33,18 @@ def bare_writer(url):
 
         connection, mark = psycopg.connect(url, autocommit=True), "%s"
     connection.execute("CREATE TABLE bare (body TEXT)")
-    cursor = connection.cursor()
+    cursor, tracer = connection.cursor(), tracer_with()
 
     def job():
         for _ in range(RECEIPTS):
             cursor.execute(f"INSERT INTO bare VALUES ({mark})", (BODY,))
 
-    return connection, job
+    def with_spans():
+        for name, attributes in TOOLS:
+            tracer.start_span(name, attributes=attributes).end()
+            cursor.execute(f"INSERT INTO bare VALUES ({mark})", (BODY,))
+
+    return connection, [job, with_spans]
 
 
 def writers(tracer, count, latencies):
@@ -67,9 +72,9 @@ def rates(name, url):
     jobs = [writers(tracer_with(), 1, plain), writers(tracer_with(ours), 1, one), writers(tracer_with(ours), 8, eight)]
     with ExitStack() as stack:
         if url != "memory":
-            connection, job = bare_writer(url)
+            connection, baselines = bare_writer(url)
             stack.enter_context(closing(connection))
-            jobs.append(job)
+            jobs += baselines
         _, *times = (RECEIPTS / each for each in race(*jobs, rounds=7, clock=time.perf_counter))
     ours.shutdown()
     assert states == {"complete"}, states
@@ -79,6 +84,8 @@ def rates(name, url):
         print(
             f"  {name:10} {count} writing: adds {show(added):>8} a span, {rate:7,.0f} receipts/s{against}", flush=True
         )
+    if times[2:]:
+        print(f"    the bare writer, if it also makes a bare span for each row: {times[3] / times[2]:.2f}x")
 
 
 def growth(name, url):

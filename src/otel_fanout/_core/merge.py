@@ -29,7 +29,7 @@ class Loss:
     def update(self, tally: Tally, branch: str, view: _View) -> None:
         for branches in (self._required, self._optional, self._gained):
             branches.discard(branch)
-        attempts = tally.attempts.get(branch, [])
+        attempts = list(tally.attempts.get(branch, ()))
         if (seen := [each for each in map(view, attempts) if each is not None]) == attempts:
             return
         terms = tally.manifest.terms[branch]

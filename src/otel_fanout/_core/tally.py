@@ -63,7 +63,7 @@ class Tally:
         # Not in __init__: most open runs are never asked, and should stay small.
         self.settled = 0
         self.steps: dict[int, Step] = {}
-        self.attempts: dict[str, list[Attempt]] = {}
+        self.attempts: dict[str, Sequence[Attempt]] = {}
         """Of each branch that has any."""
         self.standings: dict[str, Standing] = {}
         """Of each branch that has attempts and is not plainly covered."""
@@ -79,6 +79,7 @@ class Tally:
         self.merge = None if self.manifest.join is None else Merge()
         self.below: Below | None = None
         self._spans: dict[str, list[Step]] = {}
+        """Of each branch that is more than one usual step."""
         self._checks: dict[str, list[Step]] = {}
         self._calls: dict[str, Calls] = {}
 
@@ -143,13 +144,14 @@ class Tally:
                 simple
                 and branch is not None
                 and branch in terms
-                and branch not in spans
+                and branch not in attempts
+                and not (spans and branch in spans)
                 and step.check is None
                 and step.merged is None
                 and step.inner is None
                 and is_plainly_covered(step, owed := terms[branch], deadline_at)
             ):
-                spans[branch] = attempts[branch] = [step]  # one list will do: whatever adds to it assesses anew
+                attempts[branch] = (step,)
                 if owed.required:
                     self.required_covered += 1
                 else:
@@ -192,7 +194,7 @@ class Tally:
                 fits = self._sort_check(step, fits, changed)
             if len(fits) == 1 and fits[0] in terms:
                 changed[fits[0]].append(step)
-                self._spans.setdefault(fits[0], []).append(step)
+                self._spans_of(fits[0]).append(step)
             elif fits:
                 self._misfit(step, "ambiguous_match" if step.branch is None else "unknown_branch", fits)
             elif step.end is not None and step.check is None:
@@ -224,7 +226,7 @@ class Tally:
             self._misfit(step, "unknown_branch", (step.check,))
         elif step.end is not None:
             self._checks.setdefault(step.check, []).append(step)
-            self._spans.setdefault(step.check, [])
+            self._spans_of(step.check)
             changed.setdefault(step.check, [])
         return fits if step.branch is not None or fits != (step.check,) else ()
 
@@ -237,11 +239,13 @@ class Tally:
     def _assess(self, branch: str, changed: list[Step] | None) -> None:
         """`changed` has the spans that are new or different, if it is enough to be brief."""
         owed = self.manifest.terms[branch]
+        spans = self._spans_of(branch)
         if branch in self.attempts:
             self._count(branch, -1)
-        if changed is not None and owed.authority == "each" and (calls := self._calls_of(branch, changed)):
+        many_calls = owed.authority == "each" and len(spans) > FEW_CALLS
+        if many_calls and changed is not None and (calls := self._calls_of(branch, changed)):
             standing = self.standings[branch] = calls.standing()
-            self.attempts[branch] = list(standing.chosen)
+            self.attempts[branch] = standing.chosen
         elif found := self._attempts_of(branch):
             self.attempts[branch] = found
             if len(found) > 1 or not is_plainly_covered(found[0], owed, self.window.deadline_at):
@@ -254,20 +258,24 @@ class Tally:
         if branch in self._checks:
             return None
         if (calls := self._calls.get(branch)) is None:
-            if len(self._spans.get(branch, ())) <= FEW_CALLS:
-                return None
             calls = self._calls[branch] = Calls(branch, self.manifest, self.window, self.steps)
-            changed = self._spans_of(branch)
+            changed = self._current_spans(branch)
         if not calls.entangled:
             calls.update(changed, self.below)
         return calls if not calls.entangled and 0 < len(calls.top_of) <= limits.ATTEMPTS_PER_BRANCH else None
 
     def _spans_of(self, branch: str) -> list[Step]:
-        spans = self._spans[branch] = [span for span in self._spans.get(branch, ()) if self.steps[span.id] is span]
+        if branch not in self._spans:
+            self._spans[branch] = list(self.attempts.get(branch, ()))
+        return self._spans[branch]
+
+    def _current_spans(self, branch: str) -> list[Step]:
+        """Without those that ran and have since been replaced."""
+        spans = self._spans[branch] = [span for span in self._spans[branch] if self.steps[span.id] is span]
         return spans
 
     def _attempts_of(self, branch: str) -> list[Attempt]:
-        spans = self._spans_of(branch)
+        spans = self._current_spans(branch)
         if len(spans) > limits.ATTEMPTS_PER_BRANCH:
             self.codes["limit_exceeded"] = 1
         found = attempts_of(self.below.enriched(spans) if self.below else spans, self.steps)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from .._core.catalog import Catalog
 from .._core.judge import Situation, judge
@@ -119,7 +119,7 @@ class _Run:
             yield from (f"# {line}" for line in lines)
 
 
-def _remark(keys: dict[str, str], calls: list[Step]) -> str:
+def _remark(keys: dict[str, str], calls: Sequence[Step]) -> str:
     if keys.get("authority") == "each":
         return f"  # called {len(calls)} times; one call is enough unless you add min_calls"
     return "  # it failed in that run" if calls and max(calls, key=lambda call: call.start).failed else ""
