@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import resource
+import sys
 import threading
 import time
 import tracemalloc
@@ -92,9 +93,9 @@ def million():
             list(pool.map(work, shares, (True, False, True, False)))
             gc.collect()
             time.sleep(0.5)
-            memory.append(f"{resident_mib():.0f}")
+            memory.append(f"{resident_mib():.0f} ({sys.getallocatedblocks() // 1000})")
     print(f"  {results[True]:,} verdicts right, {results[False]:,} wrong, in {time.perf_counter() - start:.0f} s")
-    print(f"  resident MiB after each tenth: {', '.join(memory)}")
+    print(f"  resident MiB (thousands of Python objects) after each tenth: {', '.join(memory)}")
     assert results == {True: RUNS}
 
 
