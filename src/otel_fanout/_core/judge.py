@@ -112,9 +112,7 @@ def _explain(tally: Tally, situation: Situation, facts: Facts, state: State, rea
     overlap = _overlap(tally)
     unmatched = words.names_of(tally.strays.values()) if tally.strays else ()
     found = [*situation.notes, *words.tree_findings(tally)]
-    gaps: tuple[tuple[str, ...], ...] = ((),) * 5
-    if tally.standings or not facts.covered:
-        gaps = _explain_gaps(tally, situation, found)
+    gaps = _explain_gaps(tally, situation, found) if tally.standings or not facts.covered else {}
     if tally.merge:
         found += words.merge_findings(tally, tally.merge, situation.outcome)
     if reason != "covered":
@@ -124,8 +122,7 @@ def _explain(tally: Tally, situation: Situation, facts: Facts, state: State, rea
     summary = words.summarize(tally, state, reason, found, overlap)
     for group in overlap.groups:
         found += group.findings
-    missing, failed, unverified, conflicting, never_started = gaps
-    return Details(summary, tuple(found), overlap, missing, failed, unverified, conflicting, never_started, unmatched)
+    return Details(summary, tuple(found), overlap, unmatched=unmatched, **gaps)
 
 
 def _importance(tally: Tally, reason: str) -> Callable[[Finding], tuple[bool, bool, int]]:
@@ -133,11 +130,10 @@ def _importance(tally: Tally, reason: str) -> Callable[[Finding], tuple[bool, bo
     return lambda it: (it.code != reason, it.branch not in deciding, _RANK.get(it.code, len(_RANK)))
 
 
-def _explain_gaps(tally: Tally, situation: Situation, found: list[Finding]) -> tuple[tuple[str, ...], ...]:
-    """Add the branches' findings. Returns those that are missing, failed, unverified, conflicting, never started."""
+def _explain_gaps(tally: Tally, situation: Situation, found: list[Finding]) -> dict[str, tuple[str, ...]]:
+    """Add the branches' findings. Returns the lists of branches, by their fields of `Details`."""
     manifest = tally.manifest
-    gaps: dict[str | None, list[str]] = {"missing": [], "failed": [], "unverified": [], "conflicting": []}
-    never_started = []
+    gaps: dict[str, list[str]] = {}
     hints = words.absence_hints(tally, situation.orphans(tally.window.frozen_at, situation.now))
     short = tally.optional_covered < manifest.optional_quorum
     for branch, terms in manifest.terms.items():
@@ -148,11 +144,11 @@ def _explain_gaps(tally: Tally, situation: Situation, found: list[Finding]) -> t
         if standing.gap == "missing" and not (terms.required or short or standing.clock_untrusted):
             continue
         if standing.gap is not None:
-            gaps[standing.gap].append(branch)
+            gaps.setdefault(standing.gap, []).append(branch)
         found += words.branch_findings(tally, branch, standing, situation.outcome, hints.get(branch, hints[None]))
         if terms.required and branch not in tally.attempts:
-            never_started.append(branch)
-    return *map(tuple, gaps.values()), tuple(never_started)
+            gaps.setdefault("never_started", []).append(branch)
+    return {field: tuple(branches) for field, branches in gaps.items()}
 
 
 def _overlap(tally: Tally) -> Overlap:

@@ -138,11 +138,13 @@ class Tally:
                     continue
                 step = new
             steps[step.id] = step
+            if not simple:
+                unsorted.append(step)
+                continue
             # The usual step is the first of its branch, nothing else besides, and covers it.
             branch = (step.tool or step.agent) if by_name and step.branch is None else manifest.branch_of(step)
             if (
-                simple
-                and branch is not None
+                branch is not None
                 and branch in terms
                 and branch not in attempts
                 and not (spans and branch in spans)
@@ -226,7 +228,6 @@ class Tally:
             self._misfit(step, "unknown_branch", (step.check,))
         elif step.end is not None:
             self._checks.setdefault(step.check, []).append(step)
-            self._spans_of(step.check)
             changed.setdefault(step.check, [])
         return fits if step.branch is not None or fits != (step.check,) else ()
 

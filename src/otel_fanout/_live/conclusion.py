@@ -20,12 +20,10 @@ def conclude(run: Run, parent: Step, values: sdk.Values) -> tuple[Verdict, Tally
     assert parent.end is not None
     end = parent.end
     running = run.running(run.nodes)
-    run.log += running
-    if parent.merged is not None:
-        (declared,) = declared_by(parent)
-        run.log.append(declared)
-        if run.sharing:
-            run.sharing.ended(declared)
+    declared = declared_by(parent)
+    run.log += running + declared
+    if run.sharing and declared:
+        run.sharing.ended(declared[0])
     notes = (_BACKWARDS,) if end < parent.start else ()
     if run.journal is None:
         return _judge(run, end, end, notes)

@@ -101,7 +101,7 @@ class Sharing:
         run = self.run
         if run.minds(step):
             steps = self._waiting() + self._above(step) if self._plain or step.above not in self._begun else []
-            steps.append(step if step.tool or step.branch else self._to_store(step))
+            steps.append(self._to_store(step))
             self._store(steps, durable=True, wait=True)
             return
         self._plain.append(_bare(step))

@@ -39,9 +39,7 @@ def describe(span: ReadableSpan) -> tuple[int | None, str, str, int]:
 
 
 def attributes_of(span: ReadableSpan) -> Values:
-    store: Store = span._attributes
-    values: Values = store._dict
-    return values
+    return values_of(span._attributes)
 
 
 def write(span: Span, attributes: Mapping[str, object]) -> None:
