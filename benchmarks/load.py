@@ -95,7 +95,7 @@ def million():
             time.sleep(0.5)
             memory.append(f"{resident_mib():.0f} ({sys.getallocatedblocks() // 1000})")
     print(f"  {results[True]:,} verdicts right, {results[False]:,} wrong, in {time.perf_counter() - start:.0f} s")
-    print(f"  resident MiB (thousands of Python objects) after each tenth: {', '.join(memory)}")
+    print(f"  resident MiB (thousands of allocated blocks) after each tenth: {', '.join(memory)}")
     assert results == {True: RUNS}
 
 
