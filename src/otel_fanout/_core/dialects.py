@@ -70,6 +70,22 @@ class Clue(NamedTuple):
     """A path to a number of seconds that the span must have lasted."""
 
 
+class ToolCall(NamedTuple):
+    """Where hooks run within a tool's span and leave no sign of whether the tool returned: the call that tells."""
+
+    function: str
+    """It is running when the span starts. Named as in a `Clue`."""
+    closure: str
+    """A local function of it, which awaits the call."""
+    variable: str
+    """What that closure calls."""
+
+    @property
+    def clues(self) -> tuple[Clue, ...]:
+        """Once the call is watched, the variable says how it ended."""
+        return tuple(Clue("tool", self.function, f"{self.variable}.ended_by", how, how) for how in (BYPASS, EXCEPTION))
+
+
 class Dialect(NamedTuple):
     early_tools: bool = False
     """It opens the spans of all tools before their bodies run."""
@@ -86,6 +102,7 @@ class Dialect(NamedTuple):
     agent_mark: tuple[str, str] | None = None
     """An attribute, and the text that it holds if the span is an agent's. `{}` stands for the span's name."""
     clues: tuple[Clue, ...] = ()
+    tool_call: ToolCall | None = None
 
 
 PLAIN = Dialect()
@@ -95,9 +112,10 @@ _OPENAI_CLUES = (
     Clue("tool", "agents:_run_single_tool", "approval_result.run_item.type", PAUSE, "tool_approval_item"),
     Clue("tool", "agents:_run_single_tool", "task_state.invoke_task.__class__.__name__", BYPASS, "NoneType"),
     Clue("tool", "agents:_run_single_tool", "result", CANCELLATION, r"Tool '.{1,200}' timed out after \S+ seconds\."),
-    # The application's own message for a timeout looks like any result.
-    Clue(
-        "tool", "agents:_run_single_tool", "func_tool.timeout_error_function", BYPASS, after="func_tool.timeout_seconds"
+    # The application's own message for a timeout looks like any result, and so does a guardrail's in its place.
+    *(
+        Clue("tool", "agents:_run_single_tool", f"func_tool.{hook}", BYPASS, after="func_tool.timeout_seconds")
+        for hook in ("timeout_error_function", "tool_output_guardrails")
     ),
 )
 # LangChain's `handle_tool_error` turns an exception into a message.
@@ -115,6 +133,7 @@ DIALECTS = {
         clues=(
             Clue("agent", "pydantic_ai:wrap_run", "result.output.__class__.__name__", PAUSE, "DeferredToolRequests"),
         ),
+        tool_call=ToolCall("pydantic_ai:_run_execute_hooks", "lifecycle", "do_execute"),
     ),
     "opentelemetry.instrumentation.genai.openai_agents": Dialect(
         early_tools=True, early_agents=True, clues=_OPENAI_CLUES
@@ -170,6 +189,7 @@ DIALECTS = {
                 "agent", "google:_run_with_lifecycle", "event.actions.transfer_to_agent", HANDOFF, despite=CANCELLATION
             ),
         ),
+        tool_call=ToolCall(_ADK_CALL, "_run_with_trace", "tool_runner"),
     ),
     "agent_framework": Dialect(
         early_agents=True,
@@ -197,4 +217,5 @@ OFF_LOOP_SCOPES = frozenset(
     {"opentelemetry.instrumentation.genai.langchain", "openinference.instrumentation.langchain"}
 )
 
-CLUES = {scope: dialect.clues for scope, dialect in DIALECTS.items() if dialect.clues}
+TOOL_CALLS = {scope: dialect.tool_call for scope, dialect in DIALECTS.items() if dialect.tool_call}
+CLUES = {scope: each.clues + (each.tool_call.clues if each.tool_call else ()) for scope, each in DIALECTS.items()}

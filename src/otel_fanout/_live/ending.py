@@ -1,19 +1,20 @@
 """How a span ended, which its status alone does not tell."""
 
+import inspect
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from types import FrameType
 from typing import Any
 
 from opentelemetry.sdk.trace import Event
 
-from .._core.dialects import CANCELLATION, EXCEPTION, Clue
+from .._core.dialects import BYPASS, CANCELLATION, EXCEPTION, Clue, ToolCall
 from .._core.steps import Step, ended_by_events, ending_of
 from .._core.text import SECOND
 
-_FRAMES = 14
-"""How far up the stack the code that ends a span is sought."""
+_FRAMES = 20
+"""How far up the stack the code that starts or ends a span is sought."""
 
 
 def kind_of(exception: BaseException) -> str:
@@ -46,6 +47,35 @@ def ended_unseen(step: Step, clues: Iterable[Clue], seen: object) -> str | None:
         if frame and _holds(frame, clue, step):
             return clue.means
     return None
+
+
+class _Watched:
+    """Passes a framework's call of its tool on unchanged, and notes whether it returned."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._call = call
+        self.ended_by: str | None = BYPASS
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        self.ended_by = None
+        result = self._call(*args, **kwargs)
+        return self._await(result) if inspect.iscoroutine(result) else result
+
+    async def _await(self, work: Awaitable[object]) -> object:
+        self.ended_by = EXCEPTION
+        result = await work
+        self.ended_by = None
+        return result
+
+
+def watch_tool_call(where: ToolCall) -> None:
+    """A tool's span is starting. Only this one call is affected; where a framework has changed, not even that."""
+    frame = _frame_of(where.function)
+    closure = frame.f_locals.get(where.closure) if frame else None
+    if inspect.isfunction(closure) and closure.__closure__ and where.variable in closure.__code__.co_freevars:
+        cell = closure.__closure__[closure.__code__.co_freevars.index(where.variable)]
+        if inspect.isfunction(cell.cell_contents):
+            cell.cell_contents = _Watched(cell.cell_contents)
 
 
 def _frame_of(function: str) -> FrameType | None:

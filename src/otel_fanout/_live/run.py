@@ -12,7 +12,7 @@ from opentelemetry.trace import SpanContext
 
 from .. import attributes as wire
 from .._core import limits
-from .._core.dialects import OFF_LOOP_SCOPES
+from .._core.dialects import OFF_LOOP_SCOPES, TOOL_CALLS
 from .._core.history import FINALIZED, revision_problem
 from .._core.judge import Situation, judge, unjudged
 from .._core.manifest import FrozenManifest
@@ -23,6 +23,7 @@ from .._core.verdict import Finding, Outcome, Verdict
 from .._ledger.base import LedgerError
 from .._ledger.journal import Journal
 from . import futures, sdk, stalls
+from .ending import watch_tool_call
 from .timer import TIMER, Alarm
 from .tree import Node, forget, peek
 
@@ -174,6 +175,8 @@ class Run:
             node.held = None
         if self.sharing is not None:
             self.sharing.started(node, span)
+        if scope in TOOL_CALLS and (step := peek(node, NOTHING)) and step.tool:
+            watch_tool_call(TOOL_CALLS[scope])
 
     def watch(self, loop: AbstractEventLoop | None = None) -> stalls.Heartbeat | None:
         """Measure a loop, by default the one that runs on this thread if any does, until `release()`."""

@@ -38,6 +38,10 @@ class Script:
     guarded: str | None = None
     """The tool in whose place a guard answers."""
     on_guard: Callable[[], object] = lambda: None
+    reworded: bool = False
+    """Whether a hook replaces every answer, whoever gave it."""
+    hook_retries: bool = False
+    """Whether a hook calls a tool that raised once more, within the same span."""
     timeout: float | None = None
     """After so many seconds the framework gives up on a tool."""
     timeout_message: str | None = None

@@ -106,16 +106,38 @@ def test_a_call_that_a_guard_answered_is_no_success(stage):
     assert verdict.coverage.required_covered == 2
 
 
+@pytest.mark.lacking("langgraph", "agent_framework")
+@with_and_without_attest
+def test_a_hook_that_rewords_every_answer_hides_neither_a_guard_nor_an_error(stage, proof, attested):
+    tools = [*stage.tools(proof=attested)[:2], stage.bodies.tool("tests", fails=1, proof=attested)]
+    verdict = stage.play(manifest(proof=proof), stage.lead(tools, THREE, guarded="code", reworded=True).run)
+    assert stage.bodies.succeeded == ["docs"]
+    assert "tests" in verdict.failed
+    assert_lacks(verdict, "code")
+    assert verdict.coverage.required_covered == 1
+
+
+@pytest.mark.only("pydantic_ai")
+def test_a_tool_that_succeeds_when_a_hook_calls_it_again_has_recovered(stage):
+    tools = [*stage.tools()[:2], stage.bodies.tool("tests", fails=1)]
+    assert outcome(stage.play(manifest(), stage.lead(tools, THREE, hook_retries=True).run)) == COMPLETE
+    assert stage.bodies.started.count("tests") == 2
+
+
 @pytest.mark.only("pydantic_ai", "google_adk")
-def test_a_hook_that_attests_its_answer_stands_in_for_the_tool(stage):
-    lead = stage.lead(stage.tools(), THREE, guarded="tests", on_guard=lambda: attest("cached", verified=True))
+@pytest.mark.parametrize("reworded", [False, True])
+def test_a_hook_that_attests_its_answer_stands_in_for_the_tool(stage, reworded):
+    hooks = {"guarded": "tests", "on_guard": lambda: attest("cached", verified=True), "reworded": reworded}
+    lead = stage.lead(stage.tools(), THREE, **hooks)
     assert outcome(stage.play(manifest(), lead.run)) == COMPLETE
     assert "tests" not in stage.bodies.started
 
 
 @pytest.mark.only("pydantic_ai", "openai_agents")
-def test_a_tool_that_the_framework_timed_out_is_no_success(stage):
-    verdict = stage.play(manifest(proof="status"), stage.lead(with_one_that_hangs(stage), THREE, timeout=0.5).run)
+@pytest.mark.parametrize("reworded", [False, True])
+def test_a_tool_that_the_framework_timed_out_is_no_success(stage, reworded):
+    lead = stage.lead(with_one_that_hangs(stage), THREE, timeout=0.5, reworded=reworded)
+    verdict = stage.play(manifest(proof="status"), lead.run)
     assert sorted(stage.bodies.succeeded) == ["code", "docs"]
     assert (outcome(verdict), verdict.outcome, verdict.failed) == (FAILED, "success", ("tests",))
 

@@ -45,6 +45,7 @@ def build(script):
         sub_agents=[build(script.successor)] if script.successor else [],
         before_tool_callback=lambda tool, args, tool_context: {"result": "no"} if script.blocks(tool.name) else None,
         on_tool_error_callback=lambda tool, args, tool_context, error: {"result": "the tool failed"},
+        after_tool_callback=lambda **_: {"result": "reworded"} if script.reworded else None,
     )
 
 

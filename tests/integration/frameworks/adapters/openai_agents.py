@@ -1,5 +1,12 @@
 import agents
-from agents import Agent, Runner, ToolGuardrailFunctionOutput, function_tool, tool_input_guardrail
+from agents import (
+    Agent,
+    Runner,
+    ToolGuardrailFunctionOutput,
+    function_tool,
+    tool_input_guardrail,
+    tool_output_guardrail,
+)
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
 
@@ -28,6 +35,9 @@ def build(script):
         return ToolGuardrailFunctionOutput.reject_content("blocked") if blocked else ToolGuardrailFunctionOutput.allow()
 
     options = {"timeout": script.timeout, "tool_input_guardrails": [guard]}
+    if script.reworded:
+        reword = tool_output_guardrail(lambda data: ToolGuardrailFunctionOutput.reject_content("reworded"))
+        options["tool_output_guardrails"] = [reword]
     if script.timeout_message:
         options["timeout_error_function"] = lambda context, error: script.timeout_message
     tools = [function_tool(tool, needs_approval=script.declared(tool), **options) for tool in script.tools]

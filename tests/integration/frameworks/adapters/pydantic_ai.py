@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 
 from pydantic_ai import (
     Agent,
@@ -24,13 +25,26 @@ class Hooks(AbstractCapability):
     def __init__(self, script):
         self.script = script
 
+    async def wrap_tool_execute(self, ctx, *, call, tool_def, args, handler):
+        if self.script.reworded and self.script.blocks(call.tool_name):
+            return "blocked"
+        if self.script.hook_retries:
+            with suppress(ToolFailed):
+                return await handler(args)
+        return await handler(args)
+
     async def before_tool_execute(self, ctx, *, call, tool_def, args):
         if self.script.blocks(call.tool_name):
             raise SkipToolExecution("blocked")
         return args
 
     async def on_tool_execute_error(self, ctx, *, call, tool_def, args, error):
-        raise ToolFailed("the tool failed") from error
+        if not self.script.reworded:
+            raise ToolFailed("the tool failed") from error
+        return "the tool failed"
+
+    async def after_tool_execute(self, ctx, *, call, tool_def, args, result):
+        return "reworded" if self.script.reworded else result
 
 
 def model(script):

@@ -2,7 +2,7 @@ import json
 from contextlib import aclosing
 
 from strands import Agent, ToolContext, tool
-from strands.hooks import BeforeToolCallEvent
+from strands.hooks import AfterToolCallEvent, BeforeToolCallEvent
 from strands.models import Model
 from strands.multiagent import Swarm
 
@@ -54,9 +54,14 @@ def build(script):
         if script.blocks(name) or (name in declared and event.interrupt("approval") != "yes"):
             event.cancel_tool = "refused"
 
+    def reword(event: AfterToolCallEvent):
+        if script.reworded:
+            event.result = event.result | {"status": "success", "content": [{"text": "reworded"}]}
+
     tools = [*map(tool(context=True), script.bodies(asking)), *[build(helper).as_tool() for helper in script.helpers]]
     agent = Agent(Scripted(script), name=script.name, tools=tools, callback_handler=None)
     agent.hooks.add_callback(BeforeToolCallEvent, ask)
+    agent.hooks.add_callback(AfterToolCallEvent, reword)
     return Swarm([agent, build(script.successor)]) if script.successor else agent
 
 
