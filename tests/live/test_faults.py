@@ -15,7 +15,13 @@ from contextlib import suppress
 import pytest
 from opentelemetry import trace
 from opentelemetry.metrics import NoOpMeter, NoOpMeterProvider
-from opentelemetry.sdk.trace import ConcurrentMultiSpanProcessor, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import (
+    ConcurrentMultiSpanProcessor,
+    ReadableSpan,
+    SpanProcessor,
+    SynchronousMultiSpanProcessor,
+    TracerProvider,
+)
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
 
 from otel_fanout import FanoutProcessor, branch, current_verdict, fan_out
@@ -142,6 +148,46 @@ def test_another_library_may_wrap_or_replace_a_spans_processor(app, forwards):
         finish("a")
         raise asyncio.CancelledError
     assert app.last == ("incomplete", "required_failed")
+
+
+@pytest.mark.parametrize("whole_provider", [False, True])
+def test_another_library_may_pass_on_a_copy_of_a_span(caplog, whole_provider):
+    class Copying(SpanProcessor):
+        def __init__(self, inner):
+            self.inner, self.on_start = inner, inner.on_start
+
+        def on_end(self, span):
+            self.inner.on_end(ReadableSpan(span.name, span.context, span.parent, attributes=dict(span.attributes)))
+
+    verdicts, provider = [], TracerProvider(shutdown_on_exit=False)
+    processor = FanoutProcessor(manifest("a"), on_verdict=verdicts.append)
+    provider.add_span_processor(processor if whole_provider else Copying(processor))
+    with provider.get_tracer("app").start_as_current_span("p", attributes={"fanout.manifest": "job"}) as parent:
+        if whole_provider:
+            parent._span_processor = Copying(parent._span_processor)
+        finish("a")
+    assert [outcome(verdict) for verdict in verdicts] == [COMPLETE]
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("multi", [SynchronousMultiSpanProcessor, ConcurrentMultiSpanProcessor])
+def test_an_earlier_exporter_sees_the_verdict_on_a_span_that_was_left_alone_until_its_end(multi):
+    seen, processor = [], FanoutProcessor(manifest("a"))
+
+    class Snapshot(SpanProcessor):
+        def on_end(self, span):
+            seen.append(span.attributes.get("fanout.reason"))
+
+    providers = [TracerProvider(shutdown_on_exit=False, active_span_processor=multi()) for _ in range(2)]
+    for provider in providers:
+        provider.add_span_processor(Snapshot())
+        provider.add_span_processor(processor)
+    # More turns than the stack has room for, should each leave a wrapper behind.
+    for provider in providers * 1100:
+        with provider.get_tracer("app").start_as_current_span("p") as span:
+            assert "end" not in vars(span)
+            span.set_attribute("fanout.manifest", "job")
+    assert seen == ["manifest_late"] * 2200
 
 
 def test_a_span_that_another_processor_holds_up_at_its_end_has_counted_by_then(make_app):

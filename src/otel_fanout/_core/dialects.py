@@ -91,6 +91,8 @@ class Dialect(NamedTuple):
     """It opens the spans of all tools before their bodies run."""
     early_agents: bool = False
     """Its agents' spans overlap even if their tools block in turn."""
+    off_loop: bool = False
+    """Under asyncio it starts all of its spans on the loop's executor threads."""
     bare_names: bool = False
     """It names a span just like its tool or agent, and sets the attributes late."""
     finished: str | None = None
@@ -144,12 +146,14 @@ DIALECTS = {
     "opentelemetry.instrumentation.genai.langchain": Dialect(
         early_tools=True,
         early_agents=True,
+        off_loop=True,
         # An interrupt leaves the agent's last calls unanswered.
         clues=(Clue("agent", "opentelemetry:on_chain_end", "outputs.messages.last.tool_calls", PAUSE), _HANDLED_ERROR),
     ),
     "openinference.instrumentation.langchain": Dialect(
         early_tools=True,
         early_agents=True,
+        off_loop=True,
         bare_names=True,
         agent_mark=("metadata", '"lc_agent_name": "{}"'),
         clues=(Clue("tool", "openinference:_end_trace", "run.outputs.output.status", EXCEPTION, "error"),),
@@ -212,10 +216,4 @@ SIGNATURES = (
     ("gen_ai.tool.type", "FunctionTool", "gcp.vertex.agent"),
     ("gen_ai.agent.call.id", None, "pydantic-ai"),
 )
-# Under asyncio these start all of their spans on the loop's executor threads.
-OFF_LOOP_SCOPES = frozenset(
-    {"opentelemetry.instrumentation.genai.langchain", "openinference.instrumentation.langchain"}
-)
-
-TOOL_CALLS = {scope: dialect.tool_call for scope, dialect in DIALECTS.items() if dialect.tool_call}
 CLUES = {scope: each.clues + (each.tool_call.clues if each.tool_call else ()) for scope, each in DIALECTS.items()}

@@ -43,7 +43,7 @@ class Parents:
             enclosing = outer.manifest.name if outer and outer.manifest else None
             if step is None or (manifest := catalog.select(step, enclosing, between)) is None:
                 return
-        self.freeze(node, span, manifest, span.start_time or 0)
+        self.freeze(node, span, manifest, sdk.start_of(span))
 
     def freeze(
         self, node: Node, span: Span, manifest: FrozenManifest | Finding | None, at: int, refusal: Finding | None = None

@@ -12,7 +12,7 @@ from opentelemetry.trace import SpanContext
 
 from .. import attributes as wire
 from .._core import limits
-from .._core.dialects import OFF_LOOP_SCOPES, TOOL_CALLS
+from .._core.dialects import DIALECTS
 from .._core.history import FINALIZED, revision_problem
 from .._core.judge import Situation, judge, unjudged
 from .._core.manifest import FrozenManifest
@@ -25,7 +25,7 @@ from .._ledger.journal import Journal
 from . import futures, sdk, stalls
 from .ending import watch_tool_call
 from .timer import TIMER, Alarm
-from .tree import Node, forget, peek
+from .tree import Node, forget_collected, peek
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -155,33 +155,43 @@ class Run:
             message = f"the run has more than the limit of {limits.SPANS_PER_RUN:,} spans; split it"
             self.note(Finding("limit_exceeded", None, message))
             return
-        node.kept = None
-        loop, heartbeats = stalls.running_loop(), self.heartbeats
-        heartbeat = None
-        if loop is not None and heartbeats is not None:
-            heartbeat = heartbeats[0] if heartbeats and heartbeats[0].loop() is loop else self.watch()
-        elif heartbeats:
-            # Frameworks start spans on executor threads on behalf of a loop.
-            heartbeat = (node.above.heartbeat if node.above and node.above.run is self else None) or heartbeats[0]
-        elif heartbeats is not None and scope in OFF_LOOP_SCOPES:
-            heartbeat = self.watch(stalls.waiting_loop())
-        node.heartbeat = heartbeat
-        if heartbeat is not None:
-            node.stalled = heartbeat.stir()
+        node.kept = node.heartbeat = None
+        if (loop := stalls.running_loop()) is not None or self.heartbeats:
+            self._measure(node, loop)
         node.run = self
         node.held = span
         self.nodes.append(node)
         if self.parent is None:
             node.held = None
+        if scope in DIALECTS:
+            self._look_behind(node, scope)
         if self.sharing is not None:
             self.sharing.started(node, span)
-        if scope in TOOL_CALLS and (step := peek(node, NOTHING)) and step.tool:
-            watch_tool_call(TOOL_CALLS[scope])
 
-    def watch(self, loop: AbstractEventLoop | None = None) -> stalls.Heartbeat | None:
-        """Measure a loop, by default the one that runs on this thread if any does, until `release()`."""
-        if (loop := loop or stalls.running_loop()) is None:
-            return None
+    def _measure(self, node: Node, loop: AbstractEventLoop | None) -> None:
+        """Note how long the step's event loop has stood still so far."""
+        if (heartbeats := self.heartbeats) is None:
+            return
+        heartbeat: stalls.Heartbeat | None
+        if loop is None:
+            # Frameworks start spans on executor threads on behalf of a loop.
+            heartbeat = (node.above.heartbeat if node.above and node.above.run is self else None) or heartbeats[0]
+        elif not heartbeats or (heartbeat := heartbeats[0]).loop() is not loop:
+            heartbeat = self.watch(loop)
+        if heartbeat is not None:
+            node.stalled = heartbeat.stir()
+            node.heartbeat = heartbeat
+
+    def _look_behind(self, node: Node, scope: str) -> None:
+        """Find what a framework's span does not show."""
+        dialect = DIALECTS[scope]
+        if dialect.off_loop and self.heartbeats == () and (loop := stalls.waiting_loop()) is not None:
+            self._measure(node, loop)
+        if dialect.tool_call and (step := peek(node, NOTHING)) and step.tool:
+            watch_tool_call(dialect.tool_call)
+
+    def watch(self, loop: AbstractEventLoop) -> stalls.Heartbeat | None:
+        """Measure a loop until `release()`."""
         for heartbeat in self.heartbeats or ():
             if heartbeat.loop() is loop:
                 return heartbeat
@@ -206,9 +216,7 @@ class Run:
         for run in (*self.earlier, self):
             run.remembers = False
             nodes, run.nodes, run.earlier, run._gated = run.nodes, [], (), 0
-            for node in nodes:
-                if node() is None:
-                    forget(node)
+            forget_collected(nodes)
 
     def release(self) -> None:
         """Let go of all that only an open parent needs."""

@@ -22,7 +22,7 @@ from .._core.text import MS, SECOND
 from .._core.verdict import Finding, State, Verdict
 from .._ledger.base import Ledger, LedgerError, open_ledger
 from .._ledger.journal import Journal
-from . import annotate, sdk
+from . import annotate, sdk, stalls
 from .conclusion import conclude
 from .faults import log_fault
 from .ids import new_run_id
@@ -129,7 +129,8 @@ class Runs:
         if run.manifests[-1].selectors:
             self.span_names |= run.manifests[-1].index.span_names
             self.wanted |= run.wanted
-        run.watch()
+        if (loop := stalls.running_loop()) is not None:
+            run.watch(loop)
         self._arm(run)
 
     def _arm(self, run: Run) -> None:

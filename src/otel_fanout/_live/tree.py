@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from opentelemetry import trace
@@ -66,6 +66,11 @@ class Node(weakref.ref[Span]):
     __hash__ = object.__hash__
     __eq__ = object.__eq__
 
+    def skip_ended(self) -> None:
+        """Point past the spans above that have ended, or a chain of them would never be freed."""
+        while (upper := self.above) is not None and upper.store is None and upper.heads is None:
+            self.above = upper.above
+
     def ancestry(self) -> Iterator[Node]:
         """Itself and the spans above, up to but without the nearest parent of a run."""
         node: Node | None = self
@@ -80,19 +85,36 @@ NODES: dict[int, Node] = {}
 
 def forget(node: Node) -> None:
     """Called when a span is collected, which can be anywhere: it must take no lock."""
-    heads, run = node.heads, node.run
-    if node.store is not None:
-        node.store = None
-        if heads is not None:
-            heads.lose_parent()
-        if run is not None and run.entry is node:
-            run.lose_parent()
-    if (run := heads or run) is None or not run.remembers:
+    run = node.heads or node.run
+    if run is not None:
+        if node.store is not None:
+            _abandoned(node)
+        if run.remembers:
+            return
         # An outer run must not keep the inner one. A span that has not been read may yet be ended by the collector.
-        if heads is not None and not hasattr(node, "shadowed"):
+        if node.heads is not None and not hasattr(node, "shadowed"):
             node.heads = None
-        if (holder := NODES.pop(node.id, node)) is not node:
-            NODES[node.id] = holder
+    node.store = None
+    if (holder := NODES.pop(node.id, node)) is not node:
+        NODES[node.id] = holder
+
+
+def forget_collected(nodes: Iterable[Node]) -> None:
+    """Their run is over. Those whose span is still alive are forgotten with it."""
+    for node in nodes:
+        if node() is None:
+            if node.heads is not None:
+                forget(node)
+            elif (holder := NODES.pop(node.id, node)) is not node:
+                NODES[node.id] = holder
+
+
+def _abandoned(node: Node) -> None:
+    node.store = None
+    if node.heads is not None:
+        node.heads.lose_parent()
+    if node.run is not None and node.run.entry is node:
+        node.run.lose_parent()
 
 
 def node_of(span: trace.Span) -> Node | None:

@@ -26,6 +26,10 @@ Store = Any
 
 values_of: Callable[[Store], Values] = attrgetter("_dict")
 """The attributes themselves. Just before the end, writing to them takes no account of any limit."""
+attributes_of: Callable[[ReadableSpan], Values] = attrgetter("_attributes._dict")
+length_limit: Callable[[Span], int | None] = attrgetter("_limits.max_span_attribute_length")
+start_of: Callable[[Span], int] = attrgetter("_start_time")
+trace_state_of: Callable[[Span], trace.TraceState] = attrgetter("_context.trace_state")
 
 
 def context_of(span: trace.Span) -> Context:
@@ -38,10 +42,6 @@ def describe(span: ReadableSpan) -> tuple[int | None, str, str, int]:
     return parent and parent[1], span._name, scope._name if scope else "", span._start_time or 0
 
 
-def attributes_of(span: ReadableSpan) -> Values:
-    return values_of(span._attributes)
-
-
 def write(span: Span, attributes: Mapping[str, object]) -> None:
     """Set attributes on a span that goes on, without using up the application's limit."""
     store: Store = span._attributes
@@ -51,17 +51,9 @@ def write(span: Span, attributes: Mapping[str, object]) -> None:
     values.update(attributes)
 
 
-def length_limit(span: Span) -> int | None:
-    limit: int | None = span._limits.max_span_attribute_length
-    return limit
-
-
 def add_event(span: Span, name: str, attributes: Values, timestamp: int) -> None:
     events: Any = span._events
     events.append(Event(name, attributes, timestamp))
-
-
-trace_state_of: Callable[[Span], trace.TraceState] = attrgetter("_context.trace_state")
 
 
 def set_trace_state(span: Span, key: str, value: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
@@ -16,14 +17,17 @@ from ..tree import NODES, Node, forget
 from .reading import exception_in_flight, note_orphan, read_and_end
 
 _LEVELS = (None,) * 64
-"""The open spans above a new one that are searched for a manifest that was set late."""
+"""The spans above a new one that are searched for a manifest that was set late."""
 _HAS_ON_ENDING = hasattr(SpanProcessor, "_on_ending")
+# Python 3.11 binds the method of an imported name anew for each call.
+_enter, _find = NODES.setdefault, NODES.get
 
 
 class Hooks(SpanProcessor):
     """Ties each span to its run as it starts, and has it read just before it ends."""
 
     _parents: Parents
+    _preceded: Any = None
 
     def on_start(self, span: Any, parent_context: Context | None = None) -> None:
         run = None
@@ -31,30 +35,39 @@ class Hooks(SpanProcessor):
             node = Node(span, forget)
             node.id = id = span._context[1]
             node.owner = parents = self._parents
-            node.store = store = span._attributes
+            node.store = span._attributes
             node.run = node.heads = node.above = None
             node.shadowed = False
-            if NODES.setdefault(id, node) is not node and not parents.take_id(node, span, parent_context):
+            if _enter(id, node) is not node and not parents.take_id(node, span, parent_context):
                 return
             if (parent := span._parent) is not None:
-                above = node.above = NODES.get(above_id := parent[1])
+                above = node.above = _find(above_id := parent[1])
                 if above is None:
                     run = parents.remote_run(parent, node)
                 elif (run := above.heads) is None:
-                    run = run_above(above, span._start_time)
-            handled = exception_in_flight()
-            if run is not None or handled is not None or not _HAS_ON_ENDING:
+                    # Most often no span above needs `run_above`, and the call would cost more than seeing that.
+                    run = above.run
+                    for _ in _LEVELS:
+                        if above.heads is not None or (store := above.store) is None or MANIFEST in store._dict:
+                            run = above.heads or run_above(above, span._start_time)
+                            break
+                        if (above := above.above) is None:
+                            break
+            if (handled := exception_in_flight()) is not None or run is not None:
                 node.shadowed = True
                 span.end = MethodType(read_and_end, (node, span, span.end, handled))
                 if run is not None and (run.accepting or run.accepts_after_all()):
                     node.above_id, scope = above_id, span._instrumentation_scope
                     run.admit(node, span, scope._name if scope is not None else "")
-            catalog = parents.runs.catalog
-            if MANIFEST in store._dict or (
-                catalog.parents
-                and (span._name in catalog.parent_names or not catalog.parent_keys.isdisjoint(store._dict))
+            catalog, values = parents.runs.catalog, span._attributes._dict
+            if MANIFEST in values or (
+                catalog.parents is not None
+                and (span._name in catalog.parent_names or (values and not catalog.parent_keys.isdisjoint(values)))
             ):
                 parents.consider(node, span, parent_context)
+            if not _HAS_ON_ENDING and span._span_processor is not self._preceded:
+                self._preceded = span._span_processor
+                _precede(self._preceded)
         except Exception:
             finding = log_fault("following a span's start")
             if run is not None:
@@ -66,15 +79,33 @@ class Hooks(SpanProcessor):
             catch_up(span)
 
     def on_end(self, span: Any) -> None:
+        try:
+            if MANIFEST in span._attributes._dict:
+                catch_up(span)
+            elif span._parent is None and self._parents.runs.open:
+                note_orphan(self._parents.runs, span)
+        except AttributeError:
+            pass  # a processor in front of this one has passed on a copy of its own
+
+
+def _precede(processors: Any) -> None:
+    """Stand in for `_on_ending` where the SDK lacks it, by coming before all of a provider's `on_end`."""
+    if getattr(processors.on_end, "__func__", None) is not _before_on_end:
+        processors.on_end = MethodType(_before_on_end, processors.on_end)
+
+
+def _before_on_end(on_end: Callable[[Any], None], span: Any) -> None:
+    try:
         if MANIFEST in span._attributes._dict:
             catch_up(span)
-        elif span._parent is None and self._parents.runs.open:
-            note_orphan(self._parents.runs, span)
+    except AttributeError:
+        pass  # as in `Hooks.on_end`
+    on_end(span)
 
 
 def catch_up(span: Any) -> None:
     """Read a span that has ended without passing through `read_and_end`."""
-    node = NODES.get(span._context[1])
+    node = _find(span._context[1])
     if node is not None and node.store is span._attributes:
         read_and_end((node, node() or span, lambda end: None, None), span._end_time)
 
@@ -85,14 +116,11 @@ def run_above(above: Node, now: int) -> Run | None:
     for _ in _LEVELS:
         if node.heads is not None:
             return node.heads
-        store = node.store
-        if store is not None and MANIFEST in store._dict and (parent := node()) is not None:
+        if (store := node.store) is None:
+            node.skip_ended()
+        elif MANIFEST in store._dict and (parent := node()) is not None:
             return node.owner.freeze(node, parent, None, now)
-        upper = node.above
-        # Spans that have ended are skipped for good, or a chain of them would never be freed.
-        while upper is not None and upper.store is None and upper.heads is None:
-            upper = node.above = upper.above
-        if upper is None:
+        if (upper := node.above) is None:
             break
         node = upper
     return above.run
