@@ -49,6 +49,15 @@ def inner_runs_of_workers_whose_task_span_is_missing(count):
     return spans, manifest("b", proof="status"), {"covered"}
 
 
+def resumes_under_an_outer_run(count):
+    spans = [raw_span(1, None, "outer", 1, END, {"fanout.manifest": manifest("b", proof="status").to_json()})]
+    for id in range(10, 10 * count + 1, 10):
+        turn = {"fanout.parent.outcome": "suspended"} if id < 10 * count else {}
+        parent = raw_span(id, 1, "run", id, id + 9, {"fanout.manifest": "job", "fanout.run.id": "id", **turn})
+        spans += [parent, raw_span(id + 1, id, "a", id + 1, id + 2, tool_attributes("a"))]
+    return [*spans, tool(2, 1, "b")], manifest("a", proof="status"), {"covered"}
+
+
 def work(spans, manifests, reasons):
     trace = document(*spans)
 
@@ -65,7 +74,9 @@ def work(spans, manifests, reasons):
         own_manifests_beside_gaps,
         runs_below_a_remote_parent_beside_other_work,
         inner_runs_of_workers_whose_task_span_is_missing,
+        resumes_under_an_outer_run,
     ],
 )
 def test_four_times_the_spans_take_four_times_the_work(shape):
+    work(*shape(1))  # the first check also imports
     assert work(*shape(400)) < 4.2 * work(*shape(100))

@@ -16,7 +16,7 @@ from .._core.manifest import FrozenManifest
 from .._core.steps import Step, read_integer
 from .._core.tally import Tally
 from .._core.text import clip, printable, quote
-from .._core.verdict import Finding, State, Verdict
+from .._core.verdict import Finding, Outcome, State, Verdict
 from .gaps import bridge_gaps
 from .parents import Parent, Survey, running_at_end
 from .spans import Span, TraceError, Traces
@@ -103,16 +103,15 @@ class _Replay:
                 )
             else:
                 accepted.append((parent, parent.manifests))
-        losers = [parent for parent, _ in accepted if parent.span.attributes.get(wire.REASON) == "run_finalized"]
+        losers = {parent for parent, _ in accepted if parent.span.attributes.get(wire.REASON) == "run_finalized"}
         everyone = [parent for parent, _ in accepted]
         if len(accepted) > 1:
             accepted.sort(key=lambda pair: (pair[0] not in losers, pair[0].span.end or 2**63))
         for parent, manifests in accepted:
-            listed = parent is accepted[-1][0] or parent in losers
-            if listed or isinstance(parent.outer, Parent):
-                run = self._judge(parent, manifests, everyone)
-                if listed:
-                    yield run
+            if parent is accepted[-1][0] or parent in losers:
+                yield self._judge(parent, manifests, everyone)
+            elif isinstance(parent.outer, Parent) and _outcome(parent) == "success":
+                self._judge(parent, manifests, everyone)  # the outer run asks whether it was complete
 
     def _refusal(self, parent: Parent, accepted: list[tuple[Parent, list[FrozenManifest]]]) -> Finding | None:
         attributes = parent.span.attributes
@@ -123,8 +122,7 @@ class _Replay:
         if not accepted:
             return None
         earlier, manifests = accepted[-1]
-        outcome = outcome_of(earlier.span.step(), earlier.span.attributes, [span.step() for span in earlier.spans])
-        return refusal(manifests, parent.manifests[-1], outcome in ("success", "failure"))
+        return refusal(manifests, parent.manifests[-1], _outcome(earlier) in ("success", "failure"))
 
     def _unjudged(self, parent: Parent, problem: Finding) -> JudgedRun:
         span = parent.span
@@ -137,7 +135,8 @@ class _Replay:
     def _judge(self, parent: Parent, manifests: list[FrozenManifest], everyone: list[Parent]) -> JudgedRun:
         span, manifest = parent.span, manifests[-1]
         attributes, own = span.attributes, span.step()
-        log = [step for each in everyone for step in _steps(each, manifest, everyone)]
+        members = set(everyone)
+        log = [step for each in everyone for step in _steps(each, manifest, members)]
         if running := running_at_end(span):
             ids = {step.id for step in running}
             log = [step for step in log if step.id not in ids] + running
@@ -203,7 +202,11 @@ def _hidden_by_skew(
     )
 
 
-def _steps(parent: Parent, manifest: FrozenManifest, everyone: list[Parent]) -> list[Step]:
+def _outcome(parent: Parent) -> Outcome:
+    return outcome_of(parent.span.step(), parent.span.attributes, [span.step() for span in parent.spans])
+
+
+def _steps(parent: Parent, manifest: FrozenManifest, everyone: set[Parent]) -> list[Step]:
     wanted = manifest.attribute_keys
     steps = [span.step(wanted) for span in parent.spans if wire.PLACEHOLDER_BRANCH not in span.attributes]
     if wire.MERGED_DIGESTS in parent.span.attributes:
