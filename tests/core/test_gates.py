@@ -51,13 +51,33 @@ def random_run(rng):
     return given, [step for *_, step in sorted(moments)]
 
 
+def checked_calls(rng):
+    """Calls and checks of one `each` branch, mostly such that it is covered, and not always in order of time."""
+    given = manifest({"id": "a", "authority": "each"}, proof=rng.choice(["verified", "status"]))
+    steps, now, digests = [], 0, rng.choice([3, 1000])
+    for id in range(1, rng.randint(2, 7)):
+        now += rng.choice([0, 2, 4, 4, 4])
+        digest, own = f"d{rng.randrange(digests)}", rng.random() < 0.5
+        step = call(id, "a", start=now, end=now + rng.choice([1, 1, 1, 6]), digest=digest if own else None)
+        steps.append(replace(step, verified=None, failed=rng.random() < 0.03))
+        if rng.random() < 0.2:  # a second attempt below the same wrapper
+            steps += [replace(steps[-1], id=id + more, above=id, start=now + rng.randint(0, 1)) for more in (100, 200)]
+        for more in range(rng.choice([0, 1, 1, 1, 1, 1, 2])):
+            end, said = step.end + rng.choice([-1, 0, 0, 0, 0, 5]), rng.choice([digest] * 8 + [None, "d0"])
+            steps.append(
+                call(-2 * id - more, None, check="a", start=end, end=end, digest=said, verified=rng.random() < 0.95)
+            )
+    return given, sorted(steps, key=lambda step: step.end + rng.choice([0, 0, 0, 0, 3]))
+
+
 @pytest.mark.parametrize("few_calls", [0, 3])
 @pytest.mark.parametrize("seed", range(4))
-def test_every_gate_gives_the_verdict_of_a_fresh_look(monkeypatch, seed, few_calls):
+@pytest.mark.parametrize("make_run", [random_run, checked_calls])
+def test_every_gate_gives_the_verdict_of_a_fresh_look(monkeypatch, make_run, seed, few_calls):
     monkeypatch.setattr(tally_module, "FEW_CALLS", few_calls)
     rng = random.Random(seed)
     for _ in range(400):
-        given, steps = random_run(rng)
+        given, steps = make_run(rng)
         tally = Tally([given], 0, [])
         for step in steps:
             tally.log.append(step)
@@ -96,6 +116,28 @@ def wrapped_calls(count):
     ]
 
 
+def checked(rounds):
+    return [
+        [step, call(-step.id, None, check="a", start=step.end, end=step.end, digest=f"d{step.id}")]
+        for (step,) in rounds
+    ]
+
+
+def calls_whose_checks_bring_the_digest(count):
+    given, _ = calls_in_turn(count)
+    return given, checked([call(id, "a", digest=None, verified=None)] for id in range(2, 2 * count + 1, 2))
+
+
+def checked_calls_all_at_once(count):
+    given, (started, *rounds) = calls_all_at_once(count)
+    return given, [started, *checked([replace(step, verified=None)] for (step,) in rounds)]
+
+
+def calls_before_their_join(count):
+    given, rounds = calls_in_turn(count)
+    return given.replace(join={"span": "publish"}), rounds
+
+
 def merged_as_they_come(count):
     given, rounds = branches(count)
     return given, [[step, Step(-step.id, PARENT, "", step.end, step.end, merged=(step.digest,))] for (step,) in rounds]
@@ -129,6 +171,9 @@ def work(given, rounds):
         calls_in_turn,
         calls_all_at_once,
         wrapped_calls,
+        calls_whose_checks_bring_the_digest,
+        checked_calls_all_at_once,
+        calls_before_their_join,
         merged_as_they_come,
         beyond_the_quorum_and_the_join,
         after_an_approval,

@@ -1,14 +1,16 @@
 """Spares a gate from going through all the calls of an `each` branch again, whenever one of them ends."""
 
+from bisect import bisect_right, insort
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from math import inf
 
 from msgspec.structs import replace
 
 from .authority import Standing, Window, assess
 from .below import Below
 from .manifest import FrozenManifest
-from .receipts import Attempt, attempts_of, is_receipt
+from .receipts import Attempt, apply_checks, attempts_of, is_receipt
 from .steps import Step
 from .tree import ancestors
 
@@ -24,7 +26,9 @@ class Calls:
         self._alone = replace(manifest.terms[branch], min_calls=1)
         self.top_of: dict[int, int] = {}
         self._nested: dict[int, list[int]] = {}
+        self._unchecked: dict[int, list[Attempt]] = {}
         self._attempts: dict[int, list[Attempt]] = {}
+        self._checks = _Checks()
         self._alike: dict[Standing, dict[int, Attempt]] = {}
         self._results: Counter[object] = Counter()
         self._deliveries: Counter[object] = Counter()
@@ -35,15 +39,22 @@ class Calls:
         self.entangled = False
         """Whether calls bear on one another, so that only all of them together can be judged."""
 
-    def update(self, changed: Iterable[Step], below: Below | None) -> None:
+    def update(self, changed: Iterable[Step], checks: Sequence[Step], below: Below | None) -> None:
+        """`checks` has all of the branch's, in the order in which they came."""
         self.entangled |= any(id in self._steps for id in self._unknown)
-        for top in {self._place(self._steps[step.id]) for step in changed}:
+        tops = {self._place(self._steps[step.id]) for step in changed}
+        for top in tops:
             spans = [self._steps[id] for id in self._nested[top]]
+            self._unchecked[top] = attempts_of(below.enriched(spans) if below else spans, self._steps)
+            self._checks.offer(top, self._unchecked[top])
+        for top in tops | self._checks.deal(checks):
             for attempt in self._attempts.get(top, ()):
                 self._count(attempt, -1)
-            self._attempts[top] = attempts_of(below.enriched(spans) if below else spans, self._steps)
+            own = self._checks.of_call.get(top)
+            self._attempts[top] = apply_checks(self._unchecked[top], own) if own else self._unchecked[top]
             for attempt in self._attempts[top]:
                 self._count(attempt, +1)
+        self.entangled |= bool(checks) and self._checks.in_doubt
 
     def _place(self, span: Step) -> int:
         """Returns the id of its topmost wrapper."""
@@ -83,6 +94,55 @@ class Calls:
         examples = [_any_of(alike) for alike in self._alike.values() if alike]
         enough = min(len(self._results), len(self._deliveries)) >= self._manifest.terms[self._branch].min_calls
         return assess(examples, replace(self._alone, min_calls=1 if enough else len(examples) + 1), self._window)
+
+
+class _Checks:
+    """Deals each check to one call. That is enough until a check could go to several, or to another than at first."""
+
+    def __init__(self) -> None:
+        self.of_call: dict[int, list[Step]] = {}
+        self.in_doubt = False
+        self._dealt = 0
+        self._successes: dict[int, set[tuple[int, str | None]]] = {}
+        self._starts: list[tuple[int, int]] = []
+        """Of the successes, each with its call."""
+        self._calls_with: dict[str | None, set[int]] = {}
+        self._checked: set[str | None] = set()
+        self._dealt_by_time = -inf
+        """The end of the last check that no digest led to its call."""
+
+    def offer(self, call: int, attempts: Iterable[Attempt]) -> None:
+        before = self._successes.get(call, set())
+        now = self._successes[call] = {(it.start, it.digest) for it in attempts if is_receipt(it) and not it.failed}
+        self.in_doubt |= not before <= now
+        for start, digest in now - before:
+            self.in_doubt |= start <= self._dealt_by_time
+            insort(self._starts, (start, call))
+            if digest is not None:
+                self.in_doubt |= digest in self._checked
+                self._calls_with.setdefault(digest, set()).add(call)
+
+    def deal(self, checks: Sequence[Step]) -> set[int]:
+        """Returns the calls that got one."""
+        new, self._dealt = checks[self._dealt :], len(checks)
+        changed: set[int] = set()
+        for check in new:
+            calls = self._calls_with.get(check.digest) or self._by_time(check)
+            self.in_doubt |= len(calls) > 1
+            if len(calls) == 1:
+                (call,) = calls
+                self.of_call.setdefault(call, []).append(check)
+                changed.add(call)
+            self._checked.add(check.digest)
+        return changed
+
+    def _by_time(self, check: Step) -> set[int]:
+        # An earlier check may have given this digest to its call.
+        self.in_doubt |= check.digest is not None and check.digest in self._checked
+        self._dealt_by_time = max(self._dealt_by_time, check.end or 0)
+        place = bisect_right(self._starts, (check.end, inf))
+        last = self._starts[max(place - 2, 0) : place]
+        return {call for start, call in last if start == last[-1][0]}
 
 
 def _any_of(attempts: dict[int, Attempt]) -> Attempt:

@@ -65,6 +65,10 @@ class Merge:
         self._successes: dict[str, set[str]] = {}
         self._declared: object = None
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.joins) or self.merged is not None
+
     def declare(self, digests: Sequence[str]) -> None:
         self.merged = self.merged or set()
         self.merged.update(digests)

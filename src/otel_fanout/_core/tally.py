@@ -114,7 +114,7 @@ class Tally:
         changed: _Changes = defaultdict(list)
         if unsorted := self._admit(batch, changed):
             self._sort(unsorted, changed)
-        brief = brief and self.merge is None
+        brief = brief and (self.merge is None or not self.merge.has_begun)
         if self._calls and not brief:
             changed.update({branch: [] for branch in self._calls})
             self._calls.clear()
@@ -256,13 +256,11 @@ class Tally:
         self._count(branch, +1)
 
     def _calls_of(self, branch: str, changed: list[Step]) -> Calls | None:
-        if branch in self._checks:
-            return None
         if (calls := self._calls.get(branch)) is None:
             calls = self._calls[branch] = Calls(branch, self.manifest, self.window, self.steps)
             changed = self._current_spans(branch)
         if not calls.entangled:
-            calls.update(changed, self.below)
+            calls.update(changed, self._checks.get(branch, ()), self.below)
         return calls if not calls.entangled and 0 < len(calls.top_of) <= limits.ATTEMPTS_PER_BRANCH else None
 
     def _spans_of(self, branch: str) -> list[Step]:
