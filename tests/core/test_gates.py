@@ -87,6 +87,14 @@ def test_every_gate_gives_the_verdict_of_a_fresh_look(monkeypatch, make_run, see
         assert judge(tally, OPEN).details == judge(Tally([given], 0, steps), OPEN).details
 
 
+def test_a_check_goes_to_every_call_that_started_last(monkeypatch):
+    monkeypatch.setattr(tally_module, "FEW_CALLS", 0)
+    unchecked = {"start": 5, "end": 6, "verified": None}
+    log = [call(id, "a", above, **unchecked) for id, above in ((1, PARENT), (2, PARENT), (3, 2), (4, 2))]
+    log.append(call(7, None, check="a", digest=None))
+    assert judge(Tally([manifest({"id": "a", "authority": "each"})], 0, log), OPEN, lazy=True).ok
+
+
 def call(id, branch, above=PARENT, **fields):
     return replace(Step(id, above, "", id, id + 1, tool=branch, digest=f"d{id}", verified=True), **fields)
 

@@ -190,6 +190,14 @@ def test_an_earlier_exporter_sees_the_verdict_on_a_span_that_was_left_alone_unti
     assert seen == ["manifest_late"] * 2200
 
 
+def test_a_later_patch_of_the_sdks_class_takes_effect(app, monkeypatch):
+    app.tracer.start_span("first").end()
+    seen = []
+    monkeypatch.setattr(SynchronousMultiSpanProcessor, "on_end", lambda self, span: seen.append(span.name))
+    app.tracer.start_span("second").end()
+    assert seen == ["second"]
+
+
 def test_a_span_that_another_processor_holds_up_at_its_end_has_counted_by_then(make_app):
     held, release = threading.Event(), threading.Event()
 

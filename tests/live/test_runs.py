@@ -182,6 +182,17 @@ def test_a_straggler_of_an_inner_run_does_not_cover_the_outer_one(app):
     assert app.replayed() == [outcome(each) for each in app.verdicts] == [("false_complete", "required_missing")] * 2
 
 
+def test_a_straggler_of_a_finished_inner_run_does_not_cover_the_outer_one(app):
+    with app.fan_out(manifest("a")):
+        with app.fan_out(manifest("a", name="inner")):
+            straggler = app.tracer.start_span("worker")
+        gc.collect()
+        with trace.use_span(straggler, end_on_exit=True):
+            finish("a")
+        assert current_verdict().state == "waiting"
+    assert app.last == ("false_complete", "required_missing")
+
+
 def test_a_very_deep_tree(app):
     with app.parent(manifest("a")) as span:
         spans = [span := app.tracer.start_span("step", trace.set_span_in_context(span)) for _ in range(3000)]

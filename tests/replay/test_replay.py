@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.trace import StatusCode
 
-from otel_fanout import FanoutProcessor, attest
+from otel_fanout import FanoutProcessor, attest, branch
 from otel_fanout.testing import check
 from tests.conformance.player import record
 from tests.strategies import cases
 from tests.support import (
+    APPROVAL,
     App,
     document,
     finish,
@@ -261,3 +262,17 @@ def test_deep_trees_of_spans_and_of_runs_do_not_recurse():
         for id in range(1, 3000)
     ]
     assert judged(*nested, tool(3000, 2999, start=now, end=now)) == ["covered"] * 2999
+
+
+def test_a_pause_after_an_inner_runs_end_does_not_undo_it_when_the_run_is_reopened(app):
+    inner = manifest("x", name="inner", optional=["y"])
+    with app.fan_out(manifest("a", proof="status")):
+        with branch("a"):
+            with app.fan_out(inner, "id"):
+                finish("x")
+                straggler = app.tracer.start_span("y", attributes={"fanout.branch.id": "y"})
+            straggler.set_attribute("error.type", "GraphInterrupt")
+            straggler.end()
+        with app.fan_out(inner.replace(version=2, revision=APPROVAL), "id"):
+            pass
+    assert app.replayed() == [app.last] * 2 == [("complete", "covered")] * 2

@@ -1,6 +1,6 @@
 """Spares a gate from going through all the calls of an `each` branch again, whenever one of them ends."""
 
-from bisect import bisect_right, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from math import inf
@@ -141,8 +141,11 @@ class _Checks:
         self.in_doubt |= check.digest is not None and check.digest in self._checked
         self._dealt_by_time = max(self._dealt_by_time, check.end or 0)
         place = bisect_right(self._starts, (check.end, inf))
-        last = self._starts[max(place - 2, 0) : place]
-        return {call for start, call in last if start == last[-1][0]}
+        if not place:
+            return set()
+        # Of those that started together, the first and the last show whether they are of one call.
+        start, call = self._starts[place - 1]
+        return {call, self._starts[bisect_left(self._starts, (start,))][1]}
 
 
 def _any_of(attempts: dict[int, Attempt]) -> Attempt:

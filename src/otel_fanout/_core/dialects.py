@@ -79,11 +79,15 @@ class ToolCall(NamedTuple):
     """A local function of it, which awaits the call."""
     variable: str
     """What that closure calls."""
+    error_key: str | None = None
+    """The key with which a result says that it is an error."""
 
     @property
     def clues(self) -> tuple[Clue, ...]:
         """Once the call is watched, the variable says how it ended."""
-        return tuple(Clue("tool", self.function, f"{self.variable}.ended_by", how, how) for how in (BYPASS, EXCEPTION))
+        path = f"{self.variable}.ended_by"
+        endings = (BYPASS, None), (EXCEPTION, None), (EXCEPTION, BYPASS)
+        return tuple(Clue("tool", self.function, path, how, how, despite) for how, despite in endings)
 
 
 class Dialect(NamedTuple):
@@ -122,6 +126,8 @@ _OPENAI_CLUES = (
 )
 # LangChain's `handle_tool_error` turns an exception into a message.
 _HANDLED_ERROR = Clue("tool", "opentelemetry:on_tool_end", "output.status", EXCEPTION, "error")
+# A tool that is invoked without a model's call turns it into bare text.
+_HANDLED_AS_TEXT = tuple(Clue("tool", f"langchain_core:{run}", "status", EXCEPTION, "error") for run in ("run", "arun"))
 _ADK_CALL = "google:_execute_single_prepared_call"
 
 # By the name of the instrumentation scope.
@@ -148,7 +154,11 @@ DIALECTS = {
         early_agents=True,
         off_loop=True,
         # An interrupt leaves the agent's last calls unanswered.
-        clues=(Clue("agent", "opentelemetry:on_chain_end", "outputs.messages.last.tool_calls", PAUSE), _HANDLED_ERROR),
+        clues=(
+            Clue("agent", "opentelemetry:on_chain_end", "outputs.messages.last.tool_calls", PAUSE),
+            _HANDLED_ERROR,
+            *_HANDLED_AS_TEXT,
+        ),
     ),
     "openinference.instrumentation.langchain": Dialect(
         early_tools=True,
@@ -156,14 +166,17 @@ DIALECTS = {
         off_loop=True,
         bare_names=True,
         agent_mark=("metadata", '"lc_agent_name": "{}"'),
-        clues=(Clue("tool", "openinference:_end_trace", "run.outputs.output.status", EXCEPTION, "error"),),
+        clues=(
+            Clue("tool", "openinference:_end_trace", "run.outputs.output.status", EXCEPTION, "error"),
+            *_HANDLED_AS_TEXT,
+        ),
     ),
     "opentelemetry.instrumentation.langchain": Dialect(
         early_tools=True,
         early_agents=True,
         finished="gen_ai.task.status",
         failure=(("gen_ai.task.status", "failure"),),
-        clues=(_HANDLED_ERROR,),
+        clues=(_HANDLED_ERROR, *_HANDLED_AS_TEXT),
     ),
     "strands.telemetry.tracer": Dialect(
         early_agents=True,
@@ -187,13 +200,16 @@ DIALECTS = {
         failure=(("gen_ai.tool.call.id", "<not specified>"),),
         clues=(
             Clue("tool", _ADK_CALL, "tool_context.actions.requested_tool_confirmations", PAUSE),
+            Clue("tool", _ADK_CALL, "tool_context.actions.requested_auth_configs", PAUSE),
             Clue("tool", _ADK_CALL, "response_source", EXCEPTION, "on_tool_error_callback"),
             Clue("tool", _ADK_CALL, "response_source", BYPASS, "before_tool_callback"),
+            # It returns once its work has begun.
+            Clue("tool", _ADK_CALL, "tool.is_long_running", BYPASS),
             Clue(
                 "agent", "google:_run_with_lifecycle", "event.actions.transfer_to_agent", HANDOFF, despite=CANCELLATION
             ),
         ),
-        tool_call=ToolCall(_ADK_CALL, "_run_with_trace", "tool_runner"),
+        tool_call=ToolCall(_ADK_CALL, "_run_with_trace", "tool_runner", "error"),
     ),
     "agent_framework": Dialect(
         early_agents=True,
@@ -216,4 +232,12 @@ SIGNATURES = (
     ("gen_ai.tool.type", "FunctionTool", "gcp.vertex.agent"),
     ("gen_ai.agent.call.id", None, "pydantic-ai"),
 )
-CLUES = {scope: each.clues + (each.tool_call.clues if each.tool_call else ()) for scope, each in DIALECTS.items()}
+
+
+def _clues_of(dialect: Dialect) -> list[Clue]:
+    """The first that holds decides. Evidence can make up for a bypass, so those come last."""
+    clues = dialect.clues + (dialect.tool_call.clues if dialect.tool_call else ())
+    return sorted(clues, key=lambda clue: clue.means == BYPASS)
+
+
+CLUES = {scope: _clues_of(dialect) for scope, dialect in DIALECTS.items()}

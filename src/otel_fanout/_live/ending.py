@@ -4,14 +4,16 @@ import inspect
 import re
 import sys
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 from opentelemetry.sdk.trace import Event
 
-from .._core.dialects import BYPASS, CANCELLATION, EXCEPTION, Clue, ToolCall
+from .._core.dialects import BYPASS, CANCELLATION, DIALECTS, EXCEPTION, PLAIN, Clue
 from .._core.steps import Step, ended_by_events, ending_of
 from .._core.text import SECOND
+from .tree import Node, peek
 
 _FRAMES = 20
 """How far up the stack the code that starts or ends a span is sought."""
@@ -50,32 +52,39 @@ def ended_unseen(step: Step, clues: Iterable[Clue], seen: object) -> str | None:
 
 
 class _Watched:
-    """Passes a framework's call of its tool on unchanged, and notes whether it returned."""
+    """Passes a framework's call of its tool on unchanged, and notes whether it returned a result."""
 
-    def __init__(self, call: Callable[..., Any]) -> None:
-        self._call = call
+    def __init__(self, call: Callable[..., Any], error_key: str | None) -> None:
+        self._call, self._error_key = call, error_key
         self.ended_by: str | None = BYPASS
 
     def __call__(self, *args: object, **kwargs: object) -> object:
-        self.ended_by = None
-        result = self._call(*args, **kwargs)
-        return self._await(result) if inspect.iscoroutine(result) else result
-
-    async def _await(self, work: Awaitable[object]) -> object:
         self.ended_by = EXCEPTION
-        result = await work
+        result = self._call(*args, **kwargs)
+        return self._awaited(result) if inspect.iscoroutine(result) else self._returned(result)
+
+    async def _awaited(self, work: Awaitable[object]) -> object:
+        return self._returned(await work)
+
+    def _returned(self, result: object) -> object:
         self.ended_by = None
+        with suppress(Exception):  # the truth of the application's value
+            if self._error_key and isinstance(result, dict) and result.get(self._error_key):
+                self.ended_by = EXCEPTION
         return result
 
 
-def watch_tool_call(where: ToolCall) -> None:
-    """A tool's span is starting. Only this one call is affected; where a framework has changed, not even that."""
+def watch_tool_call(node: Node, scope: str) -> None:
+    """A span is starting. Only its own call of a tool is affected; where a framework has changed, not even that."""
+    where = DIALECTS.get(scope, PLAIN).tool_call
+    if where is None or (step := peek(node, frozenset())) is None or not step.tool:
+        return
     frame = _frame_of(where.function)
     closure = frame.f_locals.get(where.closure) if frame else None
     if inspect.isfunction(closure) and closure.__closure__ and where.variable in closure.__code__.co_freevars:
         cell = closure.__closure__[closure.__code__.co_freevars.index(where.variable)]
         if inspect.isfunction(cell.cell_contents):
-            cell.cell_contents = _Watched(cell.cell_contents)
+            cell.cell_contents = _Watched(cell.cell_contents, where.error_key)
 
 
 def _frame_of(function: str) -> FrameType | None:

@@ -15,6 +15,7 @@ from .._core.manifest import FrozenManifest
 from .._core.verdict import Finding
 from ..attributes import MANIFEST
 from . import sdk
+from .ending import watch_tool_call
 from .run import NOTHING, Run
 from .runs import Runs
 from .sharing import TRACE_STATE_KEY
@@ -44,6 +45,7 @@ class Parents:
             if step is None or (manifest := catalog.select(step, enclosing, between)) is None:
                 return
         self.freeze(node, span, manifest, sdk.start_of(span))
+        watch_tool_call(node, sdk.scope_of(span))
 
     def freeze(
         self, node: Node, span: Span, manifest: FrozenManifest | Finding | None, at: int, refusal: Finding | None = None

@@ -184,11 +184,9 @@ class Run:
 
     def _look_behind(self, node: Node, scope: str) -> None:
         """Find what a framework's span does not show."""
-        dialect = DIALECTS[scope]
-        if dialect.off_loop and self.heartbeats == () and (loop := stalls.waiting_loop()) is not None:
+        if DIALECTS[scope].off_loop and self.heartbeats == () and (loop := stalls.waiting_loop()) is not None:
             self._measure(node, loop)
-        if dialect.tool_call and (step := peek(node, NOTHING)) and step.tool:
-            watch_tool_call(dialect.tool_call)
+        watch_tool_call(node, scope)
 
     def watch(self, loop: AbstractEventLoop) -> stalls.Heartbeat | None:
         """Measure a loop until `release()`."""
@@ -238,11 +236,11 @@ class Run:
         self.release()
         self.forget_spans()
 
-    def running(self, nodes: Sequence[Node]) -> list[Step]:
+    def running(self, nodes: Sequence[Node], now: int | None = None) -> list[Step]:
         steps = []
         for node in nodes:
             if node.store is not None and node.run is self:
-                _let_end(node)
+                _let_end(node, now)
                 if step := peek(node, self.wanted):
                     steps.append(step)
         return self.sharing.on_ledger_clock(steps) if self.sharing else steps
@@ -337,9 +335,9 @@ class Run:
             return current
 
 
-def _let_end(node: Node) -> None:
+def _let_end(node: Node, now: int | None) -> None:
     """Keep a span that is as good as over from being taken for one that runs."""
-    futures.await_callbacks(node.id)
+    futures.let_end(node.id, now)
     # Something has called the class's `end`, or replaced the instance's.
     if (span := node()) is not None and span.end_time is not None:
         node.owner.catch_up(span)

@@ -43,8 +43,7 @@ class Heartbeat:
 
     def stalled(self) -> int:
         """The total so far. The difference of two readings is the stalled time between them."""
-        late = monotonic_ns() - self._due
-        return self._stalled + self._charge(late) if late > _JITTER else self._stalled
+        return self._stalled + self._charge(monotonic_ns() - self._due)
 
     def stir(self) -> int:
         """A span starts, on any thread: quicken the beat, and return the total so far."""
@@ -61,13 +60,12 @@ class Heartbeat:
 
     def _charge(self, late: int) -> int:
         # A stall began some time between the last beat and the one that it delays.
-        return late + min(late, self._interval)
+        return late + min(late, self._interval) if late > _JITTER else 0
 
     def _beat(self) -> None:
         now = monotonic_ns()
-        late, self._due = now - self._due, now
-        if late > _JITTER:
-            self._stalled += self._charge(late)
+        charge, self._due = self._charge(now - self._due), now
+        self._stalled += charge
         self._cancel()
         if self.users and (loop := self.loop()) is not None:
             self._schedule(loop, now)

@@ -203,7 +203,9 @@ def _hidden_by_skew(
 
 
 def _outcome(parent: Parent) -> Outcome:
-    return outcome_of(parent.span.step(), parent.span.attributes, [span.step() for span in parent.spans])
+    """Going by its own spans alone."""
+    own, steps = parent.span.step(), (span.step() for span in parent.spans)
+    return outcome_of(own, parent.span.attributes, [step for step in steps if (step.end or 0) <= (own.end or 0)])
 
 
 def _steps(parent: Parent, manifest: FrozenManifest, everyone: set[Parent]) -> list[Step]:

@@ -25,6 +25,7 @@ def manifest(required=THREE, **keys):
 
 
 SELECTED = manifest(name="selected", parent={"agent": "selected"}, overlap=AT_ONCE)
+WHOLE_JOB = manifest(["docs"], name="whole_job", parent={"tool": "whole_job"})
 
 
 class Stage:
@@ -32,7 +33,7 @@ class Stage:
         self.adapter, self.exporter, self.verdicts, self.bodies = adapter, InMemorySpanExporter(), [], Bodies()
         provider = TracerProvider()
         provider.add_span_processor(SimpleSpanProcessor(self.exporter))
-        provider.add_span_processor(FanoutProcessor(SELECTED, on_verdict=self.verdicts.append))
+        provider.add_span_processor(FanoutProcessor([SELECTED, WHOLE_JOB], on_verdict=self.verdicts.append))
         trace.set_tracer_provider(provider)
 
     def clear(self):
@@ -70,7 +71,7 @@ class Stage:
         spans = self.exporter.get_finished_spans()
         parent = [span for span in spans if "fanout.state" in span.attributes][-1]
         assert outcome(verdict) == (parent.attributes["fanout.state"], parent.attributes["fanout.reason"])
-        report = check(MessageToDict(encode_spans(spans)), manifests=SELECTED)
+        report = check(MessageToDict(encode_spans(spans)), manifests=[SELECTED, WHOLE_JOB])
         [replayed] = [run for run in report["runs"] if run["span_id"] == f"{parent.context.span_id:016x}"]
         assert (replayed["state"], replayed["reason"]) == outcome(verdict), replayed
         assert replayed["overlap"]["status"] == verdict.overlap.status, replayed

@@ -89,6 +89,26 @@ def test_an_error_that_the_tool_turns_into_a_message_is_no_success(stage, handle
     assert outcome(stage.play(manifest(["docs"], proof="status"), lambda: agent.ainvoke(stage.adapter.GO))) == FAILED
 
 
+@pytest.mark.parametrize("awaited", [False, pytest.param(True, marks=pytest.mark.only("langgraph-traceloop"))])
+@pytest.mark.parametrize("arguments", [{"query": "q"}, {}], ids=["raises", "invalid"])
+def test_nor_is_it_when_a_node_invokes_the_tool_itself(stage, arguments, awaited):
+    from langchain_core.tools import StructuredTool, ToolException
+
+    def docs(query: str) -> str:
+        """Fails."""
+        raise ToolException("the index is down")
+
+    async def docs_awaited(query: str) -> str:
+        return docs(query)
+
+    tool = StructuredTool.from_function(docs, docs_awaited, handle_tool_error=True, handle_validation_error=True)
+
+    async def node(topic):
+        return {"found": [await tool.ainvoke(arguments) if awaited else tool.invoke(arguments)]}
+
+    assert outcome(play(stage, manifest(["docs"], proof="status"), sending(node, ["docs"]))) == FAILED
+
+
 def test_an_interrupt_outside_any_branch_waits_where_it_has_a_span_or_is_declared(stage, pytestconfig):
     from langgraph.checkpoint.memory import InMemorySaver
     from langgraph.graph import START, StateGraph

@@ -92,8 +92,10 @@ def test_a_tool_that_raised_fails_the_run_though_the_agent_carries_on(stage, pro
     assert (outcome(verdict), verdict.outcome, verdict.failed) == (FAILED, "success", ("tests",))
 
 
-def test_a_call_with_bad_arguments_is_no_success(stage):
-    verdict = stage.play(manifest(proof="status"), stage.lead(stage.tools(proof=None), ["docs", "code", "tests:?"]).run)
+@pytest.mark.parametrize("reworded", [False, True])
+def test_a_call_with_bad_arguments_is_no_success(stage, reworded):
+    lead = stage.lead(stage.tools(proof=None), ["docs", "code", "tests:?"], reworded=reworded)
+    verdict = stage.play(manifest(proof="status"), lead.run)
     assert sorted(stage.bodies.started) == ["code", "docs"]
     assert_lacks(verdict, "tests")
 
@@ -115,6 +117,34 @@ def test_a_hook_that_rewords_every_answer_hides_neither_a_guard_nor_an_error(sta
     assert "tests" in verdict.failed
     assert_lacks(verdict, "code")
     assert verdict.coverage.required_covered == 1
+
+
+@pytest.mark.only("pydantic_ai", "google_adk")
+def test_nor_does_it_hide_the_error_of_a_tool_that_is_a_parent(stage):
+    tool = stage.bodies.tool("whole_job", fails=1, proof=None, apart=True)
+    asyncio.run(stage.lead([tool], ["whole_job:docs"], reworded=True).run())
+    assert stage.verdict().outcome == "failure"
+
+
+@pytest.mark.only("pydantic_ai")
+def test_what_a_tool_attested_before_it_raised_does_not_make_it_a_skipped_call(stage):
+    tools = [*stage.tools()[:2], stage.bodies.tool("tests", fails=1)]
+    assert outcome(stage.play(manifest(), stage.lead(tools, THREE, skips_on_error=True).run)) == FAILED
+
+
+@pytest.mark.only("google_adk")
+@with_and_without_attest
+def test_a_long_running_tool_has_only_begun_unless_it_attests(stage, proof, attested):
+    verdict = stage.play(
+        manifest(proof=proof), stage.lead(stage.tools(proof=attested), THREE, long_running="tests").run
+    )
+    assert (outcome(verdict), verdict.failed) == ((COMPLETE, ()) if attested else (FAILED, ("tests",)))
+
+
+@pytest.mark.only("google_adk")
+def test_a_tool_that_asks_for_credentials_waits(stage):
+    lead = stage.lead([stage.adapter.sign_in], ["sign_in"])
+    assert outcome(stage.play(manifest(["sign_in"], proof="status"), lead.run)) == ("waiting", "required_missing")
 
 
 @pytest.mark.only("pydantic_ai")

@@ -38,8 +38,13 @@ def context_of(span: trace.Span) -> Context:
 
 def describe(span: ReadableSpan) -> tuple[int | None, str, str, int]:
     """The id of the span above, the name, the scope and the start."""
-    parent, scope = span._parent, span._instrumentation_scope
-    return parent and parent[1], span._name, scope._name if scope else "", span._start_time or 0
+    parent = span._parent
+    return parent and parent[1], span._name, scope_of(span), span._start_time or 0
+
+
+def scope_of(span: ReadableSpan) -> str:
+    scope = span._instrumentation_scope
+    return scope._name if scope is not None else ""
 
 
 def write(span: Span, attributes: Mapping[str, object]) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import SpanProcessor
 
@@ -45,14 +45,7 @@ class Hooks(SpanProcessor):
                 if above is None:
                     run = parents.remote_run(parent, node)
                 elif (run := above.heads) is None:
-                    # Most often no span above needs `run_above`, and the call would cost more than seeing that.
-                    run = above.run
-                    for _ in _LEVELS:
-                        if above.heads is not None or (store := above.store) is None or MANIFEST in store._dict:
-                            run = above.heads or run_above(above, span._start_time)
-                            break
-                        if (above := above.above) is None:
-                            break
+                    run = run_above(above, span._start_time)
             if (handled := exception_in_flight()) is not None or run is not None:
                 node.shadowed = True
                 span.end = MethodType(read_and_end, (node, span, span.end, handled))
@@ -90,17 +83,20 @@ class Hooks(SpanProcessor):
 
 def _precede(processors: Any) -> None:
     """Stand in for `_on_ending` where the SDK lacks it, by coming before all of a provider's `on_end`."""
-    if getattr(processors.on_end, "__func__", None) is not _before_on_end:
-        processors.on_end = MethodType(_before_on_end, processors.on_end)
+    own = vars(processors).get("on_end")
+    if getattr(own, "__module__", None) == __name__:
+        return
 
-
-def _before_on_end(on_end: Callable[[Any], None], span: Any) -> None:
-    try:
-        if MANIFEST in span._attributes._dict:
+    def on_end(span: Any) -> None:
+        # Another library may pass on a copy of its own.
+        if type(span._attributes) is BoundedAttributes and MANIFEST in span._attributes._dict:
             catch_up(span)
-    except AttributeError:
-        pass  # as in `Hooks.on_end`
-    on_end(span)
+        if own is None:
+            type(processors).on_end(processors, span)
+        else:
+            own(span)
+
+    processors.on_end = on_end
 
 
 def catch_up(span: Any) -> None:

@@ -1,10 +1,12 @@
 from contextlib import aclosing
 
+from fastapi.openapi.models import HTTPBearer
 from google.adk.agents import LlmAgent
 from google.adk.agents.run_config import RunConfig, StreamingMode, ToolThreadPoolConfig
+from google.adk.auth import AuthConfig
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import AgentTool, FunctionTool, ToolContext
+from google.adk.tools import AgentTool, FunctionTool, LongRunningFunctionTool, ToolContext
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
 
@@ -23,6 +25,12 @@ def asking(body):
     return review
 
 
+def sign_in(query: str, tool_context: ToolContext) -> str:
+    """Needs a token."""
+    tool_context.request_credential(AuthConfig(auth_scheme=HTTPBearer()))
+    return "asked"
+
+
 def build(script):
     arguments = {helper.name: {"request": "go"} for helper in script.helpers}
     if script.successor:
@@ -37,7 +45,12 @@ def build(script):
             parts = [Part(function_call=call) for call in calls] or [Part(text="done")]
             yield LlmResponse(content=Content(role="model", parts=parts))
 
-    tools = [FunctionTool(tool, require_confirmation=script.declared(tool)) for tool in script.bodies(asking)]
+    tools = [
+        LongRunningFunctionTool(tool)
+        if tool.__name__ == script.long_running
+        else FunctionTool(tool, require_confirmation=script.declared(tool))
+        for tool in script.bodies(asking)
+    ]
     return LlmAgent(
         name=script.name,
         model=Scripted(model="scripted"),

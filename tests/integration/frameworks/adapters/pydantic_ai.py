@@ -39,6 +39,8 @@ class Hooks(AbstractCapability):
         return args
 
     async def on_tool_execute_error(self, ctx, *, call, tool_def, args, error):
+        if self.script.skips_on_error:
+            raise SkipToolExecution("skipped") from error
         if not self.script.reworded:
             raise ToolFailed("the tool failed") from error
         return "the tool failed"
