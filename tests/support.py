@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 
+from msgspec.structs import replace
 from opentelemetry import trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -16,8 +17,10 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_fanout import FanoutProcessor, Manifest, attest, branch, fan_out
+from otel_fanout._core.steps import Step
 from otel_fanout.testing import check
 
+PARENT = 10**6
 APPROVAL = {"reason": "agreed in the stand-up", "approved_by": "release-team"}
 
 
@@ -27,6 +30,11 @@ def manifest(*required, **keys):
 
 def tool_attributes(name):
     return {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+
+
+def call(id, tool, above=PARENT, **fields):
+    """A step with proof, which starts at the moment `id`."""
+    return replace(Step(id, above, "", id, id + 1, tool=tool, digest=f"d{id}", verified=True), **fields)
 
 
 def finish(*ids, result="ok", attempt=None):

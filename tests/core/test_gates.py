@@ -9,9 +9,8 @@ from otel_fanout._core import tally as tally_module
 from otel_fanout._core.judge import Situation, judge
 from otel_fanout._core.steps import Step
 from otel_fanout._core.tally import Tally
-from tests.support import lines_run, manifest
+from tests.support import PARENT, call, lines_run, manifest
 
-PARENT = 10**6
 OPEN = Situation("id", "open", 50)
 
 
@@ -51,15 +50,32 @@ def random_run(rng):
     return given, [step for *_, step in sorted(moments)]
 
 
+def each_of(rng, **keys):
+    return manifest({"id": "a", "authority": "each", "min_calls": rng.randint(1, 3)}, **keys)
+
+
+def redelivered_and_wrapped_calls(rng):
+    """Some never end, some are deliveries of one attempt, and some turn out only at their end to wrap others."""
+    steps, moments = [], []
+    for id in range(1, rng.randint(2, 7)):
+        above = rng.choice(steps).id if steps and rng.random() < 0.4 else PARENT
+        fields = {"attempt": rng.choice([None, None, "t"]), "digest": rng.choice([None, "x", f"d{id}"])}
+        steps.append(step := call(id, "a", above, end=id + rng.randint(1, 9), **fields))
+        moments.append((id, 0, id, replace(step, end=None, digest=None, tool=rng.choice(["a", "a", None]))))
+        if rng.random() < 0.9:
+            moments.append((step.end, 1, id, step))
+    return each_of(rng, proof="status"), [step for *_, step in sorted(moments)]
+
+
 def checked_calls(rng):
     """Calls and checks of one `each` branch, mostly such that it is covered, and not always in order of time."""
-    given = manifest({"id": "a", "authority": "each"}, proof=rng.choice(["verified", "status"]))
+    given = each_of(rng, proof=rng.choice(["verified", "status"]))
     steps, now, digests = [], 0, rng.choice([3, 1000])
     for id in range(1, rng.randint(2, 7)):
         now += rng.choice([0, 2, 4, 4, 4])
         digest, own = f"d{rng.randrange(digests)}", rng.random() < 0.5
         step = call(id, "a", start=now, end=now + rng.choice([1, 1, 1, 6]), digest=digest if own else None)
-        steps.append(replace(step, verified=None, failed=rng.random() < 0.03))
+        steps.append(replace(step, verified=None, failed=rng.random() < 0.05))
         if rng.random() < 0.2:  # a second attempt below the same wrapper
             steps += [replace(steps[-1], id=id + more, above=id, start=now + rng.randint(0, 1)) for more in (100, 200)]
         for more in range(rng.choice([0, 1, 1, 1, 1, 1, 2])):
@@ -72,7 +88,7 @@ def checked_calls(rng):
 
 @pytest.mark.parametrize("few_calls", [0, 3])
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("make_run", [random_run, checked_calls])
+@pytest.mark.parametrize("make_run", [random_run, redelivered_and_wrapped_calls, checked_calls])
 def test_every_gate_gives_the_verdict_of_a_fresh_look(monkeypatch, make_run, seed, few_calls):
     monkeypatch.setattr(tally_module, "FEW_CALLS", few_calls)
     rng = random.Random(seed)
@@ -82,7 +98,9 @@ def test_every_gate_gives_the_verdict_of_a_fresh_look(monkeypatch, make_run, see
         for step in steps:
             tally.log.append(step)
             if rng.random() < 0.7:
-                gate, fresh = judge(tally, OPEN, lazy=True), judge(Tally([given], 0, tally.log[:]), OPEN)
+                whole = Tally([given], 0, tally.log[:])
+                gate, fresh = judge(tally, OPEN, lazy=True), judge(whole, OPEN)
+                assert tally.standing("a").gap == whole.standing("a").gap
                 assert (gate.state, gate.reason, gate.coverage) == (fresh.state, fresh.reason, fresh.coverage)
         assert judge(tally, OPEN).details == judge(Tally([given], 0, steps), OPEN).details
 
@@ -93,10 +111,6 @@ def test_a_check_goes_to_every_call_that_started_last(monkeypatch):
     log = [call(id, "a", above, **unchecked) for id, above in ((1, PARENT), (2, PARENT), (3, 2), (4, 2))]
     log.append(call(7, None, check="a", digest=None))
     assert judge(Tally([manifest({"id": "a", "authority": "each"})], 0, log), OPEN, lazy=True).ok
-
-
-def call(id, branch, above=PARENT, **fields):
-    return replace(Step(id, above, "", id, id + 1, tool=branch, digest=f"d{id}", verified=True), **fields)
 
 
 def ids(count):
