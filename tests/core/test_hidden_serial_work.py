@@ -79,6 +79,27 @@ def call(start=0, end=100, stalls=None, loop=1, **more):
         ([call(host="x"), call(9000, 9100, host="y")], {"min_peak": 2}, "fail", None),
         ([call(host="x"), call(200, 300, host="y")], {"min_peak": 2}, "inconclusive", None),
         ([call(host="x"), call(host="x"), call(host="y")], {"min_peak": 2, "max_peak": 3}, "pass", "clock_skew"),
+        # A call that is shorter than the skew, or has no length, takes nothing from the others.
+        (
+            [call(end=6000, host="x"), call(end=6000, host="y"), call(5500, 5600, host="y")],
+            {"min_peak": 2},
+            "pass",
+            "clock_skew",
+        ),
+        (
+            [call(stalls=(0, 60)), call(stalls=(0, 60)), call(1, 1, stalls=(0, 0))],
+            {"min_peak": 2},
+            "inconclusive",
+            "loop_blocked",
+        ),
+        # They meet only between two bodies, each of which blocked for most of its span.
+        (
+            [call(0, 100, (0, 90), early=True), call(90, 200, (90, 190))],
+            {"min_peak": 2},
+            "inconclusive",
+            "loop_blocked",
+        ),
+        ([call(0, 100, (0, 50), early=True), call(90, 200, (50, 150))], {"min_peak": 2}, "pass", None),
     ],
 )
 def test_overlap_passes_only_where_it_is_proven(calls, limit, status, unproven):
@@ -86,3 +107,9 @@ def test_overlap_passes_only_where_it_is_proven(calls, limit, status, unproven):
     judged = judge_group(Group(name="g", **limit), members, members, 5000 * MS)
     assert (judged.status, judged.unproven) == (status, unproven)
     assert bool(judged.findings) == (status != "pass")
+
+
+def test_a_doubt_is_said_once_and_a_single_member_at_fault_is_the_findings_branch():
+    members = {"a": [call(stalls=(0, 99))], "b": [call(stalls=(0, 99))], "c": []}
+    judged = judge_group(Group(name="g", min_peak=2, min_overlap_ms=1), members, members, 0)
+    assert [(each.code, each.branch) for each in judged.findings] == [("member_missing", "c"), ("loop_blocked", None)]

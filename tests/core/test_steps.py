@@ -210,3 +210,17 @@ def test_findings_name_the_optional_branches_that_a_quorum_lacks_and_only_real_p
     quorum = manifest(optional=["a", "b"], optional_quorum=2, proof="status")
     assert found(quorum, 99, A) == [("parent_failed", None), ("quorum_not_met", None), ("optional_missing", "b")]
     assert found(JOB, 10**12, A) == [("parent_failed", None)]
+
+
+@pytest.mark.parametrize(
+    ("between", "anew"),
+    [({}, False), ({"tool": "t"}, True), ({"branch": "b"}, True), ({"tool": "t", "agent": "t"}, False)],
+)
+def test_only_a_call_through_a_tool_or_branch_starts_the_enclosing_manifest_anew(between, anew):
+    given, step = manifest("a", parent={"agent": "g"}), Step(1, None, "", 1, None)
+    selected = Catalog([given]).select(replace(step, agent="g"), given.name, [replace(step, **between)])
+    assert selected == (given if anew else None)
+
+
+def test_a_misspelt_manifest_is_told_the_loaded_one():
+    assert "'job'" in Catalog([JOB]).resolve("jbo").message

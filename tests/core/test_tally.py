@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from otel_fanout._core import limits
-from otel_fanout._core.judge import Situation, judge
+from otel_fanout._core.judge import Situation, judge, outcome_of
 from otel_fanout._core.tally import FEW_CALLS, Tally
 from tests.support import call, codes, manifest
 
@@ -98,3 +98,21 @@ def test_a_check_of_another_result_does_not_draw_later_checks_of_that_result():
     first, second = call(1, "a", start=1, end=2), call(2, "a", start=10, end=11, digest=None, verified=None)
     checks = [call(id, None, check="a", start=end, end=end, digest="x") for id, end in ((3, 3), (4, 12))]
     assert verdict(manifest({"id": "a", "authority": "last_attempt"}), first, second, *checks).state == "complete"
+
+
+@pytest.mark.parametrize(
+    ("authority", "steps", "said"),
+    [
+        ("unique", [call(1, "a", end=None)], "is still running"),
+        ("each", [call(1, "a", end=None), call(2, "a", paused=True)], "is still running"),
+        ("each", [call(1, "a", start=1, paused=True), call(2, "a", start=1, paused=True)], "waiting for approval"),
+    ],
+)
+def test_a_missing_branch_is_said_to_wait_only_if_nothing_of_it_runs(authority, steps, said):
+    assert said in verdict(manifest("a", authority=authority), *steps, outcome="open").summary
+
+
+@pytest.mark.parametrize(("retry", "outcome"), [(None, "suspended"), ({"end": None}, "suspended"), ({}, "success")])
+def test_a_pause_suspends_its_parent_until_a_retry_has_ended(retry, outcome):
+    log = [call(1, "a", paused=True), *([] if retry is None else [call(5, "a", **retry)])]
+    assert outcome_of(call(9, None, start=1), {}, log) == outcome
