@@ -204,44 +204,6 @@ def test_a_future_that_is_seen_done_counts_with_what_its_callbacks_attest(app, m
     assert app.replayed() == [app.last] == [("complete", "covered") if passed else ("unverified", "check_failed")]
 
 
-@pytest.mark.parametrize("gate", [False, True])
-@pytest.mark.parametrize("fails", [False, True])
-def test_a_task_that_is_done_counts_before_its_loop_has_had_a_turn(app, caplog, gate, fails):
-    async def work(id):
-        return 1 / (not (fails and id == "b"))
-
-    async def main():
-        with app.fan_out(manifest("a", "b", proof="status")) as run:
-            tasks = [branch(id)(asyncio.create_task)(work(id)) for id in "ab"]
-            await asyncio.sleep(0)
-            assert all(task.done() for task in tasks)
-            assert not gate or run.verdict().ok != fails
-        await asyncio.sleep(0)
-
-    asyncio.run(main())
-    assert app.replayed() == [app.last] == [("incomplete", "required_failed") if fails else COMPLETE]
-    assert (len(app.spans), caplog.records) == (3, [])
-
-
-def test_but_not_while_a_callback_of_its_own_has_yet_to_run(app):
-    @branch("a")
-    def submit():
-        task = asyncio.create_task(asyncio.sleep(0))
-        task.add_done_callback(lambda done: attest("result", verified=False))
-        return task
-
-    async def main():
-        with app.fan_out(manifest("a", proof="status")) as run:
-            task = submit()
-            while not task.done():
-                await asyncio.sleep(0)
-            assert not run.verdict().ok
-            await asyncio.sleep(0)
-
-    asyncio.run(main())
-    assert app.last == ("unverified", "check_failed")
-
-
 def test_a_callback_that_hangs_holds_up_neither_the_future_nor_the_parent(app):
     go, parent_ended = threading.Event(), threading.Event()
 

@@ -276,3 +276,16 @@ def test_a_pause_after_an_inner_runs_end_does_not_undo_it_when_the_run_is_reopen
         with app.fan_out(inner.replace(version=2, revision=APPROVAL), "id"):
             pass
     assert app.replayed() == [app.last] * 2 == [("complete", "covered")] * 2
+
+
+def test_a_pause_that_a_workers_clock_puts_after_the_parents_end_still_suspends_it():
+    run, tool = {"fanout.manifest": "job", "fanout.run.id": "id"}, tool_attributes("a")
+    home = [
+        raw_span(1, None, "run", 10, 20, run),
+        raw_span(3, None, "run", 40, 50, run),
+        raw_span(4, 3, "a", 41, 42, tool),
+    ]
+    worker = [raw_span(2, 1, "a", 11, 25, tool | {"error.type": "GraphInterrupt"})]
+    parts = [resource_spans(spans, resource={"host.name": host}) for host, spans in (("x", home), ("y", worker))]
+    report = check({"resourceSpans": parts}, manifests=manifest("a", proof="status"))
+    assert [run["state"] for run in report["runs"]] == ["complete"]

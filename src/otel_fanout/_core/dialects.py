@@ -79,8 +79,8 @@ class ToolCall(NamedTuple):
     """A local function of it, which awaits the call."""
     variable: str
     """What that closure calls."""
-    error_key: str | None = None
-    """The key with which a result says that it is an error."""
+    finds_error: str | None = None
+    """A path to the framework's own test of whether a result is an error."""
 
     @property
     def clues(self) -> tuple[Clue, ...]:
@@ -203,13 +203,11 @@ DIALECTS = {
             Clue("tool", _ADK_CALL, "tool_context.actions.requested_auth_configs", PAUSE),
             Clue("tool", _ADK_CALL, "response_source", EXCEPTION, "on_tool_error_callback"),
             Clue("tool", _ADK_CALL, "response_source", BYPASS, "before_tool_callback"),
-            # It returns once its work has begun.
-            Clue("tool", _ADK_CALL, "tool.is_long_running", BYPASS),
             Clue(
                 "agent", "google:_run_with_lifecycle", "event.actions.transfer_to_agent", HANDOFF, despite=CANCELLATION
             ),
         ),
-        tool_call=ToolCall(_ADK_CALL, "_run_with_trace", "tool_runner", "error"),
+        tool_call=ToolCall(_ADK_CALL, "_run_with_trace", "tool_runner", "tool._detect_error_in_response"),
     ),
     "agent_framework": Dialect(
         early_agents=True,

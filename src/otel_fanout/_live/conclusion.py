@@ -19,7 +19,7 @@ _BACKWARDS = Finding("clock_untrusted", None, "the parent ended before it starte
 def conclude(run: Run, parent: Step, values: sdk.Values) -> tuple[Verdict, Tally]:
     assert parent.end is not None
     end = parent.end
-    running = run.running(run.nodes, end + parent.offset)
+    running = run.running(run.nodes)
     declared = declared_by(parent)
     run.log += running + declared
     if run.sharing and declared:

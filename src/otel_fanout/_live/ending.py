@@ -54,8 +54,8 @@ def ended_unseen(step: Step, clues: Iterable[Clue], seen: object) -> str | None:
 class _Watched:
     """Passes a framework's call of its tool on unchanged, and notes whether it returned a result."""
 
-    def __init__(self, call: Callable[..., Any], error_key: str | None) -> None:
-        self._call, self._error_key = call, error_key
+    def __init__(self, call: Callable[..., Any], finds_error: Callable[[object], object] | None) -> None:
+        self._call, self._finds_error = call, finds_error
         self.ended_by: str | None = BYPASS
 
     def __call__(self, *args: object, **kwargs: object) -> object:
@@ -68,8 +68,8 @@ class _Watched:
 
     def _returned(self, result: object) -> object:
         self.ended_by = None
-        with suppress(Exception):  # the truth of the application's value
-            if self._error_key and isinstance(result, dict) and result.get(self._error_key):
+        with suppress(Exception):  # the application's value may have any shape
+            if self._finds_error and self._finds_error(result):
                 self.ended_by = EXCEPTION
         return result
 
@@ -79,12 +79,16 @@ def watch_tool_call(node: Node, scope: str) -> None:
     where = DIALECTS.get(scope, PLAIN).tool_call
     if where is None or (step := peek(node, frozenset())) is None or not step.tool:
         return
-    frame = _frame_of(where.function)
-    closure = frame.f_locals.get(where.closure) if frame else None
+    if (frame := _frame_of(where.function)) is None:
+        return
+    finds_error = None
+    with suppress(AttributeError, KeyError):  # not every kind of tool has one
+        finds_error = _follow(frame, where.finds_error) if where.finds_error else None
+    closure = frame.f_locals.get(where.closure)
     if inspect.isfunction(closure) and closure.__closure__ and where.variable in closure.__code__.co_freevars:
         cell = closure.__closure__[closure.__code__.co_freevars.index(where.variable)]
         if inspect.isfunction(cell.cell_contents):
-            cell.cell_contents = _Watched(cell.cell_contents, where.error_key)
+            cell.cell_contents = _Watched(cell.cell_contents, finds_error)
 
 
 def _frame_of(function: str) -> FrameType | None:

@@ -236,11 +236,11 @@ class Run:
         self.release()
         self.forget_spans()
 
-    def running(self, nodes: Sequence[Node], now: int | None = None) -> list[Step]:
+    def running(self, nodes: Sequence[Node]) -> list[Step]:
         steps = []
         for node in nodes:
             if node.store is not None and node.run is self:
-                _let_end(node, now)
+                _let_end(node)
                 if step := peek(node, self.wanted):
                     steps.append(step)
         return self.sharing.on_ledger_clock(steps) if self.sharing else steps
@@ -335,9 +335,9 @@ class Run:
             return current
 
 
-def _let_end(node: Node, now: int | None) -> None:
+def _let_end(node: Node) -> None:
     """Keep a span that is as good as over from being taken for one that runs."""
-    futures.let_end(node.id, now)
+    futures.await_callbacks(node.id)
     # Something has called the class's `end`, or replaced the instance's.
     if (span := node()) is not None and span.end_time is not None:
         node.owner.catch_up(span)

@@ -205,7 +205,9 @@ def _hidden_by_skew(
 def _outcome(parent: Parent) -> Outcome:
     """Going by its own spans alone."""
     own, steps = parent.span.step(), (span.step() for span in parent.spans)
-    return outcome_of(own, parent.span.attributes, [step for step in steps if (step.end or 0) <= (own.end or 0)])
+    # Another host's clock does not tell whether a step ended after the parent.
+    in_time = [step for step in steps if (step.end or 0) <= (own.end or 0) or step.host != own.host]
+    return outcome_of(own, parent.span.attributes, in_time)
 
 
 def _steps(parent: Parent, manifest: FrozenManifest, everyone: set[Parent]) -> list[Step]:

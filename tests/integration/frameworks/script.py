@@ -44,8 +44,6 @@ class Script:
     """Whether a hook calls a tool that raised once more, within the same span."""
     skips_on_error: bool = False
     """Whether a hook answers an error as if it had skipped the call."""
-    long_running: str | None = None
-    """The tool that is declared to return before its work is done."""
     timeout: float | None = None
     """After so many seconds the framework gives up on a tool."""
     timeout_message: str | None = None

@@ -133,12 +133,10 @@ def test_what_a_tool_attested_before_it_raised_does_not_make_it_a_skipped_call(s
 
 
 @pytest.mark.only("google_adk")
-@with_and_without_attest
-def test_a_long_running_tool_has_only_begun_unless_it_attests(stage, proof, attested):
-    verdict = stage.play(
-        manifest(proof=proof), stage.lead(stage.tools(proof=attested), THREE, long_running="tests").run
-    )
-    assert (outcome(verdict), verdict.failed) == ((COMPLETE, ()) if attested else (FAILED, ("tests",)))
+def test_a_result_is_an_error_only_where_the_framework_says_so(stage):
+    lead = stage.lead([], ["fit"])
+    lead.runner.agent.tools.append(stage.adapter.Fit(name="fit", description="Fits a line."))
+    assert outcome(stage.play(manifest(["fit"], proof="status"), lead.run)) == COMPLETE
 
 
 @pytest.mark.only("google_adk")

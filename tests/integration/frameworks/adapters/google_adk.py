@@ -6,8 +6,8 @@ from google.adk.agents.run_config import RunConfig, StreamingMode, ToolThreadPoo
 from google.adk.auth import AuthConfig
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import AgentTool, FunctionTool, LongRunningFunctionTool, ToolContext
-from google.genai.types import Content, FunctionCall, FunctionResponse, Part
+from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
+from google.genai.types import Content, FunctionCall, FunctionDeclaration, FunctionResponse, Part
 
 
 def instrument(instrumentation):
@@ -31,6 +31,14 @@ def sign_in(query: str, tool_context: ToolContext) -> str:
     return "asked"
 
 
+class Fit(BaseTool):
+    def _get_declaration(self):
+        return FunctionDeclaration(name=self.name, description=self.description)
+
+    async def run_async(self, *, args, tool_context):
+        return {"slope": 2.0, "error": 0.03}
+
+
 def build(script):
     arguments = {helper.name: {"request": "go"} for helper in script.helpers}
     if script.successor:
@@ -45,12 +53,7 @@ def build(script):
             parts = [Part(function_call=call) for call in calls] or [Part(text="done")]
             yield LlmResponse(content=Content(role="model", parts=parts))
 
-    tools = [
-        LongRunningFunctionTool(tool)
-        if tool.__name__ == script.long_running
-        else FunctionTool(tool, require_confirmation=script.declared(tool))
-        for tool in script.bodies(asking)
-    ]
+    tools = [FunctionTool(tool, require_confirmation=script.declared(tool)) for tool in script.bodies(asking)]
     return LlmAgent(
         name=script.name,
         model=Scripted(model="scripted"),
