@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from .completion import REASONS, Facts, decide
 from .manifest import FrozenManifest
 from .overlap import judge_group, judge_overlap
 from .pauses import awaits_approval
-from .receipts import Attempt, is_receipt
+from .receipts import Attempt
 from .steps import Attributes, Step
 from .tally import Tally
 from .tree import above_any
@@ -159,9 +158,7 @@ def _overlap(tally: Tally) -> Overlap:
     for group in manifest.overlap:
         members = group.members or terms
         groups.append(judge_group(group, members, attempts, manifest.skew_ns, manifest.counts_each_call))
-    every = chain.from_iterable(attempts.values())
-    # A branch without a standing is plainly covered, by one receipt.
-    return judge_overlap(list(filter(is_receipt, every) if tally.standings else every), tuple(groups), manifest.skew_ns)
+    return judge_overlap(attempts, tuple(groups), manifest.skew_ns)
 
 
 def _mark_delegations(tally: Tally) -> Mapping[str, Sequence[Attempt]]:

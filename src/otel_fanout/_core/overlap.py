@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
+from itertools import chain
 from operator import sub
 
 import msgspec
@@ -297,6 +298,7 @@ def judge_group(
     )
 
 
-def judge_overlap(receipts: Sequence[Attempt], groups: tuple[GroupOverlap, ...], skew: int) -> Overlap:
+def judge_overlap(attempts: Mapping[str, Sequence[Attempt]], groups: tuple[GroupOverlap, ...], skew: int) -> Overlap:
+    receipts = [each for each in chain.from_iterable(attempts.values()) if each.end is not None and not each.paused]
     status = worst([group.status for group in groups]) if groups else None
     return Overlap(*_survey(receipts, skew).figures, status, groups)

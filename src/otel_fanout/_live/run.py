@@ -25,7 +25,7 @@ from .._ledger.journal import Journal
 from . import futures, sdk, stalls
 from .ending import watch_tool_call
 from .timer import TIMER, Alarm
-from .tree import Node, forget_collected, peek
+from .tree import Node, forget, peek
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -214,7 +214,9 @@ class Run:
         for run in (*self.earlier, self):
             run.remembers = False
             nodes, run.nodes, run.earlier, run._gated = run.nodes, [], (), 0
-            forget_collected(nodes)
+            for node in nodes:
+                if node() is None:
+                    forget(node)
 
     def release(self) -> None:
         """Let go of all that only an open parent needs."""

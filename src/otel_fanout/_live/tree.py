@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from opentelemetry import trace
@@ -97,16 +97,6 @@ def forget(node: Node) -> None:
     node.store = None
     if (holder := NODES.pop(node.id, node)) is not node:
         NODES[node.id] = holder
-
-
-def forget_collected(nodes: Iterable[Node]) -> None:
-    """Their run is over. Those whose span is still alive are forgotten with it."""
-    for node in nodes:
-        if node() is None:
-            if node.heads is not None:
-                forget(node)
-            elif (holder := NODES.pop(node.id, node)) is not node:
-                NODES[node.id] = holder
 
 
 def _abandoned(node: Node) -> None:

@@ -22,7 +22,7 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext
 from ..faults import log_fault
 from . import NO_CONTEXT, context_of
 
-BATCH = 128
+BATCH = 32
 _SDK_IS_KNOWN = tuple(map(int, __version__.split(".")[:2])) <= (1, 46)
 """A later SDK might keep its sums elsewhere, and values would be lost without an error. It gets the public calls."""
 
