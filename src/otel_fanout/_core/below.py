@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from .manifest import FrozenManifest
 from .pauses import awaits_approval
-from .receipts import is_receipt, take_evidence
+from .receipts import is_success, take_evidence
 from .steps import Step
 from .tree import above_any, ancestors
 
@@ -86,6 +86,6 @@ class Below:
                 if not donor.failed or donor.verified is False:
                     span = take_evidence(span, donor)
         # A sub-agent whose tool waits for approval returns like one that is done.
-        if span.id in self._over_pauses and is_receipt(span) and not span.failed:
+        if span.id in self._over_pauses and is_success(span):
             span = replace(span, paused=awaits_approval(self._descendants(span), 0))
         return replace(span, verified=False, inner=False) if self._inner_runs.get(span.id) else span

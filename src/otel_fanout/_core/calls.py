@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from .authority import Standing, Window, assess
 from .below import Below
 from .manifest import FrozenManifest
-from .receipts import Attempt, apply_checks, attempts_of, is_receipt
+from .receipts import Attempt, apply_checks, attempts_of, is_receipt, is_success
 from .steps import Step
 from .tree import ancestors
 
@@ -113,7 +113,7 @@ class _Checks:
 
     def offer(self, call: int, attempts: Iterable[Attempt]) -> None:
         before = self._successes.get(call, set())
-        now = self._successes[call] = {(it.start, it.digest) for it in attempts if is_receipt(it) and not it.failed}
+        now = self._successes[call] = {(it.start, it.digest) for it in attempts if is_success(it)}
         self.in_doubt |= not before <= now
         for start, digest in now - before:
             self.in_doubt |= start <= self._dealt_by_time

@@ -201,6 +201,7 @@ DIALECTS = {
         clues=(
             Clue("tool", _ADK_CALL, "tool_context.actions.requested_tool_confirmations", PAUSE),
             Clue("tool", _ADK_CALL, "tool_context.actions.requested_auth_configs", PAUSE),
+            # For a call that was not watched, as that of a parent whose manifest came late.
             Clue("tool", _ADK_CALL, "response_source", EXCEPTION, "on_tool_error_callback"),
             Clue("tool", _ADK_CALL, "response_source", BYPASS, "before_tool_callback"),
             Clue(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from .authority import assess
-from .receipts import Attempt, is_receipt
+from .receipts import Attempt, is_success
 from .steps import Step
 from .verdict import Outcome
 
@@ -76,7 +76,7 @@ class Merge:
 
     def update(self, tally: Tally, changed: Iterable[str]) -> None:
         joins, merged = self.joins.values(), self.merged
-        self._joined = any(is_receipt(join) and not join.failed for join in joins)
+        self._joined = any(map(is_success, joins))
         moment = min((join.start for join in joins), default=None)
         # A join that is itself a branch cannot have ended before it started.
         exempt = {tally.manifest.branch_of(join) for join in joins}
@@ -119,7 +119,7 @@ class Merge:
                 digests.add(each.digest)
                 self._branches_with.setdefault(each.digest, set()).add(branch)
                 successes = self._successes.setdefault(each.digest, set())
-                if is_receipt(each) and not each.failed:
+                if is_success(each):
                     successes.add(branch)
         standing = tally.standing(branch)
         for branches in self.unproven.values():

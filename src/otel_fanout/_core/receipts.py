@@ -131,8 +131,12 @@ def is_receipt(attempt: Attempt) -> bool:
     return attempt.end is not None and not attempt.paused
 
 
+def is_success(attempt: Attempt) -> bool:
+    return is_receipt(attempt) and not attempt.failed
+
+
 def apply_checks(attempts: Sequence[Attempt], checks: Iterable[Step]) -> list[Attempt]:
-    successes = sorted((each for each in attempts if is_receipt(each) and not each.failed), key=lambda each: each.start)
+    successes = sorted(filter(is_success, attempts), key=lambda each: each.start)
     starts = [success.start for success in successes]
     by_digest: defaultdict[str | None, list[int]] = defaultdict(list)
     for place, success in enumerate(successes):
@@ -155,4 +159,4 @@ def apply_checks(attempts: Sequence[Attempt], checks: Iterable[Step]) -> list[At
             digest = success.digest or check.digest
             failed = False in (passed, success.verified) or check.digest not in (None, digest)
             successes[place] = replace(success, digest=digest, verified=False if failed else passed or success.verified)
-    return successes + [each for each in attempts if not is_receipt(each) or each.failed]
+    return successes + [each for each in attempts if not is_success(each)]

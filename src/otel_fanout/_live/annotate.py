@@ -105,7 +105,7 @@ def replay_record(span: Span, run: Run, tally: Tally | None) -> None:
     values = sdk.attributes_of(span)
     if wire.MANIFEST not in values and run.reference is not None:
         values[wire.MANIFEST] = run.reference
-    if run.journal is not None or run.frozen_at != sdk.start_of(span):
+    if run.journal is not None or run.frozen_at != span.start_time:
         values[wire.REPLAY_FROZEN_AT] = run.frozen_at
     if tally is None:
         return

@@ -44,7 +44,7 @@ class Parents:
             enclosing = outer.manifest.name if outer and outer.manifest else None
             if step is None or (manifest := catalog.select(step, enclosing, between)) is None:
                 return
-        self.freeze(node, span, manifest, sdk.start_of(span))
+        self.freeze(node, span, manifest, span.start_time or 0)
         watch_tool_call(node, sdk.scope_of(span))
 
     def freeze(

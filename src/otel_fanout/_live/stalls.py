@@ -43,8 +43,7 @@ class Heartbeat:
 
     def stalled(self) -> int:
         """The total so far. The difference of two readings is the stalled time between them."""
-        late = monotonic_ns() - self._due
-        return self._stalled + self._charge(late) if late > _JITTER else self._stalled
+        return self._stalled + self._charge(monotonic_ns() - self._due)
 
     def stir(self) -> int:
         """A span starts, on any thread: quicken the beat, and return the total so far."""

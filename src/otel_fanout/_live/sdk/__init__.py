@@ -28,7 +28,6 @@ values_of: Callable[[Store], Values] = attrgetter("_dict")
 """The attributes themselves. Just before the end, writing to them takes no account of any limit."""
 attributes_of: Callable[[ReadableSpan], Values] = attrgetter("_attributes._dict")
 length_limit: Callable[[Span], int | None] = attrgetter("_limits.max_span_attribute_length")
-start_of: Callable[[Span], int] = attrgetter("_start_time")
 trace_state_of: Callable[[Span], trace.TraceState] = attrgetter("_context.trace_state")
 
 
