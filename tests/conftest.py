@@ -25,7 +25,7 @@ def no_settings_from_outside(monkeypatch):
 @pytest.fixture(autouse=True)
 def no_unexpected_fault(request, caplog):
     """The processor swallows its own faults, so a test would otherwise not notice one."""
-    from otel_fanout._live import faults
+    from otel_fanout import _faults as faults
 
     faults._last.clear()
     yield

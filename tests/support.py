@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_fanout import FanoutProcessor, Manifest, attest, branch, fan_out
-from otel_fanout._core.steps import Step
+from otel_fanout._model.record import SpanRecord
 from otel_fanout.testing import check
 
 PARENT = 10**6
@@ -34,7 +34,7 @@ def tool_attributes(name):
 
 def call(id, tool, above=PARENT, **fields):
     """A step with proof, which starts at the moment `id`."""
-    return replace(Step(id, above, "", id, id + 1, tool=tool, digest=f"d{id}", verified=True), **fields)
+    return replace(SpanRecord(id, above, "", id, id + 1, tool=tool, digest=f"d{id}", verified=True), **fields)
 
 
 def finish(*ids, result="ok", attempt=None):

@@ -12,9 +12,9 @@ import pytest
 
 import otel_fanout
 from otel_fanout import Manifest, State
-from otel_fanout._core import limits
-from otel_fanout._core.completion import RULES
-from otel_fanout._core.schema import ManifestKeys, read_contract
+from otel_fanout._judge.states import RULES
+from otel_fanout._model import limits
+from otel_fanout._model.schema import ManifestKeys, read_contract
 from otel_fanout.testing import check
 from tests.manual import ROOT, page, snippets, table
 

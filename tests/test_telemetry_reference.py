@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from otel_fanout import State, attest, attributes, branch, merged, verify
 from otel_fanout._cli.demo_runs import MANIFESTS, play
-from otel_fanout._live import annotate, metrics
+from otel_fanout._otel import annotate, metrics
 from otel_fanout.testing import Recorder
 from tests.manual import ROOT, page, table
 from tests.support import APPROVAL, App, eventually, logs, manifest

@@ -4,43 +4,43 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ._core.digest import digest as digest
-    from ._core.schema import ManifestError as ManifestError
-    from ._core.verdict import Finding as Finding
-    from ._core.verdict import Overlap as Overlap
-    from ._core.verdict import State as State
-    from ._core.verdict import Verdict as Verdict
     from ._files import Manifest as Manifest
     from ._ledger.base import LedgerError as LedgerError
-    from ._live.evidence import attest as attest
-    from ._live.evidence import merged as merged
-    from ._live.evidence import verify as verify
-    from ._live.fan_out import FanOut as FanOut
-    from ._live.fan_out import current_verdict as current_verdict
-    from ._live.fan_out import fan_out as fan_out
-    from ._live.processor import FanoutProcessor as FanoutProcessor
-    from ._live.run import RevisionError as RevisionError
-    from ._live.scopes import branch as branch
+    from ._model.digest import digest as digest
+    from ._model.schema import ManifestError as ManifestError
+    from ._model.verdict import Finding as Finding
+    from ._model.verdict import Overlap as Overlap
+    from ._model.verdict import State as State
+    from ._model.verdict import Verdict as Verdict
+    from ._otel.evidence import attest as attest
+    from ._otel.evidence import merged as merged
+    from ._otel.evidence import verify as verify
+    from ._otel.fan_out import FanOut as FanOut
+    from ._otel.fan_out import current_verdict as current_verdict
+    from ._otel.fan_out import fan_out as fan_out
+    from ._otel.processor import FanoutProcessor as FanoutProcessor
+    from ._otel.run import RevisionError as RevisionError
+    from ._otel.scopes import branch as branch
 else:
     # Names load on first use, so that the command line and the pytest plugin start without the SDK.
     _HOMES = {
-        "FanOut": "_live.fan_out",
-        "FanoutProcessor": "_live.processor",
-        "Finding": "_core.verdict",
+        "FanOut": "_otel.fan_out",
+        "FanoutProcessor": "_otel.processor",
+        "Finding": "_model.verdict",
         "LedgerError": "_ledger.base",
         "Manifest": "_files",
-        "ManifestError": "_core.schema",
-        "Overlap": "_core.verdict",
-        "RevisionError": "_live.run",
-        "State": "_core.verdict",
-        "Verdict": "_core.verdict",
-        "attest": "_live.evidence",
-        "branch": "_live.scopes",
-        "current_verdict": "_live.fan_out",
-        "digest": "_core.digest",
-        "fan_out": "_live.fan_out",
-        "merged": "_live.evidence",
-        "verify": "_live.evidence",
+        "ManifestError": "_model.schema",
+        "Overlap": "_model.verdict",
+        "RevisionError": "_otel.run",
+        "State": "_model.verdict",
+        "Verdict": "_model.verdict",
+        "attest": "_otel.evidence",
+        "branch": "_otel.scopes",
+        "current_verdict": "_otel.fan_out",
+        "digest": "_model.digest",
+        "fan_out": "_otel.fan_out",
+        "merged": "_otel.evidence",
+        "verify": "_otel.evidence",
     }
     __all__ = list(_HOMES)
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ._core import limits
-from ._core.catalog import Catalog
-from ._core.manifest import FrozenManifest
-from ._core.schema import Contract, ManifestError, check_size, parse_json, read_contract, refuse
-from ._core.text import clip, printable
+from ._model import limits
+from ._model.manifest import FrozenManifest
+from ._model.schema import Contract, ManifestError, check_size, parse_json, read_contract, refuse
+from ._model.text import clip, printable
+from ._runs.catalog import Catalog
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]

@@ -1,14 +1,16 @@
 import pytest
 
-from otel_fanout._core.overlap import judge_group
-from otel_fanout._core.schema import Group
-from otel_fanout._core.steps import Step
+from otel_fanout._judge.overlap import judge_group
+from otel_fanout._model.record import SpanRecord
+from otel_fanout._model.schema import Group
 
 MS = 10**6
 
 
 def call(start=0, end=100, stalls=None, loop=1, **more):
-    return Step(0, None, "", start * MS, end * MS, stalls=stalls and (loop, stalls[0] * MS, stalls[1] * MS), **more)
+    return SpanRecord(
+        0, None, "", start * MS, end * MS, stalls=stalls and (loop, stalls[0] * MS, stalls[1] * MS), **more
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from otel_fanout import FanoutProcessor, Manifest, ManifestError
-from otel_fanout._core.schema import json_schema
+from otel_fanout._model.schema import json_schema
 from tests.support import finish, manifest
 
 EXAMPLES = Path(__file__).parents[2] / "manifests"

@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from otel_fanout import Manifest
-from otel_fanout._core.authority import Window, assess, is_plainly_covered
-from otel_fanout._core.judge import Situation, judge
-from otel_fanout._core.manifest import Terms
-from otel_fanout._core.overlap import judge_group, measure
-from otel_fanout._core.receipts import attempts_of
-from otel_fanout._core.schema import Group, NamedAttempt
-from otel_fanout._core.steps import Step
-from otel_fanout._core.tally import Tally
+from otel_fanout._judge.attempts import attempts_of
+from otel_fanout._judge.authority import Window, assess, is_plainly_covered
+from otel_fanout._judge.judge import Situation, judge
+from otel_fanout._judge.overlap import judge_group, measure
+from otel_fanout._judge.tally import Tally
+from otel_fanout._model.manifest import Terms
+from otel_fanout._model.record import SpanRecord
+from otel_fanout._model.schema import Group, NamedAttempt
 from otel_fanout._testing.recorder import traces_of
 from tests.conformance.player import record
 from tests.strategies import cases
@@ -48,7 +48,7 @@ def test_the_order_of_arrival_never_changes_a_verdict(case, random):
 @given(cases(), st.randoms())
 def test_asking_after_every_step_gives_the_verdict_of_asking_once(case, random):
     manifest, parent, steps = steps_of(case)
-    begun = [Step(step.id, step.above, step.name, step.start, None, tool=step.tool) for step in steps]
+    begun = [SpanRecord(step.id, step.parent_id, step.name, step.start, None, tool=step.tool) for step in steps]
     tally, situation = Tally([manifest], parent.start_time, begun), Situation("id", "success", parent.end_time)
     early = judge(tally, situation, lazy=True)
     for step in random.sample(steps, len(steps)):
@@ -79,7 +79,7 @@ def test_a_duplicate_attempt_never_adds_coverage(case, data):
 
 @given(
     st.builds(
-        Step,
+        SpanRecord,
         *map(st.just, (1, None, "a")),
         st.integers(0, 3),
         st.sampled_from([None, 2, 5, 6]),
@@ -105,8 +105,10 @@ def test_the_short_cut_never_covers_what_the_rules_would_not(attempt, terms):
 
 @given(intervals, intervals)
 def test_a_named_span_takes_the_tightest_tool_around_it(tools, named):
-    spans = [Step(n, None, "", *times, tool="a", attempt=str(times[1] - times[0])) for n, times in enumerate(tools)]
-    spans += [Step(100 + n, None, "", *times, branch="a") for n, times in enumerate(named)]
+    spans = [
+        SpanRecord(n, None, "", *times, tool="a", attempt=str(times[1] - times[0])) for n, times in enumerate(tools)
+    ]
+    spans += [SpanRecord(100 + n, None, "", *times, branch="a") for n, times in enumerate(named)]
     found = {attempt.id: attempt.attempt for attempt in attempts_of(spans, {span.id: span for span in spans})}
     for number, (start, end) in enumerate(named):
         around = [last - first for first, last in tools if first <= start and end <= last]
@@ -115,7 +117,7 @@ def test_a_named_span_takes_the_tightest_tool_around_it(tools, named):
 
 def calls(spans, hosts=()):
     return [
-        Step(number, None, "", start, end, host=hosts[number] if hosts else None)
+        SpanRecord(number, None, "", start, end, host=hosts[number] if hosts else None)
         for number, (start, end) in enumerate(spans)
     ]
 

@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from otel_fanout._core import limits
-from otel_fanout._core.judge import Situation, judge, outcome_of
-from otel_fanout._core.tally import FEW_CALLS, Tally
+from otel_fanout._judge.judge import Situation, judge, outcome_of
+from otel_fanout._judge.tally import FEW_CALLS, Tally
+from otel_fanout._model import limits
 from tests.support import call, codes, manifest
 
 EACH = {"id": "a", "authority": "each"}

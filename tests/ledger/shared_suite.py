@@ -10,8 +10,8 @@ from opentelemetry import context, propagate
 
 from otel_fanout import FanoutProcessor, LedgerError, branch
 from otel_fanout._cli.main import main
-from otel_fanout._core.history import run_key
 from otel_fanout._ledger.store import Store, row_of
+from otel_fanout._model.history import run_key
 from tests.ledger import processes
 from tests.ledger.processes import AppendTo, carrier
 from tests.ledger.suite import COMPLETE, LedgerSuite

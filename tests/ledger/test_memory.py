@@ -1,6 +1,6 @@
 import pytest
 
-from otel_fanout._core import limits
+from otel_fanout._model import limits
 from tests.ledger.suite import LedgerSuite
 from tests.support import finish, manifest
 

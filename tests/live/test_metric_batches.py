@@ -19,7 +19,7 @@ from opentelemetry.sdk.metrics.view import (
     View,
 )
 
-from otel_fanout._live.sdk import series
+from otel_fanout._otel.sdk import series
 from tests.support import App, finish, manifest
 
 DELTA = dict.fromkeys((Counter, Histogram), AggregationTemporality.DELTA)

@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_fanout import Manifest, ManifestError, attributes, merged
-from otel_fanout._cli.junit import as_junit
-from otel_fanout._cli.text import report_lines
-from otel_fanout._core.catalog import Catalog
-from otel_fanout._core.schema import read_contract
 from otel_fanout._files import load_contract
-from otel_fanout._replay.draft import draft
-from otel_fanout._replay.files import Loader
-from otel_fanout._replay.report import as_json, check_traces
-from otel_fanout._replay.spans import TraceError
+from otel_fanout._model.schema import read_contract
+from otel_fanout._readers.loading import Loader
+from otel_fanout._readers.traces import TraceError
+from otel_fanout._reports.draft import draft
+from otel_fanout._reports.junit import as_junit
+from otel_fanout._reports.plain import report_lines
+from otel_fanout._reports.report import as_json, check_traces
+from otel_fanout._runs.catalog import Catalog
 from tests.replay.formats import FORMATS
 from tests.support import APPROVAL, App, finish, manifest
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from otel_fanout._core.history import run_key
+from otel_fanout._model.history import run_key
 from otel_fanout.testing import check
 from tests.support import document, lines_run, manifest, raw_span, tool_attributes
 

@@ -1,1 +1,1 @@
-"""The commands and their reports."""
+"""The commands."""

@@ -10,16 +10,16 @@ from contextlib import contextmanager
 
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
-from .._core.catalog import Catalog
-from .._core.text import printable
-from .._core.verdict import Verdict
-from .._live.processor import FanoutProcessor
-from .._replay.runs import JudgedRun, judge_runs
+from .._model.text import printable
+from .._model.verdict import Verdict
+from .._otel.processor import FanoutProcessor
+from .._reports.plain import run_lines
+from .._reports.terminal import show
+from .._runs.catalog import Catalog
+from .._runs.replay import JudgedRun, judge_runs
 from .._testing.recorder import Recorder, traces_of
 from .demo_export import Destination, deliver, providers, requested
 from .demo_runs import MANIFESTS, STORIES, play
-from .terminal import show
-from .text import run_lines
 
 _IGNORED = re.compile(r"OTEL_(?!(PYTHON_)?EXPORTER_|SERVICE_NAME$|RESOURCE_ATTRIBUTES$)")
 """All but where the telemetry goes, and under what name. A sampler or a limit would spoil the stories."""

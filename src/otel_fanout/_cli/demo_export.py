@@ -22,8 +22,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from .._core.text import clip, printable
 from .._extras import MissingExtraError, require
+from .._model.text import clip, printable
 
 PATIENCE = 10.0
 """Seconds for all answers together."""

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 
 from opentelemetry.trace import Tracer
 
-from .._core.dialects import OPERATION, TOOL_NAME, TOOL_OPERATION
+from .._dialects.table import OPERATION, TOOL_NAME, TOOL_OPERATION
 from .._files import Manifest
-from .._live.evidence import attest
+from .._otel.evidence import attest
 from ..attributes import MANIFEST, PARENT_OUTCOME, RUN_ID
 
 MANIFESTS = [

@@ -7,12 +7,12 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from .._core.schema import ManifestError
-from .._core.text import printable
-from .._core.verdict import State
 from .._extras import MissingExtraError
 from .._ledger.base import ENVIRONMENT_VARIABLE, LedgerError
-from .._replay.spans import TraceError
+from .._model.schema import ManifestError
+from .._model.text import printable
+from .._model.verdict import State
+from .._readers.traces import TraceError
 
 OUT_OF_MEMORY = "the input does not fit in memory; give it in parts"
 
@@ -27,13 +27,13 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, module: str, help: str, epilog: str | None = None) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=help, description=help[0].upper() + help[1:] + ".", epilog=epilog)
         added.set_defaults(module=module)
-        if module == "ledger":
+        if module == "stored":
             added.add_argument("--ledger", metavar="URL", help=f"default: {ENVIRONMENT_VARIABLE}")
         return added
 
     exits = "Exit status: 0 pass, 1 fail, 2 invalid input, nothing to check, or something unfinished."
-    check = command("check", "traces", "judge the runs in trace files", exits)
-    init = command("init", "traces", "draft a manifest from the trace of a good run")
+    check = command("check", "check", "judge the runs in trace files", exits)
+    init = command("init", "check", "draft a manifest from the trace of a good run")
     for each in (check, init):
         each.add_argument("traces", nargs="+", metavar="TRACE", help="a file, a folder, or - for standard input")
     check.add_argument("-m", "--manifest", action="append", metavar="PATH", help="a file or folder; may be repeated")
@@ -42,21 +42,21 @@ def _parser() -> argparse.ArgumentParser:
     )
     init.add_argument("--name", help="default: from the parent span")
     init.add_argument("-o", "--output", metavar="FILE", help="a new file; default: standard output")
-    command("validate", "traces", "check manifests and contracts").add_argument("paths", nargs="+", metavar="PATH")
-    command("schema", "traces", "print the JSON Schema of a manifest")
+    command("validate", "check", "check manifests and contracts").add_argument("paths", nargs="+", metavar="PATH")
+    command("schema", "check", "print the JSON Schema of a manifest")
     command("demo", "demo", "run fan-outs that show each state", "Set OTEL_EXPORTER_OTLP_ENDPOINT to export them too.")
 
-    runs = command("runs", "ledger", "list the runs in a ledger, latest first")
+    runs = command("runs", "stored", "list the runs in a ledger, latest first")
     runs.add_argument("--state", action="append", choices=[state.value for state in State], help="may be repeated")
     runs.add_argument("--manifest", metavar="NAME", help="a name, or name@version")
     runs.add_argument("--limit", type=int, default=50, help="default: 50")
     runs.add_argument("--format", choices=["text", "json"], default="text")
-    show = command("show", "ledger", "report one run of a ledger, with its attempts and revisions", exits)
+    show = command("show", "stored", "report one run of a ledger, with its attempts and revisions", exits)
     show.add_argument("run_id", metavar="RUN_ID")
     for each in (check, show):
         each.add_argument("--format", choices=["text", "json", "junit"], default="text")
         each.add_argument("--all", action="store_true", help="show every run, branch and finding in the text report")
-    prune = command("prune", "ledger", "delete old runs that are final or past their deadline")
+    prune = command("prune", "stored", "delete old runs that are final or past their deadline")
     prune.add_argument("--older-than", required=True, metavar="DURATION", help="such as 30d")
     prune.add_argument("--dry-run", action="store_true", help="only count them")
     return parser

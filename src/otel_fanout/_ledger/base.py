@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from .._core.history import Fact, Freeze, Report
-from .._core.steps import Step
+from .._model.history import Fact, Freeze, Report
+from .._model.record import SpanRecord
 
 ENVIRONMENT_VARIABLE = "OTEL_FANOUT_LEDGER"
 
@@ -42,10 +42,10 @@ class Ledger(Protocol):
     offset: int
     """How far this process's clock is ahead of the ledger's."""
 
-    def log(self, run: str, own: list[Step]) -> list[Step]:
+    def log(self, run: str, own: list[SpanRecord]) -> list[SpanRecord]:
         """The list in which this process collects the run's steps."""
 
-    def append(self, run: str, steps: Sequence[Step], *, durable: bool, wait: bool = True) -> bool:
+    def append(self, run: str, steps: Sequence[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
         """Store steps, or keep them until the ledger is back. False if they had to be given up."""
 
     def exchange(self, run: str, entry: Entry | None, cursor: int | None) -> tuple[Sequence[Fact], int]:

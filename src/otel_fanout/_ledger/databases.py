@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import unquote
 
-from .._core.text import clip, printable
+from .._model.text import clip, printable
 from .base import LedgerError
 
 Row = tuple[str, str | None, str]

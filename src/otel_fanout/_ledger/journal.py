@@ -3,11 +3,11 @@
 import os
 import time
 
-from .._core.history import FINALIZED, Freeze, History, Report, refusal, run_key
-from .._core.manifest import FrozenManifest
-from .._core.steps import Step
-from .._core.text import printable
-from .._core.verdict import Finding, Outcome, Verdict
+from .._model.history import FINALIZED, Freeze, History, Report, refusal, run_key
+from .._model.manifest import FrozenManifest
+from .._model.record import SpanRecord
+from .._model.text import printable
+from .._model.verdict import Finding, Outcome, Verdict
 from .base import Entry, Ledger, Listing
 
 _STAGES = {"deadline": 1, "final": 2}
@@ -18,7 +18,7 @@ class Journal:
 
     __slots__ = ("_cursor", "_known", "history", "key", "ledger", "log", "remote_end", "remote_running")
 
-    def __init__(self, ledger: Ledger, key: str, log: list[Step]) -> None:
+    def __init__(self, ledger: Ledger, key: str, log: list[SpanRecord]) -> None:
         self.ledger, self.key, self.log = ledger, key, log
         self.history = History()
         self.remote_running: set[int] = set()
@@ -28,7 +28,7 @@ class Journal:
         self._cursor = 0
 
     @classmethod
-    def of(cls, ledger: Ledger, run_id: str, log: list[Step]) -> "Journal":
+    def of(cls, ledger: Ledger, run_id: str, log: list[SpanRecord]) -> "Journal":
         return cls(ledger, run_key(run_id), log)
 
     def now(self) -> int:
@@ -88,12 +88,12 @@ class Journal:
                 elif step.name and (step.id, step.start + step.offset, None) not in self._known:
                     self.remote_running.add(step.id)
 
-    def store(self, steps: list[Step], *, durable: bool, wait: bool = True) -> bool:
+    def store(self, steps: list[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
         """False if the steps had to be given up."""
         new = [*filter(self._is_new, steps)]
         return not new or self.ledger.append(self.key, new, durable=durable, wait=wait)
 
-    def _is_new(self, step: Step) -> bool:
+    def _is_new(self, step: SpanRecord) -> bool:
         # A start may be noted again, once more is known of it.
         identity = step.id, step.start + step.offset, step.name if step.end is None else None
         new = identity not in self._known

@@ -4,9 +4,9 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from .._core import limits
-from .._core.history import Fact, Freeze, Report
-from .._core.steps import Step
+from .._model import limits
+from .._model.history import Fact, Freeze, Report
+from .._model.record import SpanRecord
 from .base import Entry
 
 # About the size of one step.
@@ -20,16 +20,16 @@ class MemoryLedger:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._facts: dict[str, dict[str, Freeze | Report]] = {}
-        self._logs: dict[str, list[Step]] = {}
+        self._logs: dict[str, list[SpanRecord]] = {}
         self._finished: OrderedDict[str, int] = OrderedDict()
         """Their weights in facts, oldest first."""
         self._weight = 0
 
-    def log(self, run: str, own: list[Step]) -> list[Step]:
+    def log(self, run: str, own: list[SpanRecord]) -> list[SpanRecord]:
         # All parents of a run share one list, so a step needs no storing.
         return self._logs.setdefault(run, own)
 
-    def append(self, run: str, steps: Sequence[Step], *, durable: bool, wait: bool = True) -> bool:
+    def append(self, run: str, steps: Sequence[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
         return True
 
     def exchange(self, run: str, entry: Entry | None, cursor: int | None) -> tuple[Sequence[Fact], int]:

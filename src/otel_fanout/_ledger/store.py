@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from .._core.history import Fact, Freeze, Report
-from .._core.steps import Step
-from .._core.text import to_json
+from .._model.history import Fact, Freeze, Report
+from .._model.record import SpanRecord
+from .._model.text import to_json
 from .._signals import raised_by_signal_handler
 from .base import Entry, LedgerError, Listing
 from .databases import Row, database_for
@@ -34,7 +34,7 @@ _UPDATE_LISTING = (
     + " WHERE (excluded.version, excluded.stage) >= (fanout_runs.version, fanout_runs.stage)"
 )
 _PRUNED_PER_COMMIT = 200
-_decode_step = msgspec.json.Decoder(Step).decode
+_decode_step = msgspec.json.Decoder(SpanRecord).decode
 _decode_keyed = msgspec.json.Decoder(Freeze | Report).decode
 
 
@@ -54,7 +54,7 @@ def _facts_of(rows: Iterable[Sequence[Any]]) -> list[Fact]:
 
 
 def row_of(run: str, fact: Fact) -> Row:
-    return run, None if isinstance(fact, Step) else fact.key, to_json(fact).decode()
+    return run, None if isinstance(fact, SpanRecord) else fact.key, to_json(fact).decode()
 
 
 class Store:

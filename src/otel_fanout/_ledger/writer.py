@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from .._core.history import Fact
-from .._core.steps import Step
+from .._model.history import Fact
+from .._model.record import SpanRecord
 from .base import Entry, LedgerError
 from .databases import Row
 from .store import DamagedFactError, NewerSchemaError, Store, row_of
@@ -80,10 +80,10 @@ class SharedLedger:
         self._running = threading.Lock()
         self._using_store = threading.Lock()
 
-    def log(self, run: str, own: list[Step]) -> list[Step]:
+    def log(self, run: str, own: list[SpanRecord]) -> list[SpanRecord]:
         return own
 
-    def append(self, run: str, steps: Sequence[Step], *, durable: bool, wait: bool = True) -> bool:
+    def append(self, run: str, steps: Sequence[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
         if self.down and self._held + self._queue.qsize() >= BACKLOG:
             return False
         rows: list[Row] = []

@@ -5,15 +5,15 @@ from __future__ import annotations
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
-from .._core.catalog import Catalog
-from .._core.verdict import Verdict
 from .._files import Sources, load_catalog
 from .._ledger.base import open_ledger
-from .._live import sdk
-from .._live.processor import PROCESSORS, FanoutProcessor
-from .._live.report import LISTENERS
-from .._live.run import Run
-from .._live.runs import Runs
+from .._model.verdict import Verdict
+from .._otel import sdk
+from .._otel.processor import PROCESSORS, FanoutProcessor
+from .._otel.report import LISTENERS
+from .._otel.run import Run
+from .._otel.runs import Runs
+from .._runs.catalog import Catalog
 
 
 class Capture:

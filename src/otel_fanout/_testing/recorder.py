@@ -14,15 +14,15 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from .. import attributes as wire
-from .._core import dialects
-from .._core.schema import ManifestError, read_contract
-from .._core.steps import ERROR_TYPE, IDENTITY_KEYS
+from .._dialects import table as dialects
+from .._dialects.reading import ERROR_TYPE, IDENTITY_KEYS
 from .._files import Sources, StrPath, load_catalog, load_contract
-from .._live.ending import ended_by
-from .._live.scopes import Scope
-from .._replay.files import read_content
-from .._replay.report import as_json, check_traces, invalid_input
-from .._replay.spans import TraceError, Traces
+from .._model.schema import ManifestError, read_contract
+from .._otel.ending import ended_by
+from .._otel.scopes import Scope
+from .._readers.loading import read_content
+from .._readers.traces import TraceError, Traces
+from .._reports.report import as_json, check_traces, invalid_input
 
 _LABELS = {
     ERROR_TYPE,

@@ -10,8 +10,8 @@ import pytest
 from opentelemetry import context, propagate
 
 from otel_fanout import attest, branch
-from otel_fanout._core.history import History, run_key
 from otel_fanout._ledger.store import Store
+from otel_fanout._model.history import History, run_key
 from tests.ledger.processes import carrier
 from tests.support import App, eventually, manifest
 

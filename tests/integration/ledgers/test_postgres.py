@@ -10,9 +10,9 @@ import pytest
 
 from otel_fanout import FanoutProcessor, LedgerError
 from otel_fanout._cli.main import main
-from otel_fanout._core.history import run_key
-from otel_fanout._core.steps import Step
 from otel_fanout._ledger.store import Store, row_of
+from otel_fanout._model.history import run_key
+from otel_fanout._model.record import SpanRecord
 from tests.integration.ledgers.servers import PASSWORD, free_port
 from tests.ledger.shared_suite import SharedLedgerSuite
 from tests.ledger.suite import COMPLETE
@@ -71,7 +71,7 @@ def test_a_fact_that_commits_late_is_not_skipped(make_app, url):
     with app.fan_out(manifest("a", "b", proof="status"), "id") as run, slow.session():
         now = time.time_ns()
         slow._execute("BEGIN")
-        slow.write([row_of(run_key("id"), Step(1, None, "a", now, now, tool="a"))], [], True)
+        slow.write([row_of(run_key("id"), SpanRecord(1, None, "a", now, now, tool="a"))], [], True)
         finish("b")
         assert run.verdict().missing == ("a",)
         slow._execute("COMMIT")

@@ -1,0 +1,104 @@
+"""The commands that read files: check, init, validate and schema."""
+
+import gc
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from .._files import Manifest, catalog_of, load_catalog, load_contract, load_either, manifest_files
+from .._model.schema import ManifestError, json_schema
+from .._model.text import plural, printable
+from .._readers.loading import Loader
+from .._readers.traces import TraceError
+from .._reports.report import Report, as_json, check_traces, invalid_input
+from .._reports.terminal import progress, show
+from .main import OUT_OF_MEMORY
+
+EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
+
+
+def check(arguments: Namespace) -> int:
+    # Nearly all that is made here lives to the end, so looking for garbage is wasted time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        report = _checked(arguments)
+        if report.problem and report.problem.code == "invalid_input":
+            print(f"otel-fanout: {report.problem.message}", file=sys.stderr)
+        if arguments.format != "text" or not report.problem or report.problem.code != "invalid_input":
+            write(report, arguments.format, arguments.all)
+        return EXIT_CODES[report.status]
+    finally:
+        if collecting:
+            gc.freeze()
+            gc.enable()
+
+
+def _checked(arguments: Namespace) -> Report:
+    try:
+        catalog = load_catalog(arguments.manifest)
+        if len(contracts := arguments.contract or []) > 1:
+            raise ManifestError("--contract was given more than once; put the groups in one file")
+        contract = load_contract(contracts[0]) if contracts else None
+        with progress() as doing:
+            return check_traces(Loader().load(arguments.traces, doing), catalog, contract, doing)
+    except (ManifestError, TraceError) as error:
+        return invalid_input(error)
+    except MemoryError:
+        return invalid_input(TraceError(OUT_OF_MEMORY))
+
+
+def write(report: Report, format: str, everything: bool) -> None:
+    if format == "text":
+        from .._reports.plain import report_lines
+
+        show(report_lines(report, everything))
+    elif format == "json":
+        sys.stdout.buffer.write(as_json(report) + b"\n")
+    else:
+        from .._reports.junit import as_junit
+
+        sys.stdout.buffer.write(as_junit(report) + b"\n")
+
+
+def init(arguments: Namespace) -> int:
+    from .._reports.draft import draft
+
+    text = draft(Loader().load(arguments.traces), arguments.name).encode()
+    if arguments.output is None:
+        sys.stdout.buffer.write(text)
+        return 0
+    output = Path(arguments.output)
+    if output.exists():
+        raise FileExistsError(f"{output} exists already; remove it or choose another name")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with output.open("xb") as file:
+        file.write(text)
+    print(f"wrote {printable(str(output))}")
+    return 0
+
+
+def validate(arguments: Namespace) -> int:
+    problems, manifests = [], []
+    for path in arguments.paths:
+        for file in manifest_files(Path(path)):
+            try:
+                found = load_either(file)
+            except ManifestError as error:
+                problems.append(error)
+                continue
+            if isinstance(found, Manifest):
+                manifests.append((file, found))
+                print(printable(f"{file}: {found.label} is valid, with {plural(len(found.terms), 'branch')}"))
+            else:
+                print(printable(f"{file}: the contract is valid, with {plural(len(found.groups), 'group')}"))
+    for problem in problems:
+        print(f"otel-fanout: {problem}", file=sys.stderr)
+    catalog_of(manifests)  # refuses two of one name and version
+    return 2 if problems else 0
+
+
+def schema(arguments: Namespace) -> int:
+    print(json.dumps(json_schema(), indent=2))
+    return 0

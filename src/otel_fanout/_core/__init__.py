@@ -1,1 +1,0 @@
-"""Steps to receipts to a verdict. Pure: no clock, lock, I/O or SDK."""

@@ -1,0 +1,1 @@
+"""How each instrumentation spells things, and the reading of a span by those spellings."""

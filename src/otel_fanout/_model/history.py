@@ -1,0 +1,166 @@
+"""The facts that a run leaves in a ledger, and what they allow next. Their order never matters."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+
+import msgspec
+
+from .manifest import FrozenManifest
+from .record import SpanRecord
+from .text import quote, spell_duration
+from .verdict import Finding, Outcome
+
+_TURNS = ("suspended", "lost", "resumed")
+
+
+class Freeze(msgspec.Struct, frozen=True, gc=False, tag="freeze"):
+    run_id: str
+    manifest: str
+    """As JSON."""
+    at: int
+    revision: int = 0
+    """0 for the first freeze, else the version that replaces the manifest."""
+
+    @property
+    def key(self) -> str:
+        return f"freeze:{self.revision}"
+
+
+class Report(msgspec.Struct, frozen=True, gc=False, tag="report"):
+    """A verdict on record. Each version of the manifest has at most one `final` and one `deadline`."""
+
+    occasion: str
+    """`final`, `deadline`, or a turn: `suspended`, `lost` (its parent was dropped without ending) or `resumed`."""
+    version: int
+    state: str
+    reason: str
+    summary: str
+    outcome: Outcome
+    at: int
+    author: str
+    """Tells the writer who won a race."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.occasion}:{self.version}" + (f":{self.author}" if self.occasion in _TURNS else "")
+
+
+Fact = Freeze | Report | SpanRecord
+
+
+def run_key(run_id: str) -> str:
+    """What stands for a run id in a ledger and in a `tracestate` header."""
+    return hashlib.sha256(run_id.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+class History:
+    """The freezes and reports of one run."""
+
+    __slots__ = ("freezes", "manifests", "reports")
+
+    def __init__(self) -> None:
+        self.freezes: dict[int, Freeze] = {}
+        self.manifests: list[FrozenManifest] = []
+        """Oldest first."""
+        self.reports: dict[str, Report] = {}
+
+    def learn(self, facts: Iterable[Fact], known: FrozenManifest | None = None) -> list[SpanRecord]:
+        """Take in the facts, and return the steps among them. A `known` manifest is not parsed again."""
+        steps = []
+        for fact in facts:
+            if isinstance(fact, SpanRecord):
+                steps.append(fact)
+            elif isinstance(fact, Report):
+                self.reports[fact.key] = fact
+            elif fact.revision not in self.freezes:
+                self.freezes[fact.revision] = fact
+                same = known is not None and known.to_json() == fact.manifest
+                manifest = known if known and same else FrozenManifest.from_json(fact.manifest)
+                self.manifests = sorted([*self.manifests, manifest], key=lambda each: each.version)
+        return steps
+
+    @property
+    def first(self) -> Freeze:
+        return self.freezes[0]
+
+    def report(self, occasion: str) -> Report | None:
+        """The `final` or `deadline` report under the manifest in force."""
+        return self.reports.get(f"{occasion}:{self.manifests[-1].version}") if self.manifests else None
+
+    @property
+    def last_turn(self) -> str | None:
+        turns = [(report.at, report.occasion) for report in self.reports.values() if report.occasion in _TURNS]
+        return max(turns)[1] if turns else None
+
+
+def refusal(manifests: list[FrozenManifest], offered: FrozenManifest, finalized: bool) -> Finding | None:
+    """Why a parent that brings `offered` may not resume a run. A restarted one may bring any manifest it has had."""
+    current = manifests[-1]
+    if offered not in manifests:
+        problem = revision_problem(current, offered)
+        if problem is None:
+            return None
+        if not finalized:
+            return Finding("manifest_changed", None, f"the run was frozen with {quote(current.label)}, and {problem}")
+    return FINALIZED if finalized else None
+
+
+FINALIZED = Finding(
+    "run_finalized",
+    None,
+    "this run id already has a final verdict; use a new id, or approve the retry with a higher version and `revision`",
+)
+
+
+def revision_problem(current: FrozenManifest, offered: FrozenManifest) -> str | None:
+    if offered.name != current.name:
+        return f"{quote(offered.name)} is another manifest; keep the name or use a new run id"
+    if offered.version <= current.version or offered.revision is None:
+        return f"replacing it needs a version above {current.version} and `revision: {{reason, approved_by}}`"
+    return None
+
+
+class Changes(msgspec.Struct, frozen=True):
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+    changed: tuple[str, ...]
+    """Everything else that differs, relaxed or tightened, as `what: old -> new`."""
+
+
+def changes_between(old: FrozenManifest, new: FrozenManifest) -> Changes:
+    before, after = _settings(old), _settings(new)
+    return Changes(
+        tuple(branch for branch in new.terms if branch not in old.terms),
+        tuple(branch for branch in old.terms if branch not in new.terms),
+        tuple(
+            f"{key}: {_show(before.get(key))} -> {_show(after.get(key))}"
+            for key in before | after
+            if before.get(key) != after.get(key) and ((key in before and key in after) or key.startswith("overlap "))
+        ),
+    )
+
+
+def _settings(manifest: FrozenManifest) -> dict[str, object]:
+    settings: dict[str, object] = {
+        "deadline": spell_duration(manifest.deadline_ns),
+        "optional_quorum": manifest.optional_quorum,
+        "max_clock_skew": spell_duration(manifest.skew_ns),
+        "join": manifest.join,
+    }
+    settings |= {f"overlap {group.name}": group for group in manifest.overlap}
+    for branch, terms in manifest.terms.items():
+        selector = manifest.selectors.get(branch)
+        settings |= {f"{branch}.{key}": value for key, value in msgspec.structs.asdict(terms).items()}
+        settings[f"{branch}.selector"] = selector and (
+            selector.tool,
+            selector.agent,
+            selector.span,
+            selector.attributes,
+        )
+    return settings
+
+
+def _show(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

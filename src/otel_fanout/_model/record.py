@@ -1,0 +1,101 @@
+"""A span record is all that a verdict needs of one span. It holds no prompt, argument, result or message.
+
+Ledgers and the attribute `fanout.replay.running` store records as JSON. So a field keeps its stored name for good, and
+a new one needs a default.
+"""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+UNREADABLE = -(2**63)
+"""In place of a source time that could not be read."""
+
+
+class Request(NamedTuple):
+    """A tool call that a model asked for."""
+
+    call_id: str | None
+    tool: str
+
+
+class SpanRecord(msgspec.Struct, gc=False, omit_defaults=True, rename={"parent_id": "above"}):
+    """Not changed once it has been read. Times are Unix nanoseconds on the run's clock."""
+
+    id: int
+    parent_id: int | None
+    name: str
+    start: int
+    end: int | None
+    """None while it runs."""
+    failed: bool = False
+    tool: str | None = None
+    agent: str | None = None
+    branch: str | None = None
+    """The branch that it names outright."""
+    digest: str | None = None
+    verified: bool | None = None
+    host: str | None = None
+    thread: int | None = None
+    stalls: tuple[int, int, int] | None = None
+    """Its event loop's id, and that loop's total stalled time at the span's start and at its end."""
+    early: bool = False
+    """The span may have been open while its work waited for a turn, so its times alone prove no overlap."""
+    paused: bool = False
+    cancelled: bool = False
+    attempt: str | None = None
+    observed: int | None = None
+    check: str | None = None
+    """The branch that it checks."""
+    merged: tuple[str, ...] | None = None
+    inner: bool | None = None
+    """On the parent of an inner run: whether that run is complete."""
+    offset: int = 0
+    """How far its own clock was ahead of the run's."""
+    attributes: dict[str, str] | None = None
+    """Only those that a selector asks for."""
+
+    unreadable_check: bool = False
+    """It has a check whose result is neither true nor false."""
+    doubt: str | None = None
+    """Why its status is not enough: `error_result`, `output_truncated` or `ending_unseen`."""
+    refused: bool = False
+    """`allows` turned it down, so it is no call."""
+    orphan: bool = False
+    """It started without a trace context while the run was open. It can cover nothing."""
+    coarse: bool = False
+    """Its source cuts times to whole milliseconds."""
+    client: bool = False
+    """It waits for something outside the process, as an HTTP or model call does."""
+    protocol_call: bool = False
+    """It carries out the tool call above it, as MCP's `tools/call` does. Its failure is that tool's."""
+
+    evaluated: str | None = None
+    """Names the expressions that were run on its arguments and result."""
+    key: str | None = None
+    """The digest of what its branch's `key` gave."""
+    content_missing: bool = False
+    """Its branch's `expect` needed arguments or a result that were not to be had."""
+
+    model: bool = False
+    """It is a call of a model."""
+    finish: Literal["length", "tool_calls"] | None = None
+    """Why the model stopped, where that matters."""
+    requests: tuple[Request, ...] | None = None
+    """The calls that the model asked for and that are owed a span. None if its output was not read."""
+    call_id: str | None = None
+    """On a tool: the id of the request that it serves."""
+
+    @property
+    def attempt_id(self) -> str:
+        return self.attempt or f"{self.id & (2**64 - 1):016x}"
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.tool or self.agent or self.branch is not None or self.check is not None)
+
+    @property
+    def has_evidence(self) -> bool:
+        return (
+            self.digest is not None or self.verified is not None or self.observed is not None or self.unreadable_check
+        )

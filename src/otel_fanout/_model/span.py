@@ -1,0 +1,33 @@
+"""A span as every source gives it: the SDK, a file or the wire."""
+
+from typing import Any
+
+import msgspec
+
+from .text import quote
+
+
+class Span(msgspec.Struct, gc=False):
+    trace: int
+    id: int
+    parent_id: int | None
+    name: str
+    scope: str
+    start: int
+    end: int | None
+    """None if it is unfinished."""
+    failed: bool
+    """Its status is ERROR."""
+    attributes: dict[str, Any]
+    host: str | None = None
+    remote: bool = False
+    """Its parent is known to be another service's."""
+    client: bool = False
+    """Its kind is CLIENT."""
+    links: tuple[tuple[int, int], ...] = ()
+    """Trace and span ids. Only needed of a span without a parent."""
+    dropped: bool = False
+    """The SDK's limit cost it attributes."""
+
+    def __str__(self) -> str:
+        return f"span {self.id:016x} ({quote(self.name)}) of trace {self.trace:032x}"

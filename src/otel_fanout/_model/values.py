@@ -1,0 +1,46 @@
+"""Attribute values, as SDKs and backends hand them over."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+Attributes = Mapping[str, Any]
+
+_is_digest = re.compile("(?:sha256:)?[0-9a-f]{64}|sha512:[0-9a-f]{128}").fullmatch
+
+
+def read_digest(value: object) -> str | None:
+    if not isinstance(value, str) or not _is_digest(text := value.lower()):
+        return None
+    return text if ":" in text else f"sha256:{text}"
+
+
+def read_boolean(value: object) -> bool | None:
+    if isinstance(value, str):
+        return {"true": True, "false": False}.get(value.lower())
+    return value if isinstance(value, bool) else None
+
+
+def read_integer(value: object) -> int | None:
+    """Also from text, as is every value that passed through Zipkin."""
+    if isinstance(value, str) and re.fullmatch("-?[0-9]{1,19}", value):
+        value = int(value)
+    return value if type(value) is int and abs(value) < 2**63 else None
+
+
+def read_list(value: object) -> list[Any]:
+    """Also from JSON text, which is how Jaeger and Zipkin hold a list."""
+    if isinstance(value, str) and value.startswith("["):
+        try:
+            return list(json.loads(value))
+        except (ValueError, RecursionError):
+            return [value]
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def attribute_text(value: object) -> str:
+    """Selectors compare values as text, since some backends keep nothing else."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

@@ -1,0 +1,106 @@
+"""Where the helpers are: the span that they belong to, and the provider that they start spans with."""
+
+import gc
+import sys
+import weakref
+from contextlib import suppress
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Span, TracerProvider
+
+from .._dialects.table import SPAN_FINDERS
+from .._faults import log_fault
+from ..attributes import MANIFEST
+from . import sdk
+from .processor import PROCESSORS, run_around
+from .run import NOTHING
+from .tree import node_of, peek
+
+_SEARCHES = 3
+_found: weakref.WeakKeyDictionary[object, weakref.ref[TracerProvider] | int] = weakref.WeakKeyDictionary()
+"""For each processor its provider, or how often that was sought in vain."""
+
+
+def real(span: trace.Span) -> Span | None:
+    """The SDK's span behind a proxy or a bare context."""
+    node = node_of(span)
+    found = node() if node is not None else None
+    return found or (span if isinstance(span, Span) else None)
+
+
+def current_span() -> trace.Span:
+    """The current span or, under an instrumentation that does not make a tool's span current, that tool's."""
+    current = trace.get_current_span()
+    for module, function in SPAN_FINDERS:
+        if module not in sys.modules:
+            continue
+        try:
+            theirs = getattr(sys.modules[module], function)()
+        except Exception:
+            log_fault(f"asking {module} for the current span")
+            continue
+        if theirs is not None and (found := real(theirs)) is not None and not _opened_within(current, found):
+            return found
+    return current
+
+
+def _opened_within(current: trace.Span, outer: Span) -> bool:
+    """Whether the application has opened a branch, a tool or a run of its own since `outer` started."""
+    node = node_of(current)
+    while node is not None and (span := node()) is not None and span is not outer:
+        if (span.start_time or 0) < (outer.start_time or 0):
+            return False
+        if node.heads is not None or ((step := peek(node, NOTHING)) is not None and not step.is_plain):
+            return True
+        node = node.above
+    return node is not None and node() is outer
+
+
+def start_span(
+    name: str,
+    attributes: sdk.Values,
+    parent: trace.Span | None = None,
+    context: Context | None = None,
+    provider: trace.TracerProvider | None = None,
+) -> trace.Span:
+    """Start a span for a helper. It never raises: at worst the span does not record."""
+    try:
+        parent = current_span() if parent is None else parent
+        if provider is None and (above := real(parent)) is not None:
+            return sdk.start_child(above, name, attributes, context)
+        tracer = (provider or _provider()).get_tracer(sdk.SCOPE.name)
+        span = tracer.start_span(name, trace.set_span_in_context(parent, context), attributes=attributes)
+        if (started := real(span)) is not None:
+            # Whole again, had a length limit cut them. A manifest stays as the limit allows: it can be large.
+            sdk.write(started, {key: value for key, value in attributes.items() if key != MANIFEST})
+        return span
+    except Exception:
+        note_fault("starting a span", parent)
+        return trace.NonRecordingSpan(trace.get_current_span().get_span_context())
+
+
+def note_fault(doing: str, span: trace.Span | None = None) -> None:
+    """Log a helper's fault, and make its run uncertain: what was lost may have been a failed check."""
+    finding = log_fault(doing)
+    with suppress(Exception):
+        if (run := run_around(span or current_span())) is not None:
+            run.note(finding)
+
+
+def _provider() -> trace.TracerProvider:
+    """The global provider if it has a FanoutProcessor, else the provider of the newest processor."""
+    processors = list(PROCESSORS.values())
+    default = trace.get_tracer_provider()
+    if isinstance(default, TracerProvider) and any(each in processors for each in sdk.processors_of(default)):
+        return default
+    for processor in reversed(processors):
+        known = _found.get(processor, 0)
+        if isinstance(known, int) and known < _SEARCHES:
+            # The SDK never tells a processor which provider it was added to.
+            holders = (each for each in gc.get_objects() if issubclass(type(each), TracerProvider))
+            holder = next((each for each in holders if processor in sdk.processors_of(each)), None)
+            known = _found[processor] = weakref.ref(holder) if holder else known + 1
+        if not isinstance(known, int) and (provider := known()) is not None:
+            return provider
+    return default

@@ -1,0 +1,215 @@
+"""`branch`: a span that is one attempt, as a context manager or a decorator."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import inspect
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from types import TracebackType
+from typing import Any, Generic, TypeVar, cast
+
+from opentelemetry import context, trace
+from opentelemetry.trace import StatusCode
+
+from .. import attributes as wire
+from .._dialects.reading import ERROR_TYPE, PAUSE
+from .._faults import log_fault
+from . import futures, sdk
+from .current import real, start_span
+from .ending import kind_of
+from .tree import node_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+def close(span: trace.Span, exception: BaseException | None, end_time: int | None = None) -> None:
+    """End one of the helpers' own spans. Of an exception it keeps the type, never the message."""
+    try:
+        if exception is not None and kind_of(exception) == PAUSE:
+            _set(span, {wire.REPLAY_ENDED_BY: PAUSE})
+        elif exception is not None:
+            _set(span, {ERROR_TYPE: type(exception).__qualname__})
+            span.set_status(StatusCode.ERROR)
+        span.end(end_time)
+    except Exception:
+        log_fault("ending a span")
+
+
+def _set(span: trace.Span, attributes: sdk.Values) -> None:
+    if (target := real(span)) is not None and target.is_recording():
+        sdk.write(target, attributes)
+    else:
+        span.set_attributes(attributes)
+
+
+class Scope(Generic[T]):
+    """Makes a span current for a `with` or `async with` block, and ends it afterwards."""
+
+    _entered: tuple[trace.Span, Any]
+
+    def _open(self) -> tuple[trace.Span, T]:
+        raise NotImplementedError
+
+    def _end_time(self) -> int | None:
+        return None
+
+    def __enter__(self) -> T:
+        span, result = self._open()
+        self._entered = span, context.attach(trace.set_span_in_context(span))
+        return result
+
+    def __exit__(self, kind: object, exception: BaseException | None, traceback: TracebackType | None) -> None:
+        span, token = self._entered
+        context.detach(token)
+        close(span, exception, self._end_time())
+
+    async def __aenter__(self) -> T:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, exception: BaseException | None, traceback: TracebackType | None) -> None:
+        self.__exit__(kind, exception, traceback)
+
+
+class Branch(Scope[trace.Span]):
+    def __init__(self, id: str, attempt: str | int | None, parent: Callable[[], trace.Span] | None = None) -> None:
+        self._id, self._attempt, self._parent = str(id), attempt, parent
+
+    def _open(self) -> tuple[trace.Span, trace.Span]:
+        attributes: sdk.Values = {wire.BRANCH_ID: self._id, wire.REPLAY_THREAD: threading.get_native_id()}
+        if self._attempt is not None:
+            attributes[wire.ATTEMPT_ID] = str(self._attempt)
+        span = start_span(f"branch {self._id}", attributes, self._parent() if self._parent else None)
+        if (node := node_of(span)) is not None and node.run is not None:
+            node.kept = attributes
+        return span, span
+
+    def __call__(self, function: F) -> F:
+        """Each call of the function is one attempt, which lasts until its work is done."""
+        wrapper: Callable[..., Any]
+        # Frameworks tell how to call a function by its kind, so the wrapper is of the same.
+        if inspect.iscoroutinefunction(function):
+
+            async def wrapper(*args: Any, **kwargs: Any) -> Any:
+                return await self._call(function, args, kwargs)
+
+        elif inspect.isasyncgenfunction(function):
+            wrapper = _relay(lambda *args, **kwargs: (function(*args, **kwargs), self._open()[0]))
+
+        elif inspect.isgeneratorfunction(function):
+
+            def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+                return (yield from self._call(function, args, kwargs))
+
+        else:
+
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                return self._call(function, args, kwargs)
+
+        return cast(F, functools.wraps(function)(wrapper))
+
+    def _call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """What the function hands back may have its work still to come."""
+        span = self._open()[0]
+        try:
+            with _current(span):
+                result = function(*args, **kwargs)
+        except BaseException as error:
+            close(span, error)
+            raise
+        if hasattr(type(result), "add_done_callback"):
+            futures.when_done(result, span, functools.partial(close, span))
+        elif inspect.isawaitable(result):
+            return _awaited(span, result)
+        elif inspect.isgenerator(result):
+            return _iterated(span, result)
+        elif inspect.isasyncgen(result):
+            return _relay(lambda: (result, span))()
+        else:
+            close(span, None)
+        return result
+
+
+def _relay(
+    begin: Callable[..., tuple[AsyncGenerator[Any, Any], trace.Span]],
+) -> Callable[..., AsyncGenerator[Any, Any]]:
+    """An async generator function that runs another within a span. There is no `yield from` for these."""
+
+    async def relay(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        items, span = begin(*args, **kwargs)
+        step: Callable[[Any], Awaitable[Any]] = items.asend
+        value = None
+        with _ending(span):
+            while True:
+                try:
+                    with _current(span):
+                        item = await step(value)
+                except StopAsyncIteration:
+                    return
+                try:
+                    step, value = items.asend, (yield item)
+                except GeneratorExit:
+                    await items.aclose()
+                    raise
+                except BaseException as error:
+                    step, value = items.athrow, error
+
+    return relay
+
+
+def _iterated(span: trace.Span, items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    with _ending(span):
+        return (yield from _Within(span, items))
+
+
+@contextmanager
+def _ending(span: trace.Span) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        close(span, error)
+        raise
+    close(span, None)
+
+
+def _current(span: trace.Span) -> AbstractContextManager[trace.Span]:
+    return trace.use_span(span, record_exception=False, set_status_on_exception=False)
+
+
+async def _awaited(span: trace.Span, work: Awaitable[T]) -> T:
+    with _ending(span), _current(span):
+        return await work
+
+
+class _Within:
+    """A generator whose span is current while it runs, and not while its consumer does."""
+
+    def __init__(self, span: trace.Span, generator: Generator[Any, Any, Any]) -> None:
+        self._span, self._generator = span, generator
+
+    def __iter__(self) -> _Within:
+        return self
+
+    def __next__(self) -> Any:
+        return self.send(None)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def step(*args: object) -> Any:
+            with _current(self._span):
+                return getattr(self._generator, name)(*args)
+
+        # The collector closes generators, and crashes Python 3.11 if that changes a context which is being changed.
+        return functools.partial(contextvars.copy_context().run, step) if name == "close" else step
+
+
+def branch(id: str, attempt: str | int | None = None) -> Branch:
+    """A span that is one attempt of the branch `id`: a context manager, and a decorator for any kind of function.
+
+    Args:
+        id: A branch of the enclosing run's manifest.
+        attempt: Names the attempt, such as a task's id. Default: the span's id.
+    """
+    return Branch(id, attempt)

@@ -1,1 +1,0 @@
-"""Trace files to spans, and spans to verdicts."""

@@ -1,1 +1,0 @@
-"""One reader for each format. Each turns bytes into spans, and raises TraceError with the place and the cause."""

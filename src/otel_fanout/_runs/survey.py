@@ -1,0 +1,180 @@
+"""Finds the parents in a trace, and the spans that belong to each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from .. import attributes as wire
+from .._dialects.reading import read_record
+from .._dialects.table import OPERATION, SETUP_OPERATIONS
+from .._model.manifest import FrozenManifest
+from .._model.record import SpanRecord
+from .._model.span import Span
+from .._model.values import read_integer, read_list
+from .._model.verdict import Finding, Verdict
+from .._readers.traces import Trace, TraceError
+from ..attributes import MANIFEST, REPLAY_RUNNING, RUN_MANIFEST
+from .catalog import Catalog
+
+_decode_step = msgspec.json.Decoder(SpanRecord).decode
+
+
+class Gap(msgspec.Struct, eq=False):
+    """A span that others name as their parent, and that is not in the input."""
+
+    id: int
+    spans: list[Span] = []
+
+
+class Parent(msgspec.Struct, eq=False):
+    span: Span
+    manifests: list[FrozenManifest]
+    problem: Finding | None
+    """Why it has no manifest."""
+    frozen_at: int | None
+    """As the processor recorded it."""
+    outer: Parent | Gap | None
+    depth: int
+    gap: Gap | None
+    """The gap at the top of its own chain of parents."""
+    spans: list[Span] = []
+    inner: list[Parent] = []
+    notes: tuple[Finding, ...] = ()
+    verdict: Verdict | None = None
+
+    @property
+    def run_id(self) -> str | None:
+        given = self.span.attributes.get(wire.RUN_ID)
+        return None if given in (None, "") else str(given)
+
+
+def running_at_end(span: Span) -> list[SpanRecord]:
+    """What the processor saw still running as this parent ended. Such spans may never have been exported."""
+    if REPLAY_RUNNING in span.attributes:
+        with suppress(msgspec.DecodeError, TypeError, UnicodeError):
+            return [_decode_step(text) for text in read_list(span.attributes[REPLAY_RUNNING])]
+    return []
+
+
+class Survey:
+    """`fallback` is the manifest for a root span that has none."""
+
+    def __init__(self, trace: Trace, catalog: Catalog, fallback: FrozenManifest | None = None) -> None:
+        self.trace, self._catalog, self._fallback = trace, catalog, fallback
+        self.parents: list[Parent] = []
+        self.gaps: dict[int, Gap] = {}
+        self.roots: list[Span] = []
+        self._unexported: dict[int, SpanRecord] | None = None
+        self._no_tool_above: set[int] = set()
+        """The spans from which the way up to their run's parent is known to lead through no tool."""
+        # By span id: what the spans directly below it belong to.
+        owners: dict[int | None, Parent | Gap | None] = {None: None}
+        for span in reversed(trace.values()):  # a parent is mostly exported last
+            if span.id in owners:
+                continue
+            if span.parent_id not in owners:
+                self._place_above(span, owners)
+            owners[span.id] = self._place(span, owners[span.parent_id])
+
+    def _place_above(self, span: Span, owners: dict[int | None, Parent | Gap | None]) -> None:
+        path: dict[int, Span | None] = {span.id: span}
+        id = span.parent_id
+        while id not in owners:
+            assert id is not None
+            if id in path:
+                raise TraceError(f"{span}: its chain of parents is a cycle")
+            if id in self.trace:
+                path[id] = above = self.trace[id]
+                id = above.parent_id
+            elif (running := self._never_exported().get(id)) is None:
+                owners[id] = self.gaps[id] = Gap(id)
+            elif running.inner is None:
+                path[id], id = None, running.parent_id
+            else:
+                owners[id] = None  # an inner run keeps its own branches
+        owner = owners[id]
+        del path[span.id]
+        for id, each in reversed(path.items()):
+            owner = owners[id] = self._place(each, owner) if each else owner
+
+    def _never_exported(self) -> dict[int, SpanRecord]:
+        if self._unexported is None:
+            self._unexported = {step.id: step for span in self.trace.values() for step in running_at_end(span)}
+        return self._unexported
+
+    def _place(self, span: Span, owner: Parent | Gap | None) -> Parent | Gap | None:
+        home = owner
+        # What started before a late freeze is the outer run's. The margin is for formats that round to microseconds.
+        while isinstance(home, Parent) and home.frozen_at and isinstance(home.outer, Parent):
+            if span.start >= home.frozen_at - 1000:
+                break
+            home = home.outer
+        if home is not None:
+            home.spans.append(span)
+        elif span.parent_id is None:
+            self.roots.append(span)
+        attributes = span.attributes
+        if MANIFEST in attributes or RUN_MANIFEST in attributes:
+            manifests = self._named_by(span)
+        elif self._catalog.parents and (selected := self._selected(span, owner)):
+            manifests = [selected]
+        elif self._fallback and _is_root(span, owner):
+            manifests = [self._fallback]
+        else:
+            return owner
+        parent = Parent(
+            span,
+            [each for each in manifests if isinstance(each, FrozenManifest)],
+            next((each for each in manifests if isinstance(each, Finding)), None),
+            read_integer(attributes.get(wire.REPLAY_FROZEN_AT)) if wire.REPLAY_FROZEN_AT in attributes else None,
+            home,
+            owner.depth + 1 if isinstance(owner, Parent) else 0,
+            owner.gap if isinstance(owner, Parent) else owner,
+        )
+        if isinstance(home, Parent):
+            home.inner.append(parent)
+        self.parents.append(parent)
+        return parent
+
+    def _named_by(self, span: Span) -> list[FrozenManifest | Finding]:
+        attributes, resolve = span.attributes, self._catalog.resolve
+        if wire.REPLAY_MANIFESTS in attributes:
+            return [resolve(text) for text in read_list(attributes[wire.REPLAY_MANIFESTS]) or [None]]
+        given, frozen = attributes.get(MANIFEST), attributes.get(RUN_MANIFEST)
+        found = resolve(frozen if given is None else given)
+        # A bare name means the highest version, which may have risen since.
+        if frozen is not None and not (isinstance(found, FrozenManifest) and found.label == frozen):
+            exact = resolve(frozen)
+            return [exact if isinstance(exact, FrozenManifest) else found]
+        return [found]
+
+    def _selected(self, span: Span, owner: Parent | Gap | None) -> FrozenManifest | Finding | None:
+        catalog = self._catalog
+        assert catalog.parents is not None
+        if span.name not in catalog.parent_names and catalog.parent_keys.isdisjoint(span.attributes):
+            return None
+        outer = owner if isinstance(owner, Parent) and owner.manifests else None
+        enclosing = outer.manifests[-1].name if outer else None
+        passed: list[int] = []
+        step = read_record(span, catalog.parents.attribute_keys)
+        selected = catalog.select(step, enclosing, self._between(span, outer, passed))
+        if selected is None:
+            self._no_tool_above.update(passed)
+        return selected
+
+    def _between(self, span: Span, outer: Parent | None, passed: list[int]) -> Iterator[SpanRecord]:
+        while outer is not None and span.parent_id in self.trace and span.parent_id != outer.span.id:
+            assert span.parent_id is not None
+            if span.parent_id in self._no_tool_above:
+                return
+            span = self.trace[span.parent_id]
+            passed.append(span.id)
+            yield read_record(span)
+
+
+def _is_root(span: Span, owner: Parent | Gap | None) -> bool:
+    at_top = span.parent_id is None or (span.remote and isinstance(owner, Gap) and owner.id == span.parent_id)
+    return at_top and str(span.attributes.get(OPERATION)) not in SETUP_OPERATIONS
