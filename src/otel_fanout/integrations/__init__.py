@@ -1,8 +1,11 @@
 """Integrations tell what a framework's spans leave out. Each attaches by itself when its framework is imported."""
 
+import re
 from functools import cache, partial
-from importlib import import_module
+from importlib import import_module, metadata
 from typing import NamedTuple
+
+from wrapt import register_post_import_hook
 
 from .._faults import logger
 from .._otel import observed
@@ -13,6 +16,10 @@ class Integration(NamedTuple):
     """Its module in this package, which has a function `attach()`."""
     trigger: str
     """The module whose import attaches it."""
+    distribution: str
+    """The package that installs that module."""
+    lowest: str
+    """The oldest version of that package that it works with."""
     scopes: tuple[str, ...]
     """The instrumentation scopes whose tools cannot be trusted without it."""
 
@@ -22,20 +29,35 @@ INTEGRATIONS: tuple[Integration, ...] = ()
 
 @cache
 def attach() -> None:
-    from wrapt import register_post_import_hook
-
+    """Attach to the frameworks that are imported already, and to the others once they are."""
     for integration in INTEGRATIONS:
         register_post_import_hook(partial(_attach_one, integration), integration.trigger)
 
 
 def _attach_one(integration: Integration, framework: object) -> None:
     try:
-        import_module(f"{__name__}.{integration.name}").attach()
-    except Exception as error:
+        version = metadata.version(integration.distribution)
+        if _release(version) < _release(integration.lowest):
+            _give_up(integration, f"version {version} is older than {integration.lowest}")
+        else:
+            import_module(f"{__name__}.{integration.name}").attach()
+    except metadata.PackageNotFoundError:
+        # Most likely the application has a module of the same name, such as `agents`. That deserves no warning.
         observed.UNSEEN_SCOPES.update(integration.scopes)
-        logger.warning(
-            "otel-fanout cannot attach to %s (%r), so its tools are unverified under `proof: status`; "
-            "use a version that docs/frameworks.md lists, or check their results",
-            integration.trigger,
-            error,
-        )
+    except Exception as error:
+        _give_up(integration, repr(error))
+
+
+def _give_up(integration: Integration, why: str) -> None:
+    observed.UNSEEN_SCOPES.update(integration.scopes)
+    logger.warning(
+        "otel-fanout cannot attach to %s (%s), so its tools are unverified (ending_unseen) under `proof: status`; "
+        "use a version that docs/frameworks.md lists, or check their results with `expect` or `attest`",
+        integration.distribution,
+        why,
+    )
+
+
+def _release(version: str) -> list[int]:
+    """The first three numbers of a version: [2, 85, 0] for "2.85.0rc1"."""
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
