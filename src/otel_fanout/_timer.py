@@ -2,15 +2,14 @@
 
 import heapq
 import os
-import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from itertools import count
 from math import inf
-from queue import Empty, SimpleQueue
 from typing import Any
 
-from ._faults import log_fault
+from ._background import BackgroundThread, native
 
 Action = Callable[[], None]
 Alarm = list[Any]
@@ -19,70 +18,57 @@ Alarm = list[Any]
 
 class Timer:
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._thread = BackgroundThread(self._step, cooperative=True)
+        self._numbers = count()
+        self.reset()
+
+    def reset(self) -> None:
+        """A forked child starts without its parent's alarms."""
+        self._thread.reset()
+        self._lock = native.RLock()
         self._heap: list[Alarm] = []
-        self._order = count()
         self._cancelled = 0
-        self._inbox: SimpleQueue[Action | None] = SimpleQueue()
-        self._wakes_at = inf
-        self._started = False
+        self._soon: deque[Action] = deque()
 
     def after(self, seconds: float, action: Action) -> Alarm:
-        when = time.monotonic() + seconds
-        alarm = [when, next(self._order), action]
+        alarm = [time.monotonic() + seconds, next(self._numbers), action]
         with self._lock:
             heapq.heappush(self._heap, alarm)
-            if when < self._wakes_at:
-                self._wakes_at = when
-                self._inbox.put(None)
-            if not self._started:
-                self._start()
+            is_next = self._heap[0] is alarm
+        if is_next:
+            self._thread.wake()
+        else:
+            self._thread.start()
         return alarm
-
-    def _start(self) -> None:
-        try:
-            threading.Thread(target=self._work, name="otel-fanout-timer", daemon=True).start()
-            self._started = True
-        except RuntimeError:  # the interpreter is exiting, or out of threads
-            log_fault("starting its timer")
 
     def cancel(self, alarm: Alarm) -> None:
         with self._lock:
             alarm[2] = None
             self._cancelled += 1
             if self._cancelled > 16 + len(self._heap) // 2:
-                self._heap[:] = [each for each in self._heap if each[2] is not None]
+                # The first one stays, so that the next run's deadline is not the earliest and need not wake the thread.
+                self._heap[1:] = [each for each in self._heap[1:] if each[2]]
                 heapq.heapify(self._heap)
                 self._cancelled = 0
 
     def soon(self, action: Action) -> None:
-        """Takes no lock, so the garbage collector may call it."""
-        self._inbox.put(action)
+        """Waits for no lock, so the garbage collector may call it."""
+        self._soon.append(action)
+        self._thread.wake()
 
-    def _work(self) -> None:
-        while True:
-            try:
-                (self._next() or (lambda: None))()
-            except BaseException:  # even SystemExit from a callback must not end the deadlines of other runs
-                log_fault("reporting a deadline")
-
-    def _next(self) -> Action | None:
+    def _step(self) -> float:
         with self._lock:
-            now = time.monotonic()
-            if self._heap and self._heap[0][0] <= now:
-                action: Action | None = heapq.heappop(self._heap)[2]
-                return action
-            # Staying with an earlier time, though its alarm is gone, saves being woken by each next run.
-            self._wakes_at = min(
-                self._heap[0][0] if self._heap else inf, self._wakes_at if self._wakes_at > now else inf
-            )
-            wait = min(self._wakes_at - now, 3600)
-        try:
-            return self._inbox.get(timeout=wait)
-        except Empty:
-            return None
+            if self._soon:
+                action: Action | None = self._soon.popleft()
+            elif self._heap and self._heap[0][0] <= time.monotonic():
+                action = heapq.heappop(self._heap)[2]
+            else:
+                return self._heap[0][0] - time.monotonic() if self._heap else inf
+        if action:
+            action()
+        return 0
 
 
 TIMER = Timer()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: Timer.__init__(TIMER))
+    os.register_at_fork(after_in_child=TIMER.reset)

@@ -8,6 +8,9 @@ from .._model.record import SpanRecord
 
 ENVIRONMENT_VARIABLE = "OTEL_FANOUT_LEDGER"
 
+Cursor = int | str
+"""How far a reader has got in a run. It starts at 0; any other value is the ledger's own."""
+
 
 class LedgerError(Exception):
     """A ledger that cannot be used. The message never holds a password."""
@@ -48,7 +51,7 @@ class Ledger(Protocol):
     def append(self, run: str, steps: Sequence[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
         """Store steps, or keep them until the ledger is back. False if they had to be given up."""
 
-    def exchange(self, run: str, entry: Entry | None, cursor: int | None) -> tuple[Sequence[Fact], int]:
+    def exchange(self, run: str, entry: Entry | None, cursor: Cursor | None) -> tuple[Sequence[Fact], Cursor]:
         """Store the entry, then read at least the facts past the cursor (None: no steps). Raises LedgerError."""
 
     def overdue(self, grace: int) -> Sequence[str]:

@@ -1,25 +1,31 @@
-"""What differs between SQLite and PostgreSQL: connecting, and a few phrases of SQL."""
+"""What differs between SQLite and PostgreSQL: the URL, connecting, running statements, and a few phrases of SQL."""
 
 import os
 import re
 import selectors
 import sqlite3
-import time
 from collections.abc import Sequence
-from functools import cache
+from itertools import count
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import unquote
 
+from .._faults import warn
 from .._model.text import clip, printable
-from .base import LedgerError
+from .base import Cursor, LedgerError
 
 Row = tuple[str, str | None, str]
-"""A run's key, the fact's key (None for a step) and the fact as JSON."""
-
+"""A run's key, the fact's key (None for a span record) and the fact as JSON."""
+Statement = tuple[str, Sequence[object]]
+"""SQL with a `?` for each value, and the values."""
 
 PATIENCE = 1.0
-"""How long, in seconds, an insert waits for a server. An application's own thread may be the one that waits."""
+"""How long, in seconds, a server may stay silent before a processor connects anew."""
+
+
+class Result(NamedTuple):
+    rows: list[Any]
+    changed: int
 
 
 class Database(Protocol):
@@ -27,34 +33,41 @@ class Database(Protocol):
     """The URL without its secrets."""
     survives_fork: bool
     """Whether a connection may stay open while the process forks."""
-    placeholder: str
     facts_table: Sequence[str]
     has_schema: str
-    begin: str
-    lock_schema: str
     now: str
     """The ledger's clock, in Unix nanoseconds."""
     clock_step: int
-    horizon: str
-    """A `seq` of run `?` that every fact still to come will reach."""
 
-    def connect(self, *, create: bool) -> Any: ...
+    def connect(self, *, create: bool) -> Any:
+        """A processor connects with `create`, a command without."""
 
-    def insert(self, connection: Any, rows: Sequence[Row], durable: bool) -> int:
-        """Add the rows whose key is new, in one statement that gives up after `PATIENCE`, and count them."""
+    def query(self, connection: Any, statements: Sequence[Statement]) -> list[Result]:
+        """Run statements that only read, in one round trip."""
 
-    def relax(self, connection: Any, durable: bool) -> None:
-        """Say, outside a transaction, whether the next commits must reach the disk."""
+    def commit(self, connection: Any, statements: Sequence[Statement], durable: bool) -> list[Result]:
+        """Run statements as one transaction, in one round trip. If `durable`, it must reach the disk."""
+
+    def insert(self, rows: Sequence[Row]) -> Statement:
+        """Adds the rows whose key is new."""
+
+    def insert_then(self, row: Row, follow_up: Statement) -> list[Statement]:
+        """Adds the row if its key is new. The follow-up finds one line in the table `added` if so, else none."""
+
+    def since(self, run: str, cursor: Cursor) -> Statement:
+        """Selects `key, body, NULL` for each fact past the cursor, and `NULL, NULL, next cursor`, at one moment."""
 
     def explain(self, error: Exception) -> str: ...
 
 
 def database_for(url: str) -> Database:
-    scheme = url.partition("://")[0].lower()
-    if scheme == "sqlite" and url[6:10] == ":///" and url[10:] not in ("", ":memory:"):
-        return SQLite(url)
-    if scheme in ("postgresql", "postgres"):
-        return PostgreSQL(url)
+    scheme, separator, address = url.partition("://")
+    # SQLAlchemy's URLs also name a driver, as in postgresql+psycopg://.
+    kind = scheme.lower().partition("+")[0] if separator else None
+    if kind == "sqlite" and address.startswith("/") and address.partition("?")[0] not in ("/", "/:memory:"):
+        return SQLite(address[1:])
+    if kind in ("postgresql", "postgres"):
+        return PostgreSQL(address)
     raise LedgerError(
         "the ledger URL is not understood; write sqlite:///relative/path, sqlite:////absolute/path or postgresql://..."
     )
@@ -63,22 +76,18 @@ def database_for(url: str) -> Database:
 class SQLite:
     # A child would inherit SQLite's record of locks that it does not hold.
     survives_fork = False
-    placeholder = "?"
     facts_table: Sequence[str] = (
-        "CREATE TABLE fanout_facts (run TEXT NOT NULL, seq INTEGER NOT NULL, key TEXT, body TEXT NOT NULL,"
-        " PRIMARY KEY (run, seq)) WITHOUT ROWID",
+        "CREATE TABLE IF NOT EXISTS fanout_facts (run TEXT NOT NULL, seq INTEGER NOT NULL, key TEXT,"
+        " body TEXT NOT NULL, PRIMARY KEY (run, seq)) WITHOUT ROWID",
     )
     has_schema = "SELECT count(*) FROM sqlite_master WHERE name = 'fanout_schema'"
-    begin = "BEGIN IMMEDIATE"
-    lock_schema = "SELECT 1"
     now = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000000"
     clock_step = 2 * 10**6
-    horizon = "(SELECT coalesce(max(seq), 0) + 1 FROM fanout_facts WHERE run = ?)"
+    _LAST = "(SELECT coalesce(max(seq), 0) FROM fanout_facts WHERE run = ?)"
 
-    def __init__(self, url: str) -> None:
-        self._path = Path(os.path.abspath(os.path.expanduser(url[10:])))
+    def __init__(self, address: str) -> None:
+        self._path = _sqlite_path(address)
         self.label = printable(f"sqlite:///{self._path}")
-        self._durable = True
         if not self._path.parent.is_dir():
             raise LedgerError(
                 f"{self.label}: the folder does not exist; create it (an absolute path takes four slashes: sqlite:////)"
@@ -93,67 +102,83 @@ class SQLite:
         try:
             if create:
                 connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute("PRAGMA synchronous = FULL")
         except sqlite3.Error:
             connection.close()
             raise
-        self._durable = True
         return connection
 
-    def insert(self, connection: Any, rows: Sequence[Row], durable: bool) -> int:
-        values: list[str | None] = []
-        for row in rows:
-            values += row[0], *row
-        count: int = connection.execute(_sqlite_insert(len(rows)), values).rowcount
-        return count
+    def query(self, connection: Any, statements: Sequence[Statement]) -> list[Result]:
+        cursors = (connection.execute(*statement) for statement in statements)
+        return [Result(cursor.fetchall(), cursor.rowcount) for cursor in cursors]
 
-    def relax(self, connection: Any, durable: bool) -> None:
-        if durable != self._durable:
-            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._durable = durable
+    def commit(self, connection: Any, statements: Sequence[Statement], durable: bool) -> list[Result]:
+        connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+        if len(statements) == 1:
+            return self.query(connection, statements)
+        return self.query(connection, [("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())])[1:-1]
+
+    def insert(self, rows: Sequence[Row]) -> Statement:
+        lines = ", ".join(f"(?, {self._LAST} + {number}, ?, ?)" for number in range(1, len(rows) + 1))
+        values = [value for run, key, body in rows for value in (run, run, key, body)]
+        return f"INSERT INTO fanout_facts VALUES {lines} ON CONFLICT DO NOTHING", values
+
+    def insert_then(self, row: Row, follow_up: Statement) -> list[Statement]:
+        return [self.insert([row]), (f"WITH added AS (SELECT 1 WHERE changes()) {follow_up[0]}", follow_up[1])]
+
+    def since(self, run: str, cursor: Cursor) -> Statement:
+        facts = "SELECT key, body, NULL FROM fanout_facts WHERE run = ? AND seq > ?"
+        return f"{facts} UNION ALL SELECT NULL, NULL, {self._LAST}", (run, cursor, run)
 
     def explain(self, error: Exception) -> str:
         return printable(str(error))
 
 
-@cache
-def _sqlite_insert(count: int) -> str:
-    last = "(SELECT coalesce(max(seq), 0) FROM fanout_facts WHERE run = ?)"
-    rows = [f"(?, {last} + {number}, ?, ?)" for number in range(1, count + 1)]
-    return f"INSERT INTO fanout_facts VALUES {', '.join(rows)} ON CONFLICT DO NOTHING"
+_DRIVER_OPTIONS = ("timeout", "check_same_thread", "isolation_level", "detect_types", "cached_statements")
+"""What an application's URL may tell its own driver. The ledger sets these itself."""
+
+
+def _sqlite_path(address: str) -> Path:
+    whole = Path(os.path.abspath(os.path.expanduser(address)))
+    if not (match := re.fullmatch(r"(.+?)\?(\w+=.*)", address)):
+        return whole
+    if os.path.isfile(whole):
+        warn(printable(f"the ledger is the file '{whole}', with the URL's options in its name, because that exists"))
+        return whole
+    if any(option.partition("=")[0] not in _DRIVER_OPTIONS for option in match[2].split("&")):
+        raise LedgerError("the ledger URL has an option that is not supported; write sqlite:///path without the ?...")
+    return Path(os.path.abspath(os.path.expanduser(match[1])))
 
 
 class PostgreSQL:
+    """Keeps nothing in the server's session, so that a pooler may give each transaction another one."""
+
     survives_fork = True
-    placeholder = "%s"
-    # Sequence numbers can commit out of order, and a reader would skip the late ones. Transaction ids have a horizon.
+    # `seq` is the id of the transaction that wrote the fact. A sequence's numbers could commit out of order.
     facts_table: Sequence[str] = (
-        "CREATE TABLE fanout_facts (run TEXT NOT NULL,"
+        "SELECT 1 FROM pg_advisory_xact_lock(hashtext('fanout_schema'))",
+        "CREATE TABLE IF NOT EXISTS fanout_facts (run TEXT NOT NULL,"
         " seq BIGINT NOT NULL DEFAULT pg_current_xact_id()::text::bigint, key TEXT, body TEXT NOT NULL)",
-        "CREATE INDEX fanout_facts_by_run ON fanout_facts (run, seq)",
+        "CREATE INDEX IF NOT EXISTS fanout_facts_by_run ON fanout_facts (run, seq)",
     )
     has_schema = "SELECT count(*) FROM pg_tables WHERE tablename = 'fanout_schema' AND schemaname = current_schema()"
-    begin = "BEGIN"
-    lock_schema = "SELECT pg_advisory_xact_lock(hashtext('fanout_schema'))"
     now = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint * 1000"
     clock_step = 10**6
-    horizon = "(SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint WHERE ?::text IS NOT NULL)"
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, address: str) -> None:
         try:
             from psycopg.conninfo import conninfo_to_dict
         except ImportError:
             raise LedgerError("a PostgreSQL ledger needs the extra: pip install 'otel-fanout[postgres]'") from None
-        address = url.partition("://")[2].partition("?")[0]
+        before_options = address.partition("?")[0]
         try:
             # libpq would take part of such a password for the host, and name it in its errors.
             if (
-                address.count("@") > 1
-                or "/" in address.rpartition("@")[0]
-                or re.match(r"[^/@]*:[^/@]*\?[^=]*@", url[11:])
+                before_options.count("@") > 1
+                or "/" in before_options.rpartition("@")[0]
+                or re.match(r"[^/@]*:[^/@]*\?[^=]*@", address)
             ):
                 raise ValueError
-            given = conninfo_to_dict("postgresql://" + url.partition("://")[2])
+            given = conninfo_to_dict("postgresql://" + address)
         except Exception:
             given = None
         if given is None:
@@ -172,24 +197,58 @@ class PostgreSQL:
     def connect(self, *, create: bool) -> Any:
         import psycopg
 
-        self._prepared: set[bytes] = set()
-        return psycopg.connect(autocommit=True, **{**self._options, "client_encoding": "UTF8"})
+        self._patience = PATIENCE if create else None
+        connection = psycopg.connect(autocommit=True, **{**self._options, "client_encoding": "UTF8"})
+        connection.pgconn.enter_pipeline_mode()
+        return connection
 
-    def insert(self, connection: Any, rows: Sequence[Row], durable: bool) -> int:
+    def query(self, connection: Any, statements: Sequence[Statement]) -> list[Result]:
         # Through libpq itself, as psycopg's `execute` cannot give up on a server that hangs.
-        server, name = connection.pgconn, b"fanout_%d_%d" % (len(rows), durable)
-        give_up = time.monotonic() + PATIENCE
-        if name not in self._prepared:
-            values = ", ".join(f"(${3 * n + 1}, ${3 * n + 2}, ${3 * n + 3})" for n in range(len(rows)))
-            statement = f"INSERT INTO fanout_facts (run, key, body) VALUES {values} ON CONFLICT DO NOTHING"
-            server.send_prepare(name, (statement if durable else statement + _UNSYNCED).encode())
-            _answer(server, give_up)
-            self._prepared.add(name)
-        server.send_query_prepared(name, [value and value.encode() for row in rows for value in row])
-        return _answer(server, give_up)
+        server = connection.pgconn
+        for sql, values in statements:
+            server.send_query_params(_numbered(sql), [None if each is None else str(each).encode() for each in values])
+        server.pipeline_sync()
+        results = []
+        for _ in statements:
+            results.append(_result_of(connection, self._receive(server)))
+            self._receive(server)  # the end of this statement's results
+        # The commit comes last, and can still fail.
+        _result_of(connection, self._receive(server))
+        return results
 
-    def relax(self, connection: Any, durable: bool) -> None:
-        pass  # the insert says so itself, which saves a round trip
+    def _receive(self, server: Any) -> Any:
+        while (unsent := server.flush()) or server.is_busy():
+            with selectors.DefaultSelector() as selector:
+                selector.register(server.socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0))
+                if not selector.select(self._patience):
+                    raise TimeoutError(f"no answer within {PATIENCE:g} s")
+            server.consume_input()
+        return server.get_result()
+
+    def commit(self, connection: Any, statements: Sequence[Statement], durable: bool) -> list[Result]:
+        # A pipeline is one transaction.
+        relax = [] if durable else [("SELECT set_config('synchronous_commit', 'off', true)", ())]
+        return self.query(connection, [*statements, *relax])[: len(statements)]
+
+    def insert(self, rows: Sequence[Row]) -> Statement:
+        lines = ", ".join(["(?, ?, ?)"] * len(rows))
+        values = [value for row in rows for value in row]
+        return f"INSERT INTO fanout_facts (run, key, body) VALUES {lines} ON CONFLICT DO NOTHING", values
+
+    def insert_then(self, row: Row, follow_up: Statement) -> list[Statement]:
+        sql, values = self.insert([row])
+        return [(f"WITH added AS ({sql} RETURNING 1) {follow_up[0]}", [*values, *follow_up[1]])]
+
+    def since(self, run: str, cursor: Cursor) -> Statement:
+        # The cursor is the last read's snapshot. New facts are from the transactions that were running then, and from
+        # later ones. So a transaction that stays open, in whichever database, makes nothing be read twice.
+        snapshot, facts = cursor or "1:1:", "SELECT key, body, NULL::text FROM fanout_facts WHERE run = ?"
+        sql = (
+            f"{facts} AND seq = ANY (ARRAY(SELECT pg_snapshot_xip(?)::text::bigint))"
+            f" UNION ALL {facts} AND seq >= pg_snapshot_xmax(?)::text::bigint"
+            " UNION ALL SELECT NULL, NULL, pg_current_snapshot()::text"
+        )
+        return sql, (run, snapshot, run, snapshot)
 
     def explain(self, error: Exception) -> str:
         message = " ".join(str(error).split())
@@ -198,24 +257,18 @@ class PostgreSQL:
         return printable(clip(message, 300))
 
 
-_UNSYNCED = " RETURNING set_config('synchronous_commit', 'off', true)"
+def _numbered(sql: str) -> bytes:
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
 
 
-def _answer(server: Any, give_up: float) -> int:
-    """Wait for what was sent to be done, and return the number of rows."""
-    count = 0
-    while True:
-        while (unsent := server.flush()) or server.is_busy():
-            with _Selector() as selector:
-                selector.register(server.socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0))
-                if not selector.select(give_up - time.monotonic()):
-                    raise TimeoutError(f"no answer within {PATIENCE:g} s")
-            server.consume_input()
-        if (result := server.get_result()) is None:
-            return count
-        if result.error_message:
-            raise OSError(result.error_message.decode(errors="replace").partition("\n")[0])
-        count = result.command_tuples or 0
+def _result_of(connection: Any, answer: Any) -> Result:
+    from psycopg.adapt import Transformer
 
-
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+    if answer.error_message:
+        raise OSError(answer.error_message.decode(errors="replace").partition("\n")[0])
+    if not answer.ntuples:
+        return Result([], answer.command_tuples or 0)
+    loader = Transformer(connection)
+    loader.set_pgresult(answer)
+    return Result(loader.load_rows(0, answer.ntuples, tuple), 0)

@@ -1,7 +1,7 @@
 """The ledger's tables and queries, the same for every database. One thread at a time uses a store."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,31 +10,32 @@ import msgspec
 from .._model.history import Fact, Freeze, Report
 from .._model.record import SpanRecord
 from .._model.text import to_json
-from .._signals import raised_by_signal_handler
-from .base import Entry, LedgerError, Listing
-from .databases import Row, database_for
+from .base import Cursor, Entry, LedgerError, Listing
+from .databases import Row, Statement, database_for
 
 SCHEMA_VERSION = 1
 ROWS_PER_STATEMENT = 64
 
 _TABLES = (
-    # Steps have no key: one that is stored twice is read once.
-    "CREATE UNIQUE INDEX fanout_facts_once ON fanout_facts (run, key) WHERE key IS NOT NULL",
-    "CREATE TABLE fanout_runs (run TEXT PRIMARY KEY, run_id TEXT NOT NULL, manifest TEXT NOT NULL,"
+    # Span records have no key: one that is stored twice is read once.
+    "CREATE UNIQUE INDEX IF NOT EXISTS fanout_facts_once ON fanout_facts (run, key) WHERE key IS NOT NULL",
+    "CREATE TABLE IF NOT EXISTS fanout_runs (run TEXT PRIMARY KEY, run_id TEXT NOT NULL, manifest TEXT NOT NULL,"
     " version BIGINT NOT NULL, stage INTEGER NOT NULL, state TEXT NOT NULL, reason TEXT NOT NULL,"
     " due_at BIGINT, updated_at BIGINT NOT NULL)",
-    "CREATE INDEX fanout_runs_due ON fanout_runs (due_at) WHERE due_at IS NOT NULL",
-    "CREATE INDEX fanout_runs_updated ON fanout_runs (updated_at)",
-    "CREATE TABLE fanout_schema (version INTEGER NOT NULL)",
-    f"INSERT INTO fanout_schema VALUES ({SCHEMA_VERSION})",
+    "CREATE INDEX IF NOT EXISTS fanout_runs_due ON fanout_runs (due_at) WHERE due_at IS NOT NULL",
+    "CREATE INDEX IF NOT EXISTS fanout_runs_updated ON fanout_runs (updated_at)",
+    "CREATE TABLE IF NOT EXISTS fanout_schema (version INTEGER NOT NULL)",
+    f"INSERT INTO fanout_schema SELECT {SCHEMA_VERSION} WHERE NOT EXISTS (SELECT 1 FROM fanout_schema)",
 )
 _UPDATE_LISTING = (
-    f"INSERT INTO fanout_runs VALUES (?{', ?' * len(Listing._fields)}) ON CONFLICT (run) DO UPDATE SET "
+    # Without a WHERE, SQLite would take the ON for a join's.
+    f"INSERT INTO fanout_runs SELECT ?{', ?' * len(Listing._fields)} FROM added WHERE true"
+    " ON CONFLICT (run) DO UPDATE SET "
     + ", ".join(f"{field} = excluded.{field}" for field in Listing._fields)
     + " WHERE (excluded.version, excluded.stage) >= (fanout_runs.version, fanout_runs.stage)"
 )
 _PRUNED_PER_COMMIT = 200
-_decode_step = msgspec.json.Decoder(SpanRecord).decode
+_decode_record = msgspec.json.Decoder(SpanRecord).decode
 _decode_keyed = msgspec.json.Decoder(Freeze | Report).decode
 
 
@@ -46,11 +47,13 @@ class DamagedFactError(LedgerError):
     """It concerns one run, and is no outage."""
 
 
-def _facts_of(rows: Iterable[Sequence[Any]]) -> list[Fact]:
+def facts_of(rows: Sequence[Any]) -> tuple[list[Fact], Cursor]:
+    """The facts and the next cursor in what `Store.fetch` gave for one run."""
     try:
-        return [(_decode_keyed if key else _decode_step)(body) for key, body, *_ in rows if body]
+        facts = [(_decode_keyed if key else _decode_record)(body) for key, body, _ in rows if body]
     except msgspec.DecodeError as error:
         raise DamagedFactError(f"a stored fact of this run cannot be read: {error}") from None
+    return facts, next((cursor for _, _, cursor in rows if cursor), 0)
 
 
 def row_of(run: str, fact: Fact) -> Row:
@@ -81,19 +84,6 @@ class Store:
         # Raised here so that the driver's error, which could hold a password, is not chained to it.
         raise LedgerError(f"{self.database.label}: {problem}")
 
-    def try_write(self, steps: Sequence[Row], durable: bool) -> bool:
-        """One statement, on a connection that is open already: its time has a bound. False if it was not done."""
-        if self._connection is None or len(steps) > ROWS_PER_STATEMENT:
-            return False
-        try:
-            self.write(steps, (), durable)
-        except BaseException as error:
-            self.close()
-            if isinstance(error, Exception) and not raised_by_signal_handler():
-                return False
-            raise
-        return True
-
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
@@ -105,60 +95,45 @@ class Store:
         connection, self._connection = self._connection, None
         return connection
 
-    def _execute(self, statement: str, *values: object) -> Any:
-        return self._connection.execute(statement.replace("?", self.database.placeholder), values)
+    def _select(self, sql: str, *values: object) -> list[Any]:
+        return self.database.query(self._connection, [(sql, values)])[0].rows
 
     def _prepare(self) -> None:
         database = self.database
-        if not self._execute(database.has_schema).fetchone()[0]:
+        if not self._select(database.has_schema)[0][0]:
             if not self._create:
                 raise LedgerError(f"{database.label}: holds no ledger; check the URL")
-            self._execute(database.begin)
-            self._execute(database.lock_schema)
-            if not self._execute(database.has_schema).fetchone()[0]:
-                for statement in (*database.facts_table, *_TABLES):
-                    self._execute(statement)
-            self._execute("COMMIT")
-        version = self._execute("SELECT max(version) FROM fanout_schema").fetchone()[0]
+            database.commit(self._connection, [(sql, ()) for sql in (*database.facts_table, *_TABLES)], True)
+        version = self._select("SELECT max(version) FROM fanout_schema")[0][0]
         if version > SCHEMA_VERSION:
             raise NewerSchemaError(
                 f"{database.label}: its schema is version {version}, newer than the {SCHEMA_VERSION} that this "
                 "otel-fanout knows; upgrade otel-fanout"
             )
 
-    def write(self, steps: Sequence[Row], entries: Sequence[tuple[str, Entry]], durable: bool) -> None:
+    def write(self, rows: Sequence[Row], entries: Sequence[tuple[str, Entry]], durable: bool) -> None:
         """In one commit."""
-        database, connection = self.database, self._connection
-        database.relax(connection, durable)
-        if not entries and len(steps) <= ROWS_PER_STATEMENT:
-            database.insert(connection, steps, durable)
-            return
-        self._execute(database.begin)
-        for first in range(0, len(steps), ROWS_PER_STATEMENT):
-            database.insert(connection, steps[first : first + ROWS_PER_STATEMENT], durable)
+        database, starts = self.database, range(0, len(rows), ROWS_PER_STATEMENT)
+        statements = [database.insert(rows[start : start + ROWS_PER_STATEMENT]) for start in starts]
         # In one order for all writers, so that two cannot lock each other out.
         for run, entry in sorted(entries, key=lambda pair: pair[0]):
-            if database.insert(connection, [row_of(run, entry.fact)], durable):
-                self._execute(_UPDATE_LISTING, run, *entry.listing)
-        self._execute("COMMIT")
+            statements += database.insert_then(row_of(run, entry.fact), (_UPDATE_LISTING, (run, *entry.listing)))
+        database.commit(self._connection, statements, durable)
 
-    def read(self, run: str, cursor: int | None) -> tuple[list[Fact], int]:
-        """The facts from the cursor on (None: all but the steps), and the next cursor."""
-        if cursor is None:
-            rows = self._execute("SELECT key, body FROM fanout_facts WHERE run = ? AND key IS NOT NULL", run).fetchall()
-            return _facts_of(rows), 0
-        # One statement, so that the horizon and the facts are of one moment.
-        statement = (
-            f"SELECT NULL, NULL, {self.database.horizon}"
-            " UNION ALL SELECT key, body, 0 FROM fanout_facts WHERE run = ? AND seq >= ?"
-        )
-        rows = self._execute(statement, run, run, cursor).fetchall()
-        return _facts_of(rows), max(horizon for _, _, horizon in rows)
+    def read(self, run: str, cursor: Cursor | None) -> tuple[list[Fact], Cursor]:
+        """The facts past the cursor (None: all but the span records), and the next cursor."""
+        return facts_of(self.fetch([(run, cursor)])[0])
+
+    def fetch(self, reads: Sequence[tuple[str, Cursor | None]]) -> list[list[Any]]:
+        """The rows for several reads, in one round trip."""
+        keyed = "SELECT key, body, NULL FROM fanout_facts WHERE run = ? AND key IS NOT NULL"
+        statements = [(keyed, [run]) if cursor is None else self.database.since(run, cursor) for run, cursor in reads]
+        return [result.rows for result in self.database.query(self._connection, statements)] if reads else []
 
     def clock_offset(self) -> int:
         """How far this process's clock is ahead of the ledger's, at least."""
         before = time.time_ns()
-        theirs = int(self._execute(f"SELECT {self.database.now}").fetchone()[0])
+        theirs = int(self._select(f"SELECT {self.database.now}")[0][0])
         after = time.time_ns()
         if before - self.database.clock_step <= theirs <= after + self.database.clock_step:
             return 0
@@ -168,7 +143,7 @@ class Store:
         statement = (
             f"SELECT run FROM fanout_runs WHERE due_at < (SELECT {self.database.now}) - ? ORDER BY due_at LIMIT 100"
         )
-        return [run for (run,) in self._execute(statement, grace).fetchall()]
+        return [run for (run,) in self._select(statement, grace)]
 
     def listings(self, states: Sequence[str], manifest: str | None, limit: int) -> list[Listing]:
         """The most recently changed first. `manifest` is a name or `name@version`."""
@@ -179,23 +154,20 @@ class Store:
             conditions.append("? IN (manifest, manifest || '@' || version)")
             values.append(manifest)
         statement = f"SELECT {', '.join(Listing._fields)} FROM fanout_runs WHERE {' AND '.join(conditions)}"
-        return [Listing(*row) for row in self._execute(f"{statement} ORDER BY updated_at DESC LIMIT ?", *values, limit)]
+        return [Listing(*row) for row in self._select(f"{statement} ORDER BY updated_at DESC LIMIT ?", *values, limit)]
 
     def prune(self, age: int, *, dry_run: bool = False) -> int:
         """Delete the runs that were finalized, or reported at their deadline, longer ago than `age`."""
         old = "FROM fanout_runs WHERE due_at IS NULL AND updated_at < ?"
         before = time.time_ns() - self.clock_offset() - age
         if dry_run:
-            return int(self._execute(f"SELECT count(*) {old}", before).fetchone()[0])
+            return int(self._select(f"SELECT count(*) {old}", before)[0][0])
+        unlisted = "FROM fanout_facts WHERE run = ? AND NOT EXISTS (SELECT 1 FROM fanout_runs WHERE run = ?)"
         pruned = 0
-        while True:
-            self._execute(self.database.begin)
-            runs = self._execute(f"SELECT run {old} LIMIT {_PRUNED_PER_COMMIT}", before).fetchall()
+        while runs := self._select(f"SELECT run {old} LIMIT {_PRUNED_PER_COMMIT}", before):
+            statements: list[Statement] = []
             for (run,) in runs:
                 # Asked again, since a revision may have reopened it meanwhile.
-                if self._execute(f"DELETE {old} AND run = ?", before, run).rowcount:
-                    self._execute("DELETE FROM fanout_facts WHERE run = ?", run)
-                    pruned += 1
-            self._execute("COMMIT")
-            if not runs:
-                return pruned
+                statements += (f"DELETE {old} AND run = ?", (before, run)), (f"DELETE {unlisted}", (run, run))
+            pruned += sum(result.changed for result in self.database.commit(self._connection, statements, True)[::2])
+        return pruned
