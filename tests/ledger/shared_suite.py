@@ -170,7 +170,7 @@ class SharedLedgerSuite(LedgerSuite):
 
     def test_spans_outside_any_run_cost_no_query(self, app, monkeypatch):
         calls = []
-        for method in ("read", "write"):
+        for method in ("fetch", "write"):
             monkeypatch.setattr(Store, method, lambda *args: calls.append(args))
         for number in range(1, 200):
             headers = {"traceparent": f"00-{number:032x}-{number:016x}-01", "tracestate": "vendor=x,fanout=junk"}
@@ -193,14 +193,14 @@ class SharedLedgerSuite(LedgerSuite):
     def test_a_newer_schema_is_refused(self, url, capsys):
         store = Store(url)
         with store.session():
-            store._execute("UPDATE fanout_schema SET version = 99")
+            store._select("UPDATE fanout_schema SET version = 99")
             try:
                 with pytest.raises(LedgerError, match=r"version 99.*upgrade otel-fanout"):
                     FanoutProcessor(ledger=url)
                 assert main(["runs", "--ledger", url]) == 2
                 assert "upgrade otel-fanout" in capsys.readouterr().err
             finally:
-                store._execute("UPDATE fanout_schema SET version = 1")
+                store._select("UPDATE fanout_schema SET version = 1")
 
     def test_runs_show_and_prune(self, app, url, id, capsys, monkeypatch):
         def say(*arguments, code=0):

@@ -151,8 +151,39 @@ def test_a_ledger_of_schema_version_1_opens_whole(make_app, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
+    "form",
+    ["sqlite:///{}?timeout=30", "sqlite+aiosqlite:///{}", "sqlite+pysqlite:///{}?check_same_thread=false&timeout=5"],
+)
+def test_a_url_in_sqlalchemys_form_names_the_same_file(make_app, tmp_path, form):
+    with make_app(ledger=form.format(tmp_path / "runs.db")).fan_out(manifest("a"), "id"):
+        finish("a")
+    assert main(["show", "id", "--ledger", f"sqlite:///{tmp_path}/runs.db"]) == 0
+    assert not list(tmp_path.glob("*=*"))
+
+
+def test_a_ledger_with_options_in_its_file_name_stays_in_use(make_app, tmp_path, caplog):
+    with closing(sqlite3.connect(tmp_path / "runs.db?timeout=30")) as connection:
+        connection.executescript((Path(__file__).parents[1] / "data" / "ledger-v1.sql").read_text())
+    app = make_app(ledger=f"sqlite:///{tmp_path}/runs.db?timeout=30")
+    with app.fan_out(manifest("a", "b", deadline="25000d"), "suspended"):
+        finish("b")
+    assert app.last == COMPLETE
+    assert "options in its name" in caplog.text
+    assert not (tmp_path / "runs.db").exists()
+
+
+@pytest.mark.parametrize(
     "bad",
-    ["redis://user:hunter2@host", "ledger.db", "sqlite://ledger.db", "sqlite:///:memory:", "sqlite:///no/such/l.db"],
+    [
+        "redis://user:hunter2@host",
+        "ledger.db",
+        "sqlite://ledger.db",
+        "sqlite:///:memory:",
+        "sqlite:///:memory:?timeout=1",
+        "sqlite:///ledger.db?mode=ro",
+        "sqlite:///ledger.db?timeout=1&key=hunter2",
+        "sqlite:///no/such/l.db",
+    ],
 )
 def test_a_bad_url_raises_at_start_up(bad):
     with pytest.raises(LedgerError, match="sqlite:///") as raised:

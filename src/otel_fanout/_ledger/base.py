@@ -1,14 +1,14 @@
 """What every ledger offers."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .._model.history import Fact, Freeze, Report
 from .._model.record import SpanRecord
 
 ENVIRONMENT_VARIABLE = "OTEL_FANOUT_LEDGER"
 
-Cursor = int | str
+Cursor = Any
 """How far a reader has got in a run. It starts at 0; any other value is the ledger's own."""
 
 

@@ -1,4 +1,4 @@
-"""Real PostgreSQL and Redis servers on loopback."""
+"""Real PostgreSQL, PgBouncer and Redis servers on loopback."""
 
 import os
 import shutil
@@ -12,6 +12,8 @@ from pathlib import Path
 from tests.support import eventually
 
 PASSWORD = "s3cret-pa55word"
+# The servers refuse to run as root.
+SERVER_USER = "postgres" if os.geteuid() == 0 else None
 
 
 def free_port():
@@ -29,12 +31,10 @@ class Postgres:
     def __enter__(self):
         self._programs = postgres_programs()
         assert self._programs, "PostgreSQL's server programs are not installed"
-        # It refuses to run as root.
-        self._user = "postgres" if os.geteuid() == 0 else None
         self._folder, self.port, self._names = Path(tempfile.mkdtemp()), free_port(), count()
         (self._folder / "password").write_text(PASSWORD)
-        if self._user:
-            shutil.chown(self._folder, self._user)
+        if SERVER_USER:
+            shutil.chown(self._folder, SERVER_USER)
         self._run(
             "initdb", "--username=fanout", "--auth=scram-sha-256", "--pwfile=password", "--no-sync", "--encoding=UTF8"
         )
@@ -47,7 +47,7 @@ class Postgres:
 
     def _run(self, program, *arguments):
         command = [self._programs / program, "--pgdata=data", *arguments]
-        subprocess.run(command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, cwd=self._folder, user=SERVER_USER, check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
         options = f"-c listen_addresses=127.0.0.1 -c port={self.port} -c unix_socket_directories=''"
@@ -60,6 +60,10 @@ class Postgres:
     @property
     def pid(self):
         return int((self._folder / "data/postmaster.pid").read_text().split()[0])
+
+    @property
+    def log(self):
+        return (self._folder / "log").read_text()
 
     def url(self, database):
         return f"postgresql://fanout:{PASSWORD}@127.0.0.1:{self.port}/{database}"
@@ -74,17 +78,39 @@ class Postgres:
 
 
 @contextmanager
+def pgbouncer(postgres):
+    """In transaction mode, with few server connections, which it hands out in turn. Yields its port."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        Path(folder, "users").write_text(f'"fanout" "{PASSWORD}"\n')
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        command = [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "--quiet", "pgbouncer.ini"]
+        with subprocess.Popen(command, cwd=folder, user=SERVER_USER) as server:
+            try:
+                eventually(lambda: listens(port))
+                yield port
+            finally:
+                server.kill()
+
+
+@contextmanager
 def redis():
     port = free_port()
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
-            eventually(lambda: _listens(port))
+            eventually(lambda: listens(port))
             yield f"redis://127.0.0.1:{port}"
         finally:
             server.terminate()
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

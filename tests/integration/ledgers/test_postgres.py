@@ -58,7 +58,7 @@ def test_a_hang_holds_the_application_up_only_once(make_app, postgres, url, whol
     finally:
         for process in hung:
             os.kill(process, signal.SIGCONT)
-    # One connection is replaced, unless it hung in the middle of a poll for deadlines.
+    # A single connection that hangs is replaced, which takes half of a caller's patience.
     assert outcome(run.verdict()) in ([UNAVAILABLE] if whole_server else [COMPLETE, UNAVAILABLE])
     eventually(app.processor.force_flush)
     with app.fan_out(manifest("a")) as run:
@@ -67,14 +67,13 @@ def test_a_hang_holds_the_application_up_only_once(make_app, postgres, url, whol
 
 
 def test_a_fact_that_commits_late_is_not_skipped(make_app, url):
-    app, slow = make_app(ledger=url), Store(url)
-    with app.fan_out(manifest("a", "b", proof="status"), "id") as run, slow.session():
+    app = make_app(ledger=url)
+    with app.fan_out(manifest("a", "b", proof="status"), "id") as run, psycopg.connect(url) as slow:
         now = time.time_ns()
-        slow._execute("BEGIN")
-        slow.write([row_of(run_key("id"), SpanRecord(1, None, "a", now, now, tool="a"))], [], True)
+        row = row_of(run_key("id"), SpanRecord(1, None, "a", now, now, tool="a"))
+        slow.execute("INSERT INTO fanout_facts (run, key, body) VALUES (%s, %s, %s)", row)
         finish("b")
         assert run.verdict().missing == ("a",)
-        slow._execute("COMMIT")
     assert outcome(run.verdict()) == COMPLETE
 
 
@@ -82,10 +81,37 @@ def test_processes_that_start_together_create_one_schema(url):
     def connect(_):
         store = Store(url)
         with store.session():
-            return store._execute("SELECT count(*) FROM fanout_schema").fetchone()
+            assert store.listings((), None, 1) == []
+        store.close()
 
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(connect, range(8))) == [(1,)] * 8
+        list(pool.map(connect, range(8)))
+    with psycopg.connect(url) as connection:
+        assert connection.execute("SELECT version FROM fanout_schema").fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize("same_database", [False, True])
+def test_an_open_transaction_makes_no_fact_be_read_twice(make_app, postgres, url, same_database):
+    app, store = make_app(ledger=url), Store(url)
+    with psycopg.connect(url if same_database else postgres.new_database()) as other, store.session():
+        other.execute("CREATE TABLE orders (id INTEGER)")
+        with app.fan_out(manifest("a", "b"), "id"):
+            finish("a")
+            first, cursor = store.read(run_key("id"), 0)
+            assert first
+            assert store.read(run_key("id"), cursor)[0] == []
+            finish("b")
+            second, _ = store.read(run_key("id"), cursor)
+            assert second
+            assert first + second == store.read(run_key("id"), 0)[0]
+    store.close()
+
+
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql+psycopg", "postgresql+psycopg2", "postgresql+asyncpg"])
+def test_a_url_that_names_a_driver_is_the_same_ledger(make_app, url, scheme):
+    with make_app(ledger=url.replace("postgresql", scheme, 1)).fan_out(manifest("a"), "id"):
+        finish("a")
+    assert main(["show", "id", "--ledger", url]) == 0
 
 
 @pytest.mark.parametrize(
@@ -99,6 +125,7 @@ def test_processes_that_start_together_create_one_schema(url):
         "postgresql://fanout:{password}%zz@127.0.0.1:{closed}/db",
         "postgresql://fanout:{password}@127.0.0.1:{closed}/db?nonsense=1",
         "postgresql+psycopg://fanout:{password}@127.0.0.1:{closed}/db",
+        "postgresql+psycopg://fanout:1?{password}@127.0.0.1:{closed}/db",
     ],
 )
 def test_a_password_reaches_no_log_error_or_telemetry(make_app, postgres, template, caplog, capsys):
