@@ -24,7 +24,16 @@ class Integration(NamedTuple):
     """The instrumentation scopes whose tools cannot be trusted without it."""
 
 
-INTEGRATIONS: tuple[Integration, ...] = ()
+INTEGRATIONS: tuple[Integration, ...] = (
+    Integration("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", "2.85.0", ("pydantic-ai",)),
+    Integration(
+        "openai_agents",
+        "agents",
+        "openai-agents",
+        "0.30.0",
+        ("opentelemetry.instrumentation.genai.openai_agents", "openinference.instrumentation.openai_agents"),
+    ),
+)
 
 
 @cache

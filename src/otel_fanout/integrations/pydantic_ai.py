@@ -1,0 +1,117 @@
+"""pydantic-ai. Hooks and wrapper toolsets run inside a tool's span, and can hide that the tool raised or never ran.
+
+A capability cannot be added to all agents at once. So this wraps the hooks of `Instrumentation`, the capability that
+opens the spans, and `call_tool` of the toolset that has the tool.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import Any
+
+from opentelemetry import trace
+from pydantic_ai import DeferredToolRequests, RunContext, ToolReturn
+from pydantic_ai.capabilities import Instrumentation
+from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, PrefixedToolset, RenamedToolset, WrapperToolset
+from wrapt import wrap_function_wrapper
+
+from .._dialects.table import PAUSE
+from .._model.record import Request
+from .._otel import observed
+from ._calls import CURRENT_CALL, Args, Kwargs, ToolCall, wrap_once
+from ._guard import guarded
+from ._mcp import call_server
+
+Handler = Callable[..., Awaitable[Any]]
+
+_WITHOUT_SPAN = ("output", "external")
+"""Kinds of tools that the agent does not run."""
+
+
+def attach() -> None:
+    hooks: dict[str, Handler] = {"wrap_run": _run, "wrap_model_request": _ask_model, "wrap_tool_execute": _execute_tool}
+    for name, inside in hooks.items():
+        wrap_function_wrapper(Instrumentation, name, partial(_enter_span, inside))
+
+
+def _enter_span(inside: Handler, wrapped: Handler, instance: object, args: Args, kwargs: Kwargs) -> object:
+    """A hook calls its `handler` inside the span that it has opened. Have it call `inside` instead."""
+    with guarded("entering a pydantic-ai span"):
+        kwargs = kwargs | {"handler": partial(inside, kwargs["handler"], args[0] if args else kwargs["ctx"], kwargs)}
+    return wrapped(*args, **kwargs)
+
+
+async def _run(handler: Handler, ctx: Any, hook: Kwargs) -> object:
+    span, result = trace.get_current_span(), await handler()
+    with guarded("reading a pydantic-ai run's result", span):
+        if span.is_recording() and isinstance(result.output, DeferredToolRequests):
+            observed.set_ending(span, PAUSE)
+    return result
+
+
+async def _ask_model(handler: Handler, ctx: Any, hook: Kwargs, request: object) -> object:
+    span, response = trace.get_current_span(), await handler(request)
+    with guarded("reading the calls that a model asked pydantic-ai for"):
+        if span.is_recording() and observed.wants_requests(span):
+            not_owed = {tool.name for tool in ctx.tool_manager.tool_defs if tool.kind in _WITHOUT_SPAN}
+            calls = (call for call in response.tool_calls if call.tool_name not in not_owed)
+            observed.set_requests(span, [Request(call.tool_call_id, call.tool_name) for call in calls])
+    return response
+
+
+async def _execute_tool(handler: Handler, ctx: Any, hook: Kwargs, arguments: object) -> object:
+    span, call = trace.get_current_span(), None
+    with guarded("following a pydantic-ai tool", span):
+        if span.is_recording() and observed.in_run(span):
+            providers = _providers_of(ctx.tool_manager, hook["call"].tool_name)
+            for toolset in providers:
+                _watch_class(type(toolset))
+            call = ToolCall(span, ctx.tool_call_id, hook["call"].args or {})
+            call.providers += providers
+    token = CURRENT_CALL.set(call)
+    try:
+        return await handler(arguments)
+    finally:
+        CURRENT_CALL.reset(token)
+
+
+def _providers_of(manager: Any, name: str) -> list[Any]:
+    """The toolsets that may run a tool themselves. All others only pass the call on."""
+    # Under durable execution, the tool may run in another process.
+    found = [each for each in _within(manager.toolset) if type(each).__module__.startswith("pydantic_ai.durable_exec")]
+    owner = manager.tools[name].toolset
+    owner.apply(found.append)
+    if isinstance(owner, WrapperToolset) and not isinstance(owner, PrefixedToolset | RenamedToolset):
+        found.append(owner)
+    return found
+
+
+def _within(toolset: Any) -> Iterator[Any]:
+    yield toolset
+    if isinstance(toolset, WrapperToolset):
+        yield from _within(toolset.wrapped)
+    elif isinstance(toolset, CombinedToolset):
+        for each in toolset.toolsets:
+            yield from _within(each)
+
+
+def _watch_class(toolset: type) -> None:
+    """Watch its base classes too, as a subclass can swallow their errors."""
+    for family in toolset.__mro__:
+        if (family.__module__, family.__name__) == ("pydantic_ai.mcp", "MCPToolset"):
+            # Its `call_tool` goes through the application's `process_tool_call`.
+            wrap_once(family, "_call_tool_checked", call_server)
+        elif "call_tool" in vars(family) and family not in (AbstractToolset, WrapperToolset):
+            wrap_once(family, "call_tool", _call_toolset)
+
+
+def _call_toolset(wrapped: Handler, toolset: object, args: Args, kwargs: Kwargs) -> object:
+    call, work = CURRENT_CALL.get(), wrapped(*args, **kwargs)
+    if call is None or not call.is_run_by(toolset):
+        return work
+    # An agent without instrumentation, run by the tool, may use the same toolset for calls of its own.
+    ids = [each.tool_call_id for each in (*args, *kwargs.values()) if isinstance(each, RunContext)]
+    return call.watch(work, _read) if call.id in ids else work
+
+
+def _read(result: Any) -> object:
+    return result.return_value if isinstance(result, ToolReturn) else result
