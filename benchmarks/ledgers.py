@@ -104,7 +104,7 @@ def growth(name, url):
             while stored < size:
                 store.write([(run_key(str((stored + number) // 10)), None, BODY) for number in range(1000)], [], False)
                 stored += 1000
-            store._execute("PRAGMA wal_checkpoint(TRUNCATE)" if name == "SQLite" else "CHECKPOINT")
+            store._select("PRAGMA wal_checkpoint(TRUNCATE)" if name == "SQLite" else "CHECKPOINT")
         times += race(job, rounds=9, clock=time.perf_counter)
     store.close()
     ours.shutdown()

@@ -5,6 +5,7 @@ import re
 import selectors
 import sqlite3
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -105,6 +106,7 @@ class SQLite:
         except sqlite3.Error:
             connection.close()
             raise
+        self._durable: bool | None = None
         return connection
 
     def query(self, connection: Any, statements: Sequence[Statement]) -> list[Result]:
@@ -112,7 +114,9 @@ class SQLite:
         return [Result(cursor.fetchall(), cursor.rowcount) for cursor in cursors]
 
     def commit(self, connection: Any, statements: Sequence[Statement], durable: bool) -> list[Result]:
-        connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+        if durable != self._durable:
+            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
         if len(statements) == 1:
             return self.query(connection, statements)
         return self.query(connection, [("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())])[1:-1]
@@ -218,7 +222,7 @@ class PostgreSQL:
 
     def _receive(self, server: Any) -> Any:
         while (unsent := server.flush()) or server.is_busy():
-            with selectors.DefaultSelector() as selector:
+            with _Selector() as selector:
                 selector.register(server.socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0))
                 if not selector.select(self._patience):
                     raise TimeoutError(f"no answer within {PATIENCE:g} s")
@@ -257,6 +261,10 @@ class PostgreSQL:
         return printable(clip(message, 300))
 
 
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+@lru_cache
 def _numbered(sql: str) -> bytes:
     numbers = count(1)
     return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
