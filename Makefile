@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .venv/uv/bin/uv
 BIN := .venv/main/bin
 
-.PHONY: demo test test-sdks lint bench load schema
+.PHONY: demo test test-sdks test-free-threaded lint bench load schema
 .DELETE_ON_ERROR:
 
 demo: .venv/main/ready
@@ -18,8 +18,17 @@ lint: .venv/main/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The oldest SDK, the last before the logs API and the limits changed, and the latest, each on another Python.
-test-sdks: test-sdk-3.10-1.30.0 test-sdk-3.12-1.45.2 test-sdk-3.13-latest
+# The oldest SDK, the last before the logs API and the limits changed, and the latest, on different Pythons.
+test-sdks: test-sdk-3.10-1.30.0 test-sdk-3.12-1.45.2 test-sdk-3.13-latest test-sdk-3.14-latest test-free-threaded
+
+# Only the tests that use threads. cel-expr-python and psycopg-binary have no wheels for this build.
+test-free-threaded: .venv/free-threaded/ready
+	PYTHON_GIL=0 .venv/free-threaded/bin/pytest tests/live tests/ledger -k 'thread or concurrent or timer or at_once'
+
+.venv/free-threaded/ready: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python "$$(.ci/find-python 3.14t)" $(@D)
+	$(UV) pip install --quiet --python $(@D) --editable . --group test rich opentelemetry-exporter-otlp-proto-http
+	@touch $@
 
 test-sdk-%: .venv/sdk-%/ready
 	.venv/sdk-$*/bin/pytest
