@@ -5,15 +5,11 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 
 from otel_fanout import branch, merged
 from otel_fanout._model import limits
-from otel_fanout._readers.console import _scope_of
-from otel_fanout._readers.loading import read_content
 from tests.replay.formats import FORMATS, framed, lines, protobuf, zstd
 from tests.support import document, finish, manifest, raw_span
 
@@ -124,15 +120,6 @@ def test_formats_that_are_mixed_in_one_file_are_refused(cli, spans, formats):
 )
 def test_a_damaged_console_span_is_not_passed_over(cli, spans, damage):
     assert "is damaged" in cli("check", damage(FORMATS["console"](spans)))[2]
-
-
-@pytest.mark.parametrize(
-    "name", ["langgraph-openinference-blocking", "langgraph-traceloop-blocking", "openai_agents-openinference-blocking"]
-)
-def test_the_console_names_no_scope_but_attributes_betray_an_instrumentation(name):
-    capture = (Path(__file__).parents[1] / f"data/captures/{name}.json").read_bytes()
-    tools = [span for span in read_content(capture) if span.step().tool]
-    assert [replace(span, scope=_scope_of(span.attributes)).step().early for span in tools] == [True] * 3
 
 
 def test_a_folder_hides_no_trace_and_is_not_stopped_by_metrics(cli, spans, tmp_path):

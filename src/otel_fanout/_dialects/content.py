@@ -2,32 +2,63 @@
 
 import msgspec
 
+from .. import attributes as wire
 from .._model.record import Request
 from .._model.span import Span
+from . import shapes, table
+from .envelopes import read_arguments, read_result
+from .outputs import read_requests
+from .payloads import ABSENT, first_recorded
+from .reading import LABEL_KEYS, PRESENCE_KEYS, read_record
+from .shapes import ARGUMENTS, RESULT
 
-ARGUMENTS, RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
-ABSENT = msgspec.UNSET
+__all__ = ["ABSENT", "ARGUMENTS", "RESULT", "arguments_of", "requests_of", "result_of", "without_content"]
+
+_decode_requests = msgspec.json.Decoder(tuple[Request, ...]).decode
 
 
 def arguments_of(span: Span) -> object:
     """JSON data, or ABSENT."""
-    return as_data(span.attributes.get(ARGUMENTS, ABSENT))
+    return read_arguments(span)
 
 
 def result_of(span: Span) -> object:
     """JSON data if the text is JSON, else the text, or ABSENT."""
-    return as_data(span.attributes.get(RESULT, ABSENT))
+    return read_result(span, first_recorded(span.attributes, shapes.RESULT_KEYS)).data
 
 
 def requests_of(span: Span) -> tuple[Request, ...] | None:
-    """Of a model's span. None if its output was not recorded."""
-    return None
-
-
-def as_data(value: object) -> object:
-    if not isinstance(value, str):
-        return value
+    """Of a model's span: the calls that are owed a span. None if its output was not recorded, or cannot be read."""
+    if wire.REPLAY_REQUESTS not in span.attributes:
+        return read_requests(span)
+    written = span.attributes[wire.REPLAY_REQUESTS]
     try:
-        return msgspec.json.decode(value)
-    except msgspec.DecodeError:
-        return value
+        return _decode_requests(written if isinstance(written, str) else msgspec.json.encode(written))
+    except (msgspec.DecodeError, UnicodeError, TypeError, RecursionError):
+        return None
+
+
+def without_content(span: Span, wanted: frozenset[str] = frozenset()) -> Span:
+    """A copy with no prompt, argument or result, of which `read_record` and `requests_of` say the same.
+
+    `wanted` are the attributes that selectors ask for.
+    """
+    record = read_record(span)
+    kept = {
+        key: "" if key in PRESENCE_KEYS and key not in wanted else value
+        for key, value in span.attributes.items()
+        if key in LABEL_KEYS or key in wanted or key.startswith("fanout.")
+    }
+    if record.agent is not None and shapes.METADATA in span.attributes and table.OPERATION not in kept:
+        kept |= {table.OPERATION: table.AGENT_OPERATION, table.AGENT_NAME: record.agent}
+    if record.call_id is not None:
+        kept[table.CALL_ID] = record.call_id
+    if record.doubt is not None:
+        kept[wire.REPLAY_DOUBT] = record.doubt
+    if record.finish is not None:
+        kept[table.FINISH_KEYS[0]] = [record.finish]
+    if record.model and (requests := requests_of(span)) is not None:
+        kept[wire.REPLAY_REQUESTS] = msgspec.json.encode(requests).decode()
+    if record.failed and not span.failed and not read_record(msgspec.structs.replace(span, attributes=kept)).failed:
+        kept[wire.REPLAY_ENDED_BY] = table.EXCEPTION
+    return msgspec.structs.replace(span, attributes=kept)

@@ -5,31 +5,39 @@ from typing import Any
 
 from .._model.values import Attributes, read_boolean
 from ..attributes import REPLAY_ENDED_BY
-from . import table as dialects
-from .table import CANCELLATION, EXCEPTION, PAUSE
+from . import table
+from .table import CANCELLATION, CANCELLATION_EVENTS, CONTENT_EVENTS, EXCEPTION, PAUSE
 
-EVENT_NAMES = frozenset({"exception"})
+EVENT_NAMES = frozenset({"exception", *CANCELLATION_EVENTS, *CONTENT_EVENTS})
 """The events that matter. A source need not decode the others."""
 
 
 def attributes_from_events(events: Iterable[tuple[str, Attributes]], failed: bool) -> dict[str, Any]:
-    """Takes each event's name and attributes. The span's own attributes go before those that this returns."""
-    how = _ended_by([attributes for name, attributes in events if name == "exception"], failed)
-    return {REPLAY_ENDED_BY: how} if how else {}
+    """Takes each event's name and attributes. The span's own attributes go before those that this returns.
+
+    Apart from `fanout.replay.ended_by`, they hold content: they are for reading, never for writing on a span.
+    """
+    found: dict[str, Any] = {}
+    for name, attributes in events:
+        if name in CONTENT_EVENTS:
+            found |= {f"{name}.{key}": attributes[key] for key in CONTENT_EVENTS[name] if key in attributes}
+        elif name in CANCELLATION_EVENTS:
+            found[REPLAY_ENDED_BY] = CANCELLATION
+        elif name == "exception" and (how := _ended_by(attributes, failed)):
+            found[REPLAY_ENDED_BY] = how
+    return found
 
 
 def ending_of(exception_type: object) -> str | None:
     """What an exception means, if it is one that a framework uses as control flow."""
-    return dialects.CONTROL_FLOW.get(str(exception_type).rpartition(".")[2])
+    return table.CONTROL_FLOW.get(str(exception_type).rpartition(".")[2])
 
 
-def _ended_by(exceptions: Iterable[Attributes], failed: bool) -> str | None:
-    """How a span ended, as far as the attributes of its exception events tell."""
-    ended_by = None
-    for exception in exceptions:
-        kind = exception.get("exception.type")
-        if (ending := ending_of(kind)) == PAUSE:
-            ended_by = PAUSE
-        elif failed or read_boolean(exception.get("exception.escaped")):
-            ended_by = ending or (CANCELLATION if str(kind).endswith("CancelledError") else EXCEPTION)
-    return ended_by
+def _ended_by(exception: Attributes, failed: bool) -> str | None:
+    """How a span ended, as far as one of its exception events tells."""
+    kind = exception.get("exception.type")
+    if (ending := ending_of(kind)) == PAUSE:
+        return PAUSE
+    if failed or read_boolean(exception.get("exception.escaped")):
+        return ending or (CANCELLATION if str(kind).endswith(table.CANCELLATION_ERRORS) else EXCEPTION)
+    return None

@@ -1,39 +1,69 @@
 """From a span to its record."""
 
+import re
+from collections.abc import Mapping
+
 from .. import attributes as wire
 from .._model.record import UNREADABLE, SpanRecord
 from .._model.span import Span
 from .._model.text import parse_time
 from .._model.values import Attributes, attribute_text, read_boolean, read_digest, read_integer, read_list
 from ..attributes import BRANCH_ID, EVIDENCE_DIGEST, OUTCOME_VERIFIED, REPLAY_STALLS, REPLAY_THREAD
-from . import table as dialects
+from . import shapes, table
+from .envelopes import read_result
 from .events import ending_of
-from .table import AGENT_NAME, AGENT_OPERATION, DIALECTS, OPERATION, TOOL_NAME, TOOL_OPERATION, Dialect
+from .identity import MARK_KEYS, SPELLING_KEYS, dialect_of, dialect_of_scope, guess_role, has_mark, read_role
+from .outputs import read_finish
+from .payloads import first_recorded
+from .table import AGENT_NAME, AGENT_OPERATION, HANDWRITTEN, OPERATION, TOOL_NAME, TOOL_OPERATION, Dialect
 
 ERROR_TYPE = "error.type"
 DOUBTS = ("error_result", "output_truncated", "ending_unseen")
-CANCELLATION, EXCEPTION, PAUSE, HANDOFF = dialects.CANCELLATION, dialects.EXCEPTION, dialects.PAUSE, dialects.HANDOFF
-_RARE = frozenset(
+CANCELLATION, EXCEPTION, PAUSE, HANDOFF = table.CANCELLATION, table.EXCEPTION, table.PAUSE, table.HANDOFF
+
+_ENDING_KEYS = frozenset({ERROR_TYPE, wire.REPLAY_ENDED_BY, *table.FAILURES, *table.PAUSES})
+_RARE_OWN_KEYS = frozenset(
     {
-        ERROR_TYPE,
         wire.ATTEMPT_ID,
         wire.EVIDENCE_OBSERVED_AT,
         wire.CHECK_BRANCH,
         wire.MERGED_DIGESTS,
-        wire.REPLAY_ENDED_BY,
         wire.REPLAY_CLOCK_OFFSET,
         wire.REPLAY_DOUBT,
+        wire.REPLAY_REQUESTS,
         wire.ATTEMPT_REFUSED,
-        *(spelling.key for spelling in dialects.SPELLINGS),
     }
 )
-IDENTITY_KEYS = frozenset({BRANCH_ID, OPERATION, TOOL_NAME, *(spelling.key for spelling in dialects.SPELLINGS)})
+_UNUSUAL_KEYS = frozenset(
+    {*_ENDING_KEYS, *_RARE_OWN_KEYS, *MARK_KEYS, *SPELLING_KEYS, *table.CALL_ID_KEYS, *shapes.RESULT_KEYS}
+) - {OPERATION}
+
+IDENTITY_KEYS = frozenset({BRANCH_ID, TOOL_NAME, *SPELLING_KEYS})
 """A span with none of these is no tool, agent or branch by its attributes."""
+LABEL_KEYS = frozenset(
+    {
+        *IDENTITY_KEYS,
+        *_ENDING_KEYS,
+        *MARK_KEYS,
+        AGENT_NAME,
+        table.TASK_PATH,
+        *(spelling.name for spelling in table.SPELLINGS if spelling.name),
+        *(dialect.finished for dialect in table.DIALECTS if dialect.finished),
+    }
+)
+"""The attributes of other instrumentations that tell what a span is and how it ended."""
+PRESENCE_KEYS = frozenset(spelling.key for spelling in table.SPELLINGS if spelling.values is None) - {
+    spelling.name for spelling in table.SPELLINGS
+}
+"""Those of them whose value is never read, and may be content."""
+
+# Text without these words holds neither an envelope's mark of failure nor an error, and need not be decoded.
+_may_hold_error = re.compile("rror|false").search
 
 
 def read_record(span: Span, wanted: frozenset[str] = frozenset()) -> SpanRecord:
     """`wanted` are the attributes that selectors ask for."""
-    name, scope, end, attributes = span.name, span.scope, span.end, span.attributes
+    name, end, attributes = span.name, span.end, span.attributes
     tool = agent = None
     operation = attributes.get(OPERATION)
     if operation == TOOL_OPERATION:
@@ -65,22 +95,75 @@ def read_record(span: Span, wanted: frozenset[str] = frozenset()) -> SpanRecord:
         record.stalls = _read_stalls(attributes[REPLAY_STALLS])
     if wanted:
         record.attributes = {key: attribute_text(attributes[key]) for key in attributes.keys() & wanted} or None
-    if not _RARE.isdisjoint(attributes):
-        _read_rare(record, attributes)
-    if end is None and operation is None and not (record.tool or record.agent):
-        _guess_by_name(record, scope)
-    if scope in DIALECTS:
-        _read_dialect(record, attributes, DIALECTS[scope])
+    # The above is all that there is to a finished span that the application wrote in the GenAI conventions.
+    if (
+        end is None
+        or span.dropped
+        or span.coarse
+        or span.client
+        or (operation is not None and tool is None and agent is None)
+        or not _UNUSUAL_KEYS.isdisjoint(attributes)
+        or dialect_of_scope(span.scope) is not HANDWRITTEN
+    ):
+        _read_rest(record, span)
     return record
+
+
+def _read_rest(record: SpanRecord, span: Span) -> None:
+    attributes = span.attributes
+    dialect = dialect_of(span.scope, attributes)
+    if not _RARE_OWN_KEYS.isdisjoint(attributes):
+        _read_rare(record, attributes)
+    _read_identity(record, span, dialect)
+    _read_timing(record, span, dialect)
+    if not _ENDING_KEYS.isdisjoint(attributes):
+        _read_ending(record, attributes)
+    if record.model:
+        record.finish = read_finish(attributes)
+    if record.end is not None and not (record.failed or record.paused):
+        _read_hidden_ending(record, span, dialect)
+
+
+def _read_identity(record: SpanRecord, span: Span, dialect: Dialect) -> None:
+    attributes = span.attributes
+    if record.tool is None and record.agent is None:
+        if not SPELLING_KEYS.isdisjoint(attributes):
+            read_role(record, attributes, dialect)
+        is_incomplete = record.end is None or span.dropped
+        if is_incomplete and not (record.tool or record.agent) and table.KIND_KEYS.isdisjoint(attributes):
+            guess_role(record, dialect)
+    if record.tool is None:
+        return
+    if record.tool in table.SYNTHETIC_TOOLS:
+        record.tool = None
+        return
+    record.protocol_call = attributes.get(table.PROTOCOL_METHOD) == table.PROTOCOL_CALL
+    if (key := first_recorded(attributes, table.CALL_ID_KEYS)) and attributes[key] not in (table.NO_CALL_ID, "", None):
+        record.call_id = str(attributes[key])
+    if dialect.plugin_separator:
+        record.alias = record.tool.partition(dialect.plugin_separator)[2] or None
+
+
+def _read_timing(record: SpanRecord, span: Span, dialect: Dialect) -> None:
+    early, is_agent = dialect.early, record.agent is not None
+    if early != "none":
+        record.early = (
+            early == "all"
+            or is_agent
+            or (early == "calls" and record.tool is not None)
+            or (early == "clients" and span.client)
+        )
+    record.client = dialect.exact_models if record.model else span.client and not is_agent
+    # Where the scope is lost, the resource often is too. Then only the start shows the clock.
+    record.coarse = span.coarse or dialect.coarse or (span.start % 1_000_000 == 0 and _is_scope_lost(span, dialect))
+
+
+def _is_scope_lost(span: Span, dialect: Dialect) -> bool:
+    return dialect is not HANDWRITTEN and span.scope not in dialect.scopes
 
 
 def _read_rare(record: SpanRecord, attributes: Attributes) -> None:
     get = attributes.get
-    if not (record.tool or record.agent):
-        for key, value, role, name_key in dialects.SPELLINGS:
-            if get(key) == value and (name := get(name_key) if name_key else record.name):
-                setattr(record, role, str(name))
-                break
     for field, key in (("attempt", wire.ATTEMPT_ID), ("check", wire.CHECK_BRANCH)):
         if (text := get(key)) is not None:
             setattr(record, field, str(text))
@@ -97,50 +180,55 @@ def _read_rare(record: SpanRecord, attributes: Attributes) -> None:
         if record.observed is not None and record.observed != UNREADABLE:
             record.observed -= offset
     record.refused = read_boolean(get(wire.ATTEMPT_REFUSED)) is True
+    record.model = wire.REPLAY_REQUESTS in attributes
     if (doubt := get(wire.REPLAY_DOUBT)) in DOUBTS:
         record.doubt = doubt
-    ended_by, error = get(wire.REPLAY_ENDED_BY), get(ERROR_TYPE)
-    if ended_by == PAUSE or (error and ending_of(error) == PAUSE):
+
+
+def _read_ending(record: SpanRecord, attributes: Attributes) -> None:
+    ended_by, error = attributes.get(wire.REPLAY_ENDED_BY), attributes.get(ERROR_TYPE)
+    meaning = ending_of(error) if error else None
+    if PAUSE in (ended_by, meaning) or _has_any(attributes, table.PAUSES):
         record.paused, record.failed = True, False
-    elif ended_by == dialects.BYPASS and not error:
-        # A cache can attest its answer. A guard's refusal has no evidence.
-        record.failed = record.failed or record.digest is None
-    elif ended_by or error:
-        record.failed = True
-        record.cancelled = ended_by == CANCELLATION or str(error).endswith("CancelledError")
-
-
-def _guess_by_name(record: SpanRecord, scope: str) -> None:
-    """Several instrumentations set a span's attributes only at its end."""
-    operation, _, name = record.name.partition(" ")
-    if operation == TOOL_OPERATION:
-        record.tool = name or None
-    elif operation == AGENT_OPERATION:
-        record.agent = name or None
-    elif DIALECTS.get(scope, dialects.PLAIN).bare_names:
-        record.tool = record.agent = record.name
-
-
-def _read_dialect(record: SpanRecord, attributes: Attributes, dialect: Dialect) -> None:
-    if record.tool in dialects.SYNTHETIC_TOOLS:
-        record.tool = None
-    if dialect.agent_mark and record.is_plain:
-        key, text = dialect.agent_mark
-        if text.format(record.name) in str(attributes.get(key)):
-            record.agent = record.name
-    record.early = dialect.early_tools or (dialect.early_agents and record.agent is not None)
-    if record.end is None or record.paused:
-        return
-    if dialect.pause and any(attributes.get(key) == value for key, value in dialect.pause):
-        record.paused, record.failed, record.cancelled = True, False, False
-    elif record.failed:
+    elif HANDOFF in (ended_by, meaning):
         # A handoff ends an agent's part, but it cuts a tool short.
-        if not record.tool and HANDOFF in (attributes.get(wire.REPLAY_ENDED_BY), ending_of(attributes.get(ERROR_TYPE))):
-            record.failed = False
-    elif dialect.failure and any(attributes.get(key) == value for key, value in dialect.failure):
+        record.failed = record.tool is not None
+    elif ended_by == table.BYPASS and not error:
+        # A cache can attest its answer. A guard's refusal has no evidence.
+        record.failed = record.failed or record.digest is None or _has_any(attributes, table.FAILURES)
+    elif ended_by or error or _has_any(attributes, table.FAILURES):
+        record.failed = True
+        record.cancelled = ended_by == CANCELLATION or str(error).endswith(table.CANCELLATION_ERRORS)
+
+
+def _has_any(attributes: Attributes, marks: Mapping[str, tuple[str, ...]]) -> bool:
+    return any(key in attributes and attribute_text(attributes[key]) in values for key, values in marks.items())
+
+
+def _read_hidden_ending(record: SpanRecord, span: Span, dialect: Dialect) -> None:
+    """For a span that seems to have succeeded."""
+    attributes = span.attributes
+    if dialect.failure and has_mark(attributes, (dialect.failure,)):
         record.failed = True
     elif record.tool and dialect.finished and dialect.finished not in attributes:
         record.failed = record.cancelled = True
+    elif record.tool or record.branch is not None:
+        if (key := first_recorded(attributes, shapes.RESULT_KEYS)) is None:
+            if record.coarse and _may_be_aborted(span, dialect):
+                record.doubt = record.doubt or "ending_unseen"
+        elif not isinstance(text := attributes[key], str) or _may_hold_error(text):
+            result = read_result(span, key)
+            record.failed = result.failed
+            if result.looks_like_error and not result.failed:
+                record.doubt = record.doubt or "error_result"
+
+
+def _may_be_aborted(span: Span, dialect: Dialect) -> bool:
+    """An aborted tool of the AI SDK lacks the one attribute that shows its dialect where the scope is lost."""
+    attributes = span.attributes
+    if dialect.marks != table.TYPED_TOOL or not _is_scope_lost(span, dialect) or table.CALL_ID not in attributes:
+        return False
+    return shapes.ARGUMENTS in attributes or dialect_of_scope(span.scope) is not HANDWRITTEN
 
 
 def _read_source_time(value: object) -> int:
@@ -159,4 +247,9 @@ def _read_stalls(value: object) -> tuple[int, int, int] | None:
 
 
 def host_of(resource: Attributes) -> str | None:
-    return next((str(resource[key]) for key in dialects.HOST_KEYS if key in resource), None)
+    return next((str(resource[key]) for key in table.HOST_KEYS if key in resource), None)
+
+
+def is_coarse(resource: Attributes) -> bool:
+    """Whether its SDK cuts times to whole milliseconds."""
+    return resource.get(table.LANGUAGE) in table.COARSE_LANGUAGES

@@ -1,36 +1,126 @@
-"""All that differs between instrumentations, as data. No other module names a framework."""
+"""How instrumentations name tools, agents and model calls, and how their spans mislead. All of it is data.
 
+shapes.py has the same for arguments, results and a model's output.
+"""
+
+import re
 from typing import Literal, NamedTuple
 
 # The GenAI constants of opentelemetry-semantic-conventions are private and marked as moved.
 OPERATION = "gen_ai.operation.name"
 TOOL_OPERATION, TOOL_NAME = "execute_tool", "gen_ai.tool.name"
 AGENT_OPERATION, AGENT_NAME = "invoke_agent", "gen_ai.agent.name"
+WORKFLOW_OPERATION = "invoke_workflow"
+MODEL_OPERATIONS = ("chat", "text_completion", "generate_content")
+SETUP_OPERATIONS = frozenset({"create_agent"})
+CALL_ID, TOOL_TYPE = "gen_ai.tool.call.id", "gen_ai.tool.type"
+
+OPENINFERENCE_KIND = "openinference.span.kind"
+KIND_KEYS = frozenset({OPERATION, OPENINFERENCE_KIND})
+"""A span that has one of these has said what it is."""
+LANGFUSE_TYPE = "langfuse.observation.type"
+PROTOCOL_METHOD, PROTOCOL_CALL = "mcp.method.name", "tools/call"
+_TRACELOOP_KIND, _TRACELOOP_NAME = "traceloop.span.kind", "traceloop.entity.name"
+GRAPH_NODE, TASK_PATH = "traceloop.association.properties.langgraph_node", "traceloop.entity.path"
+
+Role = Literal["tool", "agent", "task", "model"]
 
 
 class Spelling(NamedTuple):
-    """A span whose `key` is `value` is a tool's or an agent's, named by attribute `name` (None: by its name)."""
+    """A span whose attribute `key` has one of `values` (None: any) has this role."""
 
     key: str
-    value: str
-    role: Literal["tool", "agent"]
-    name: str | None
+    values: tuple[str, ...] | None
+    role: Role
+    name: str | None = None
+    """The attribute that names it. None: the span's own name does."""
 
 
-# The first row that fits decides. The GenAI conventions are tried before all of them.
+# The first row that fits decides. `execute_tool` and `invoke_agent` are tried before all of them.
 SPELLINGS = (
-    Spelling("openinference.span.kind", "TOOL", "tool", "tool.name"),
-    Spelling("openinference.span.kind", "TOOL", "tool", None),
+    Spelling(OPERATION, (WORKFLOW_OPERATION,), "agent", "gen_ai.workflow.name"),
+    Spelling(OPERATION, (WORKFLOW_OPERATION,), "agent"),
+    Spelling(OPERATION, MODEL_OPERATIONS, "model"),
+    Spelling(PROTOCOL_METHOD, (PROTOCOL_CALL,), "tool", TOOL_NAME),
+    Spelling(PROTOCOL_METHOD, (PROTOCOL_CALL,), "tool"),
+    Spelling("ai.toolCall.name", None, "tool", "ai.toolCall.name"),
+    Spelling("ai.operationId", ("ai.generateText", "ai.streamText"), "agent", "ai.telemetry.functionId"),
+    Spelling("ai.operationId", ("ai.generateText", "ai.streamText"), "agent"),
+    Spelling("ai.operationId", ("ai.generateText.doGenerate", "ai.streamText.doStream"), "model"),
+    Spelling(OPENINFERENCE_KIND, ("TOOL",), "tool", "tool.name"),
+    Spelling(OPENINFERENCE_KIND, ("TOOL",), "tool"),
     # OpenInference labels a tool AGENT if its name holds that word.
-    Spelling("openinference.span.kind", "AGENT", "tool", "tool.name"),
-    Spelling("openinference.span.kind", "AGENT", "agent", "agent.name"),
-    Spelling("openinference.span.kind", "AGENT", "agent", None),
-    Spelling("traceloop.span.kind", "tool", "tool", "traceloop.entity.name"),
-    Spelling("traceloop.span.kind", "agent", "agent", "traceloop.entity.name"),
+    Spelling(OPENINFERENCE_KIND, ("AGENT",), "tool", "tool.name"),
+    Spelling(OPENINFERENCE_KIND, ("AGENT",), "agent", "agent.name"),
+    Spelling(OPENINFERENCE_KIND, ("AGENT",), "agent"),
+    Spelling(OPENINFERENCE_KIND, ("LLM",), "model"),
+    Spelling(_TRACELOOP_KIND, ("tool",), "tool", _TRACELOOP_NAME),
+    Spelling(_TRACELOOP_KIND, ("agent", "workflow"), "agent", _TRACELOOP_NAME),
+    Spelling(_TRACELOOP_KIND, ("task",), "task", _TRACELOOP_NAME),
+    Spelling("llm.request.type", ("chat", "completion"), "model"),
+    Spelling("mastra.span.type", ("model_step",), "model"),
+    Spelling("haystack.tool.name", None, "tool", "haystack.tool.name"),
+    Spelling("haystack.agent.max_steps", None, "agent"),
+    Spelling("haystack.agent.step.llm.output", None, "model"),
+    Spelling("gcp.vertex.agent.llm_request", None, "model"),
+    # pydantic-ai before it wrote `gen_ai.operation.name`.
+    Spelling("logfire.msg", None, "tool", TOOL_NAME),
+    Spelling("pydantic_ai.all_messages", None, "agent", "agent_name"),
+    # MLflow writes each value as JSON.
+    Spelling("mlflow.spanType", ('"TOOL"', "TOOL"), "tool"),
+    Spelling("mlflow.spanType", ('"AGENT"', "AGENT"), "agent"),
+    Spelling("mlflow.spanType", ('"CHAT_MODEL"', "CHAT_MODEL", '"LLM"', "LLM"), "model"),
+    Spelling(LANGFUSE_TYPE, ("tool",), "tool"),
+    Spelling(LANGFUSE_TYPE, ("agent",), "agent"),
+    Spelling(LANGFUSE_TYPE, ("generation",), "model"),
 )
 
+# What instrumentations put around a name to make a span's name. One group holds the name.
+DECORATED_NAME = re.compile(
+    r"(?:invoke_workflow|(?:MCP send )?tools/call) (.+)"
+    r"|agent_run \[(.+)\]"
+    r"|(.+)\.(?:_execute_core|acall|__call__|a?run|kickoff)"
+    r"|([^.]+)\..*\.execute",
+    re.DOTALL,
+)
+# The first words of a span's name, for a span that has no attribute to tell its role.
+NAME_PREFIXES: dict[str, Role] = {
+    TOOL_OPERATION: "tool",
+    PROTOCOL_CALL: "tool",
+    AGENT_OPERATION: "agent",
+    WORKFLOW_OPERATION: "agent",
+}
+
 SYNTHETIC_TOOLS = frozenset({"(merged tools)"})
-SETUP_OPERATIONS = frozenset({"create_agent"})
+
+CALL_ID_KEYS = (
+    CALL_ID,
+    "ai.toolCall.id",
+    "tool.id",
+    "tool_call.id",
+    "traceloop.association.properties.lc_tool_call_id",
+)
+NO_CALL_ID = "<not specified>"
+
+FINISH_KEYS = (
+    "gen_ai.response.finish_reasons",
+    "gen_ai.response.finish_reason",
+    "gen_ai.completion.0.finish_reason",
+    "gen_ai.choice.finish_reason",
+    "ai.response.finishReason",
+    "llm.finish_reason",
+)
+LENGTH_REASONS = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
+TOOL_REASONS = ("tool_call", "tool_calls", "tool-calls", "tool_use", "function_call")
+
+# Attribute values that mark a failure or a pause for approval, in any span. They are compared as text.
+FAILURES = {
+    "gen_ai.task.status": ("failure",),
+    "gen_ai.tool.status": ("error",),
+    "haystack.tool.error": ("true",),
+    "langfuse.observation.level": ("ERROR",),
+}
+PAUSES = {"pydantic_ai.tool.deferral.name": ("ApprovalRequired", "CallDeferred")}
 
 # How a span ended, where it did not simply return. After a bypass, a hook has answered in the tool's place.
 CANCELLATION, EXCEPTION, PAUSE, HANDOFF, BYPASS = "cancellation", "exception", "pause", "handoff", "bypass"
@@ -42,8 +132,18 @@ CONTROL_FLOW = {
     "ApprovalRequired": PAUSE,
     "CallDeferred": PAUSE,
     "InterruptException": PAUSE,
+    "WaitingForEvent": PAUSE,
     "ParentCommand": HANDOFF,
     "SkipToolExecution": BYPASS,
+}
+CANCELLATION_ERRORS = ("CancelledError", "AbortError")
+CANCELLATION_EVENTS = frozenset({"span.cancelled", "SpanCancelledEvent"})
+
+# Events that hold content: each of these attributes is read as the span's attribute `EVENT.ATTRIBUTE`.
+CONTENT_EVENTS = {
+    "gen_ai.choice": ("message", "finish_reason"),
+    "gen_ai.tool.message": ("content",),
+    "gen_ai.client.inference.operation.details": ("gen_ai.input.messages", "gen_ai.output.messages"),
 }
 
 # (module, function) that gives the span of the running tool, where that is not the current span.
@@ -51,74 +151,149 @@ SPAN_FINDERS = (("openinference.instrumentation.langchain", "get_current_span"),
 
 # Resource attributes that tell one clock from another, the most telling first.
 HOST_KEYS = ("host.name", "host.id", "k8s.node.name", "k8s.pod.name", "container.id", "service.instance.id")
+LANGUAGE, COARSE_LANGUAGES = "telemetry.sdk.language", ("nodejs", "webjs")
+
+Mark = tuple[str, str | None]
+"""An attribute and its value (None: any)."""
 
 
 class Dialect(NamedTuple):
-    early_tools: bool = False
-    """It opens the spans of all tools before their bodies run."""
-    early_agents: bool = False
-    """Its agents' spans overlap even if their tools block in turn."""
+    scopes: tuple[str, ...] = ()
+    """The names of its instrumentation scopes."""
+    marks: tuple[Mark, ...] = ()
+    """Any of these shows that a span is of this dialect, whatever scope an export has filed it under."""
+    early: Literal["none", "agents", "calls", "clients", "all"] = "agents"
+    """The spans that may be open while their work waits for a turn. `calls` are tools and agents."""
+    coarse: bool = False
+    """It runs on JavaScript's SDK, which cuts times to whole milliseconds."""
+    exact_models: bool = True
+    """A model's span lasts only as long as the wait for the model."""
     bare_names: bool = False
     """It names a span just like its tool or agent, and sets the attributes late."""
     finished: str | None = None
     """An attribute that a tool's span lacks if the tool was cut short, whatever its status."""
-    failure: tuple[tuple[str, str], ...] = ()
-    """Attribute values that mark a failure."""
-    pause: tuple[tuple[str, str], ...] = ()
-    """Attribute values that mark a pause for approval."""
-    agent_mark: tuple[str, str] | None = None
-    """An attribute, and the text that it holds if the span is an agent's. `{}` stands for the span's name."""
+    failure: Mark | None = None
+    agent_metadata: str | None = None
+    """The key in the attribute `metadata` that holds the span's own name if the span is an agent's."""
+    plugin_separator: str | None = None
+    """What it puts between the name of a plugin and that of its tool."""
 
 
-PLAIN = Dialect()
+HANDWRITTEN = Dialect(early="none")
+"""The application's own spans, which the work itself opens."""
+NO_SCOPE = Dialect()
+WRONG_SCOPE = Dialect(early="calls")
+# Instrumentations of web frameworks and the like. Grafana files a whole service's spans under the first one's scope.
+LIBRARY_SCOPES = ("opentelemetry.instrumentation.", "@opentelemetry/", "io.opentelemetry.", "go.opentelemetry.io/")
 
-# By the name of the instrumentation scope.
-DIALECTS = {
-    "pydantic-ai": Dialect(
-        early_agents=True,
-        pause=(
-            ("pydantic_ai.tool.deferral.name", "ApprovalRequired"),
-            ("pydantic_ai.tool.deferral.name", "CallDeferred"),
-        ),
-    ),
-    "opentelemetry.instrumentation.genai.openai_agents": Dialect(early_tools=True, early_agents=True),
-    "openinference.instrumentation.openai_agents": Dialect(early_tools=True, early_agents=True, bare_names=True),
-    "opentelemetry.instrumentation.genai.langchain": Dialect(
-        early_tools=True,
-        early_agents=True,
-    ),
-    "openinference.instrumentation.langchain": Dialect(
-        early_tools=True,
-        early_agents=True,
-        bare_names=True,
-        agent_mark=("metadata", '"lc_agent_name": "{}"'),
-    ),
-    "opentelemetry.instrumentation.langchain": Dialect(
-        early_tools=True,
-        early_agents=True,
-        finished="gen_ai.task.status",
-        failure=(("gen_ai.task.status", "failure"),),
-    ),
-    "strands.telemetry.tracer": Dialect(
-        early_agents=True,
+_OPENINFERENCE: tuple[Mark, ...] = ((OPENINFERENCE_KIND, None),)
+_TRACELOOP: tuple[Mark, ...] = ((_TRACELOOP_KIND, None),)
+_TOOL_DURATION = "gen_ai.execute_tool.duration"
+TYPED_TOOL: tuple[Mark, ...] = ((TOOL_TYPE, None),)
+
+# A span is of the dialect of its scope if it has one of that dialect's marks, or none of any other's. Otherwise the
+# first dialect whose mark it has decides. So of the dialects that share a mark, the most wary comes first.
+DIALECTS = (
+    Dialect(("mcp-python-sdk", "fastmcp"), ((PROTOCOL_METHOD, None),), early="clients"),
+    Dialect(("pydantic-ai",), (("gen_ai.agent.call.id", None), ("pydantic_ai.all_messages", None))),
+    Dialect(
+        ("strands.telemetry.tracer",),
+        (("gen_ai.system", "strands-agents"), ("gen_ai.provider.name", "strands-agents")),
         finished="gen_ai.tool.status",
-        failure=(("gen_ai.tool.status", "error"),),
     ),
-    "gcp.vertex.agent": Dialect(
-        early_agents=True,
-        failure=(("gen_ai.tool.call.id", "<not specified>"),),
+    Dialect(
+        ("gcp.vertex.agent", "openinference.instrumentation.google_adk"),
+        (
+            ("gcp.vertex.agent.event_id", None),
+            ("gcp.vertex.agent.invocation_id", None),
+            (TOOL_TYPE, "FunctionTool"),
+            (CALL_ID, NO_CALL_ID),
+        ),
+        exact_models=False,
+        failure=(CALL_ID, NO_CALL_ID),
     ),
-    "agent_framework": Dialect(
-        early_agents=True,
+    Dialect(
+        ("agent_framework",),
+        (("agent_framework.function.invocation.duration", None), ("gen_ai.provider.name", "microsoft.agent_framework")),
     ),
-}
-# For a format that names no scope: an attribute, its value (None: any), and a scope that is read the same way.
-SIGNATURES = (
-    ("gen_ai.system", "strands-agents", "strands.telemetry.tracer"),
-    ("gen_ai.provider.name", "strands-agents", "strands.telemetry.tracer"),
-    ("openinference.span.kind", None, "openinference.instrumentation.langchain"),
-    ("traceloop.association.properties.langgraph_node", None, "opentelemetry.instrumentation.langchain"),
-    ("gen_ai.task.status", None, "opentelemetry.instrumentation.langchain"),
-    ("gen_ai.tool.type", "FunctionTool", "gcp.vertex.agent"),
-    ("gen_ai.agent.call.id", None, "pydantic-ai"),
+    Dialect(("autogen-core",), (("gen_ai.system", "autogen"),)),
+    Dialect(("semantic_kernel.functions.kernel_function",), plugin_separator="-"),
+    Dialect(("semantic_kernel.utils.telemetry.agent_diagnostics.decorators",)),
+    Dialect((), (("haystack.agent.max_steps", None),)),
+    # JavaScript has one thread, and no span shows whether a body held it.
+    Dialect(("ai",), (("ai.operationId", None),), early="all", coarse=True, exact_models=False),
+    Dialect((), ((_TOOL_DURATION, None),), early="all", coarse=True),
+    Dialect(
+        ("@mastra/otel-bridge", "@mastra/otel-exporter"),
+        (("mastra.span.type", None),),
+        early="all",
+        coarse=True,
+        exact_models=False,
+    ),
+    # OpenInference.
+    Dialect(
+        ("openinference.instrumentation.langchain",),
+        _OPENINFERENCE,
+        early="all",
+        exact_models=False,
+        bare_names=True,
+        agent_metadata="lc_agent_name",
+    ),
+    Dialect(("openinference.instrumentation.openai_agents",), _OPENINFERENCE, early="all", bare_names=True),
+    Dialect(
+        ("@arizeai/openinference-instrumentation-langchain",),
+        _OPENINFERENCE,
+        early="all",
+        coarse=True,
+        exact_models=False,
+        agent_metadata="lc_agent_name",
+    ),
+    Dialect(("@arizeai/openinference-instrumentation-openai-agents",), _OPENINFERENCE, early="all", coarse=True),
+    Dialect(
+        (
+            "openinference.instrumentation.agno",
+            "openinference.instrumentation.crewai",
+            "openinference.instrumentation.crewai._event_listener",
+            "openinference.instrumentation.dspy",
+            "openinference.instrumentation.llama_index",
+            "openinference.instrumentation.smolagents",
+        ),
+        _OPENINFERENCE,
+    ),
+    # Traceloop.
+    Dialect(
+        ("opentelemetry.instrumentation.langchain",),
+        ((GRAPH_NODE, None), ("gen_ai.task.status", None), ("gen_ai.provider.name", "langgraph")),
+        early="all",
+        exact_models=False,
+        finished="gen_ai.task.status",
+    ),
+    Dialect((), _TRACELOOP, early="all"),
+    Dialect(("@traceloop/instrumentation-mcp",), _TRACELOOP, early="all", coarse=True),
+    Dialect(("traceloop.tracer",), _TRACELOOP, early="none"),
+    # Vendors' spans: a decorator's are opened by the work itself, and a callback's are not.
+    Dialect(("langsmith",), (("langsmith.span.kind", None),), early="all", exact_models=False),
+    Dialect(
+        (),
+        (
+            ("langfuse.observation.metadata.langgraph_node", None),
+            ("langfuse.observation.metadata.ls_integration", None),
+        ),
+        early="all",
+        exact_models=False,
+    ),
+    Dialect((), (("mlflow.spanFunctionName", None),), early="none"),
+    Dialect((), (("mlflow.spanType", None),), early="all", exact_models=False),
+    # OpenTelemetry's GenAI instrumentations have no attribute of their own, nor has an aborted tool of AI SDK 7.
+    Dialect(("opentelemetry.instrumentation.genai.langchain",), TYPED_TOOL, early="all", exact_models=False),
+    Dialect(("opentelemetry.instrumentation.genai.openai_agents",), TYPED_TOOL, early="all"),
+    Dialect(("gen_ai",), TYPED_TOOL, early="all", coarse=True, finished=_TOOL_DURATION),
+    Dialect(
+        (
+            "opentelemetry.instrumentation.genai.agno",
+            "opentelemetry.instrumentation.genai.dspy",
+            "opentelemetry.instrumentation.genai.llama_index",
+        ),
+        TYPED_TOOL,
+    ),
 )

@@ -7,12 +7,11 @@ from typing import Any
 
 import msgspec
 
-from .._dialects.reading import host_of
-from .._dialects.table import SIGNATURES
+from .._dialects.reading import host_of, is_coarse
 from .._model.span import Span
 from .._model.text import parse_time
 from .documents import at
-from .traces import TraceError, note_events, read_id
+from .traces import TraceError, note_events, read_id, read_links
 
 # Only a span begins like this. Python's json, since the exporter writes NaN.
 _SPAN_START = re.compile(r'\{\s*"name"\s*:\s*"(?:[^"\\\n]|\\.)*"\s*,\s*"context"')
@@ -26,6 +25,10 @@ _decode = json.JSONDecoder().raw_decode
 class _Context(msgspec.Struct):
     trace_id: str
     span_id: str
+
+
+class _Link(msgspec.Struct):
+    context: _Context
 
 
 class _Holder(msgspec.Struct):
@@ -42,6 +45,8 @@ class _Span(_Holder, kw_only=True):
     start_time: str
     end_time: str | None = None
     parent_id: str | None = None
+    kind: str | None = None
+    links: list[_Link] | None = None
     status: _Status | None = None
     events: list[_Holder] | None = None
     resource: _Holder | None = None
@@ -65,23 +70,24 @@ def read(content: bytes) -> Iterator[Span]:
         yield span
 
 
-def _scope_of(attributes: dict[str, Any]) -> str:
-    fitting = (scope for key, value, scope in SIGNATURES if key in attributes and value in (None, attributes[key]))
-    return next(fitting, "")
-
-
 def _span(given: _Span) -> Span:
+    resource = (given.resource.attributes if given.resource else None) or {}
     span = Span(
         read_id(given.context.trace_id.removeprefix("0x"), 16, "trace_id"),
         read_id(given.context.span_id.removeprefix("0x"), 8, "span_id"),
         (read_id(given.parent_id.removeprefix("0x"), 8, "parent_id") or None) if given.parent_id else None,
         given.name,
-        _scope_of(given.attributes or {}),
+        "",
         parse_time(given.start_time),
         parse_time(given.end_time) if given.end_time else None,
         given.status is not None and given.status.status_code == "ERROR",
         given.attributes or {},
-        host_of(given.resource.attributes or {}) if given.resource else None,
+        host_of(resource),
+        client=given.kind == "SpanKind.CLIENT",
+        coarse=is_coarse(resource),
     )
+    if given.links and span.parent_id is None:
+        contexts = (link.context for link in given.links)
+        span.links = read_links((it.trace_id.removeprefix("0x"), it.span_id.removeprefix("0x")) for it in contexts)
     note_events(span, ((event.name, event.attributes or {}) for event in given.events or ()))
     return span

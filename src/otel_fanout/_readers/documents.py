@@ -13,6 +13,7 @@ from .traces import TraceError
 T = TypeVar("T")
 _ANY = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[dict[str, msgspec.Raw]])
 _BARE_NUMBER = re.compile(rb'("(?:doubleValue|value)"\s*:\s*)(NaN|-?Infinity)')
+_ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
 
 
 def decode_all(content: bytes, decoder: msgspec.json.Decoder[T | list[T]]) -> list[T]:
@@ -22,14 +23,18 @@ def decode_all(content: bytes, decoder: msgspec.json.Decoder[T | list[T]]) -> li
     except msgspec.ValidationError as error:
         raise TraceError(explain(error)) from None
     except msgspec.DecodeError as error:
-        # Python's json writes these without quotes.
-        if (quoted := _BARE_NUMBER.sub(rb'\1"\2"', content)) != content:
-            return decode_all(quoted, decoder)
+        if (mended := _mend(content)) != content:
+            return decode_all(mended, decoder)
         position = re.search(r"\(byte (\d+)\)", str(error))
         line = content.count(b"\n", 0, int(position[1]) if position else len(content.rstrip())) + 1
         cause = str(error).removeprefix("JSON is malformed: ") if position else "it is cut short"
         raise TraceError(f"line {line}: not valid JSON: {printable(cause)}") from None
     return [each for document in found for each in (document if isinstance(document, list) else [document])]
+
+
+def _mend(content: bytes) -> bytes:
+    """Python's json writes NaN without quotes, and JavaScript's length limit can leave half of a surrogate pair."""
+    return _ESCAPE.sub(lambda found: found[1] or rb"\ufffd", _BARE_NUMBER.sub(rb'\1"\2"', content))
 
 
 def refuse_strangers(content: bytes, keys: set[str]) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from .._dialects.reading import host_of
+from .._dialects.reading import host_of, is_coarse
 from .._model.span import Span
-from .._model.values import read_boolean
+from .._model.values import read_boolean, read_integer
 from .documents import at, decode_all, refuse_strangers
 from .traces import note_events, read_id
 
@@ -64,13 +64,13 @@ def read(content: bytes) -> Iterator[Span]:
         refuse_strangers(content, set(_Trace.__struct_fields__))
     traces = [trace for document in documents for trace in document.data or [document]]
     for number, trace in enumerate(traces, 1):
-        hosts = {id: host_of(_tags(process.tags)) for id, process in (trace.processes or {}).items()}
+        resources = {id: _tags(process.tags) for id, process in (trace.processes or {}).items()}
         with at(f"trace {number}"):
-            spans = [_span(given, hosts.get(given.processID)) for given in trace.spans or ()]
+            spans = [_span(given, resources.get(given.processID, {})) for given in trace.spans or ()]
         yield from spans
 
 
-def _span(given: _Span, host: str | None) -> Span:
+def _span(given: _Span, resource: dict[str, Any]) -> Span:
     tags = _tags(given.tags)
     # As in Jaeger itself, FOLLOWS_FROM within the trace names the parent where nothing else does.
     references = sorted(given.references or (), key=lambda each: each.refType != "CHILD_OF")
@@ -86,8 +86,13 @@ def _span(given: _Span, host: str | None) -> Span:
         # Through Zipkin, `error` holds the message.
         tags.get("otel.status_code") == "ERROR" or ("error" in tags and read_boolean(tags["error"]) is not False),
         tags,
-        host,
+        host_of(resource),
+        client=tags.get("span.kind") == "client",
+        dropped=bool(read_integer(tags.get("otel.dropped_attributes_count"))),
+        coarse=is_coarse(resource),
     )
+    if not above:
+        span.links = tuple((_id(it.traceID, 16, "traceID"), _id(it.spanID, 8, "spanID")) for it in references)
     if given.logs:
         events = [_tags(log.fields) for log in given.logs]
         note_events(span, ((str(event.get("event")), event) for event in events))

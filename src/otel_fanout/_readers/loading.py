@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from importlib import import_module
 from io import BufferedIOBase, BytesIO
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from .._extras import MissingExtraError, require
 from .._files import visible_files
@@ -24,10 +24,26 @@ _IN_MEMORY = 64 * 2**20
 _LAYERS = 3
 _SUFFIXES = {".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".proto", ".bin", ".otlp", ".gz", ".zst", ".zstd"}
 _FORMAT = re.compile(
-    rb'"(?:(?P<otlp_json>resource(?:Spans|Metrics|Logs)|scopeSpans|batches|instrumentationLibrarySpans)|(?P<jaeger>operationName))"\s*:'
+    rb'"(?:(?P<otlp_json>resource(?:Spans|Metrics|Logs)|scopeSpans|batches|instrumentationLibrarySpans)'
+    rb"|(?P<otlp_snake_case>resource_spans|scope_spans)"
+    rb'|(?P<jaeger>operationName))"\s*:'
 )
 _CONSOLE = re.compile(rb'"span_id": ?"0x')
-_ONCE_PER_SPAN = {"otlp_json": b'"endTimeUnixNano"', "jaeger": b'"operationName"', "console": b'"parent_id"'}
+
+
+class _Format(NamedTuple):
+    module: str
+    function: str = "read"
+    once_per_span: bytes = b""
+
+
+_READERS = {
+    "otlp_protobuf": _Format("otlp_protobuf", "read_any_signal"),
+    "otlp_json": _Format("otlp_json", "read", b'"endTimeUnixNano"'),
+    "otlp_snake_case": _Format("otlp_json", "read_snake_case", b'"end_time_unix_nano"'),
+    "jaeger": _Format("jaeger", "read", b'"operationName"'),
+    "console": _Format("console", "read", b'"parent_id"'),
+}
 _FORMATS = "OTLP as JSON or protobuf, Jaeger's JSON, or the output of Python's ConsoleSpanExporter"
 
 
@@ -115,7 +131,7 @@ class Loader:
 
     def _count_spans(self, file: IO[bytes], head: bytes) -> None:
         if reader := _text_format(head):
-            marker = _ONCE_PER_SPAN[reader]
+            marker = _READERS[reader].once_per_span
             count, tail = 0, b""
             for chunk in _chunks(file):
                 text = tail + chunk
@@ -145,7 +161,8 @@ def read_content(content: bytes) -> Iterator[Span]:
             return iter(())
         else:
             raise UnknownFormatError(f"holds no spans in a known format: {_FORMATS}")
-    spans: Iterator[Span] = import_module(f"{__package__}.{reader}").read(content)
+    module, function, _ = _READERS[reader]
+    spans: Iterator[Span] = getattr(import_module(f"{__package__}.{module}"), function)(content)
     return spans
 
 

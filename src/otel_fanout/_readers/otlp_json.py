@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from .._dialects.events import EVENT_NAMES
-from .._dialects.reading import host_of
+from .._dialects.reading import host_of, is_coarse
 from .._model.span import Span
 from .documents import at, decode_all, refuse_strangers
-from .traces import TraceError, note_events, read_id
+from .traces import TraceError, note_events, read_id, read_links
 
 IS_REMOTE = 0x200
+CLIENT = 3
+_CLIENT_KINDS = (CLIENT, "3", "CLIENT", "SPAN_KIND_CLIENT")
 
 
 class _Part(msgspec.Struct, rename="camel", gc=False):
@@ -27,7 +30,7 @@ class _Array(_Part):
 class _Value(_Part):
     string_value: str | None = None
     bool_value: bool | None = None
-    int_value: int | None = None
+    int_value: int | float | None = None  # JavaScript writes 1e+21
     double_value: float | None = None
     array_value: _Array | None = None
 
@@ -46,6 +49,11 @@ class _Status(_Part):
     code: int | str | None = None
 
 
+class _Link(_Part):
+    trace_id: str = ""
+    span_id: str = ""
+
+
 class _Span(_Part):
     trace_id: str
     span_id: str
@@ -53,7 +61,10 @@ class _Span(_Part):
     end_time_unix_nano: int | None = None
     parent_span_id: str | None = None
     name: str | None = None
+    kind: int | str | None = None
     flags: int | None = None
+    dropped_attributes_count: int | None = None
+    links: list[_Link] | None = None
     attributes: list[_Pair] | None = None
     events: list[_Event] | None = None
     status: _Status | None = None
@@ -94,6 +105,15 @@ _FAILED: dict[object, bool] = {None: False} | {
 }
 
 
+_CAMEL_CASE = {
+    f'"{snake}"'.encode(): f'"{camel}"'.encode()
+    for part in (_Value, _Span, _ScopeSpans, _Document)
+    for snake, camel in zip(part.__struct_fields__, part.__struct_encode_fields__, strict=True)
+    if snake != camel
+}
+_SNAKE_CASE = re.compile(rb"(?:%b)(?=\s*:)" % b"|".join(_CAMEL_CASE))
+
+
 def read(content: bytes) -> Iterator[Span]:
     trace_ids: dict[str, int] = {}
     count = 0
@@ -102,17 +122,24 @@ def read(content: bytes) -> Iterator[Span]:
         refuse_strangers(content, {*_Document.__struct_encode_fields__, "resourceMetrics", "resourceLogs"})
     for number, document in enumerate(documents, 1):
         for part in _resources(document):
-            host = host_of(_attributes(part.resource.attributes)) if part.resource else None
+            resource = _attributes(part.resource.attributes) if part.resource else {}
+            host, coarse = host_of(resource), is_coarse(resource)
             for scoped in part.scope_spans or part.instrumentation_library_spans or ():
                 named = scoped.scope or scoped.instrumentation_library
                 scope = (named.name if named else None) or ""
                 for raw in scoped.spans or ():
                     count += 1
                     try:
-                        yield _span(_decode_span(raw), scope, host, trace_ids)
+                        yield _span(_decode_span(raw), scope, host, coarse, trace_ids)
                     except (ValueError, msgspec.DecodeError):
                         with at(f"document {number}, span {count} of the file"):
                             raise
+
+
+def read_snake_case(content: bytes) -> Iterator[Span]:
+    """With the field names of the protobuf schema, as Phoenix writes them."""
+    # Inside a string the quotes would be escaped, so only a field's name can match.
+    return read(_SNAKE_CASE.sub(lambda found: _CAMEL_CASE[found[0]], content))
 
 
 def _resources(document: _Document) -> Iterator[_Document]:
@@ -121,7 +148,7 @@ def _resources(document: _Document) -> Iterator[_Document]:
     return iter(document.resource_spans or document.batches or [document])
 
 
-def _span(given: _Span, scope: str, host: str | None, trace_ids: dict[str, int]) -> Span:
+def _span(given: _Span, scope: str, host: str | None, coarse: bool, trace_ids: dict[str, int]) -> Span:
     trace = trace_ids.get(given.trace_id)
     if trace is None:
         trace = trace_ids[given.trace_id] = read_id(given.trace_id, 16, "traceId")
@@ -142,7 +169,13 @@ def _span(given: _Span, scope: str, host: str | None, trace_ids: dict[str, int])
         _attributes(given.attributes),
         host,
         bool(given.flags and given.flags & IS_REMOTE),
+        given.kind in _CLIENT_KINDS,
+        (),
+        bool(given.dropped_attributes_count),
+        coarse,
     )
+    if given.links and span.parent_id is None:
+        span.links = read_links((link.trace_id, link.span_id) for link in given.links)
     if given.events:
         note_events(
             span,

@@ -1,14 +1,15 @@
 """One OTLP protobuf message."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from .._dialects.events import EVENT_NAMES
-from .._dialects.reading import host_of
+from .._dialects.reading import host_of, is_coarse
 from .._extras import require
 from .._model import limits
 from .._model.span import Span
-from .otlp_json import IS_REMOTE
+from .otlp_json import CLIENT, IS_REMOTE
 from .traces import TraceError, note_events, too_many_spans
 
 _ERROR = 2
@@ -23,7 +24,8 @@ def read(content: bytes) -> Iterator[Span]:
     if sum(len(scoped.spans) for part in data.resource_spans for scoped in part.scope_spans) > limits.INPUT_SPANS:
         raise too_many_spans()
     for part in data.resource_spans:
-        host = host_of(_attributes(part.resource.attributes))
+        resource = _attributes(part.resource.attributes)
+        host, coarse = host_of(resource), is_coarse(resource)
         for scoped in part.scope_spans:
             scope = scoped.scope.name
             for given in scoped.spans:
@@ -42,12 +44,43 @@ def read(content: bytes) -> Iterator[Span]:
                     _attributes(given.attributes),
                     host,
                     bool(given.flags & IS_REMOTE),
+                    given.kind == CLIENT,
+                    () if above else _links(given.links),
+                    given.dropped_attributes_count > 0,
+                    coarse,
                 )
                 if events := given.events:
                     note_events(
                         span, ((it.name, _attributes(it.attributes)) for it in events if it.name in EVENT_NAMES)
                     )
                 yield span
+
+
+def read_any_signal(content: bytes) -> Iterator[Span]:
+    """The Collector writes logs and metrics to the same file, and nothing but their fields tells them from spans."""
+    try:
+        yield from read(content)
+    except TraceError:
+        if not _holds_logs_or_metrics(content):
+            raise
+
+
+def _holds_logs_or_metrics(content: bytes) -> bool:
+    unreadable = require("google.protobuf.message", "reading protobuf").DecodeError
+    with suppress(unreadable):
+        data = require("opentelemetry.proto.logs.v1.logs_pb2", "reading protobuf").LogsData.FromString(content)
+        logs = [log for part in data.resource_logs for scoped in part.scope_logs for log in scoped.log_records]
+        if logs and all(log.time_unix_nano or log.observed_time_unix_nano for log in logs):
+            return True
+    with suppress(unreadable):
+        data = require("opentelemetry.proto.metrics.v1.metrics_pb2", "reading protobuf").MetricsData.FromString(content)
+        metrics = [it for part in data.resource_metrics for scoped in part.scope_metrics for it in scoped.metrics]
+        return bool(metrics) and all(it.name[:1].isalpha() and it.WhichOneof("data") for it in metrics)
+    return False
+
+
+def _links(links: Iterable[Any]) -> tuple[tuple[int, int], ...]:
+    return tuple((int.from_bytes(link.trace_id, "big"), int.from_bytes(link.span_id, "big")) for link in links)
 
 
 def _attributes(pairs: Iterable[Any]) -> dict[str, Any]:

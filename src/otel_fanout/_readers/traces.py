@@ -92,6 +92,15 @@ def _essence(span: Span) -> object:
     )
 
 
+def read_links(links: Iterable[tuple[str, str]]) -> tuple[tuple[int, int], ...]:
+    """Takes trace and span ids. A link may have none, and carry only attributes."""
+    return tuple(
+        (read_id(trace, 16, "a link's trace id"), read_id(span, 8, "a link's span id"))
+        for trace, span in links
+        if trace and span
+    )
+
+
 def read_id(text: str, size: int, field: str) -> int:
     """`size` bytes, as hex in any case or as base64."""
     try:

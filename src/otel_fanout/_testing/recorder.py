@@ -14,8 +14,7 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from .. import attributes as wire
-from .._dialects import table as dialects
-from .._dialects.reading import ERROR_TYPE, IDENTITY_KEYS
+from .._dialects.reading import LABEL_KEYS, PRESENCE_KEYS
 from .._files import Sources, StrPath, load_catalog, load_contract
 from .._model.schema import ManifestError, read_contract
 from .._otel.ending import ended_by
@@ -24,14 +23,7 @@ from .._readers.loading import read_content
 from .._readers.traces import TraceError, Traces
 from .._reports.report import as_json, check_traces, invalid_input
 
-_LABELS = {
-    ERROR_TYPE,
-    dialects.AGENT_NAME,
-    *IDENTITY_KEYS,
-    *(spelling.name for spelling in dialects.SPELLINGS),
-    *(key for dialect in dialects.DIALECTS.values() for key, _ in (*dialect.failure, *dialect.pause)),
-    *(dialect.finished for dialect in dialects.DIALECTS.values()),
-}
+_LABELS = LABEL_KEYS - PRESENCE_KEYS
 
 
 class _OneTrace(RandomIdGenerator):

@@ -1,0 +1,90 @@
+"""Which instrumentation wrote a span, and whether it stands for a tool, an agent, a task or a model call."""
+
+from functools import lru_cache
+
+from .._model.record import SpanRecord
+from .._model.values import Attributes
+from . import table
+from .shapes import METADATA
+from .table import DIALECTS, Dialect, Mark, Role
+
+_BY_SCOPE = {scope: dialect for dialect in DIALECTS for scope in dialect.scopes}
+MARK_KEYS = frozenset(key for dialect in DIALECTS for key, _ in dialect.marks)
+SPELLING_KEYS = frozenset(spelling.key for spelling in table.SPELLINGS)
+
+
+@lru_cache(maxsize=1024)
+def dialect_of_scope(scope: str) -> Dialect:
+    if scope in _BY_SCOPE:
+        return _BY_SCOPE[scope]
+    if scope.startswith(table.LIBRARY_SCOPES):
+        return table.WRONG_SCOPE
+    return table.HANDWRITTEN if scope else table.NO_SCOPE
+
+
+def dialect_of(scope: str, attributes: Attributes) -> Dialect:
+    """Attributes count for more than the scope, which some exports lose or mix up."""
+    named = dialect_of_scope(scope)
+    if has_mark(attributes, named.marks) or MARK_KEYS.isdisjoint(attributes):
+        return named
+    for dialect in DIALECTS:
+        if has_mark(attributes, dialect.marks):
+            return dialect
+    return named
+
+
+def has_mark(attributes: Attributes, marks: tuple[Mark, ...]) -> bool:
+    for key, value in marks:  # noqa: SIM110 (a generator would cost more than the test)
+        if key in attributes and (value is None or attributes[key] == value):
+            return True
+    return False
+
+
+def read_role(record: SpanRecord, attributes: Attributes, dialect: Dialect) -> None:
+    """For a span that is neither `execute_tool` nor `invoke_agent`."""
+    for key, values, role, name_key in table.SPELLINGS:
+        if key not in attributes or (values is not None and attributes[key] not in values):
+            continue
+        if name_key is None:
+            return _set_role_by_name(record, role)
+        if (name := attributes.get(name_key)) and (role != "task" or _is_own_task(str(name), attributes)):
+            return _set_role(record, role, str(name))
+    if dialect.agent_metadata and METADATA in attributes:
+        metadata, key = str(attributes[METADATA]), dialect.agent_metadata
+        if f'"{key}": "{record.name}"' in metadata or f'"{key}":"{record.name}"' in metadata:
+            record.agent = record.name
+    return None
+
+
+def guess_role(record: SpanRecord, dialect: Dialect) -> None:
+    """For a span whose attributes come only at its end, or were dropped."""
+    first_word, _, name = record.name.partition(" ")
+    if name and first_word in table.NAME_PREFIXES:
+        _set_role(record, table.NAME_PREFIXES[first_word], name)
+    elif dialect.bare_names:
+        record.tool = record.agent = record.name
+
+
+def _is_own_task(name: str, attributes: Attributes) -> bool:
+    """Inside a graph's node, Traceloop calls each runnable a task, also one that repeats a sub-agent's span."""
+    node = attributes.get(table.GRAPH_NODE)
+    return node is None or (node == name and str(attributes.get(table.TASK_PATH)).rpartition(".")[2] != name)
+
+
+def _set_role_by_name(record: SpanRecord, role: Role) -> None:
+    if role != "model" and (found := table.DECORATED_NAME.fullmatch(record.name)):
+        _set_role(record, role, found[found.lastindex or 0])
+        record.alias = record.name
+    else:
+        _set_role(record, role, record.name)
+
+
+def _set_role(record: SpanRecord, role: Role, name: str) -> None:
+    if role == "tool":
+        record.tool = name
+    elif role == "agent":
+        record.agent = name
+    elif role == "task":
+        record.alias = name
+    else:
+        record.model = True

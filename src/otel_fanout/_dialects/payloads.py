@@ -1,0 +1,87 @@
+"""From a recorded attribute to JSON data, within the limits on its size and depth."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from .._model import limits
+from .._model.values import Attributes
+from .shapes import BLANKS, PLACEHOLDERS
+
+ABSENT = msgspec.UNSET
+
+_decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
+
+
+def first_recorded(attributes: Attributes, keys: Iterable[str]) -> str | None:
+    for key in keys:
+        if key in attributes and not (key in BLANKS and attributes.get(BLANKS[key]) in ("{}", {})):
+            return key
+    return None
+
+
+def as_data(value: object) -> Any:
+    """JSON data if the text is JSON, else the text. ABSENT if it was redacted, is cut short or is past a limit."""
+    if value is ABSENT:
+        return ABSENT
+    try:
+        text = value if isinstance(value, str) else _as_json(value)
+        if _is_too_large(text):
+            return ABSENT
+        data = _parse(text)
+    except (TypeError, ValueError, RecursionError):
+        return ABSENT
+    if isinstance(data, str):
+        return ABSENT if data.startswith(PLACEHOLDERS) else data
+    return ABSENT if text.count("[") + text.count("{") > limits.CONTENT_NESTING and _is_too_deep(data) else data
+
+
+def _as_json(data: object) -> str:
+    try:
+        return _encode(data).decode()
+    except UnicodeError:
+        return json.dumps(data)
+
+
+def _is_too_large(text: str) -> bool:
+    if 4 * len(text) <= limits.CONTENT_BYTES:
+        return False
+    return len(text) > limits.CONTENT_BYTES or len(text.encode(errors="replace")) > limits.CONTENT_BYTES
+
+
+def _parse(text: str) -> object:
+    is_structured = text.lstrip().startswith(("{", "[", '"'))
+    try:
+        return _decode(text)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        if not is_structured:
+            return text
+        is_cut = "truncated" in str(error)
+    try:
+        # Python's own reader takes what its writer gives: NaN, half of a surrogate pair, numbers of any size.
+        return json.loads(text, parse_int=_integer)
+    except json.JSONDecodeError as error:
+        if is_cut or error.pos == len(text) or (error.msg.startswith("Unterminated string") and error.pos):
+            raise
+        return text
+
+
+def _integer(digits: str) -> int | float:
+    # int() takes quadratic time, and refuses several thousand digits.
+    return int(digits) if len(digits) <= 600 else float(digits)
+
+
+def _is_too_deep(data: object) -> bool:
+    level: list[Any] = [data]
+    for _ in range(limits.CONTENT_NESTING):
+        level = [
+            inner
+            for outer in level
+            for inner in (outer.values() if isinstance(outer, dict) else outer)
+            if isinstance(inner, dict | list)
+        ]
+        if not level:
+            return False
+    return True

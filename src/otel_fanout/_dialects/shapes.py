@@ -1,0 +1,180 @@
+"""Where instrumentations record arguments, results and a model's output, and what they wrap them in. All is data."""
+
+import re
+from typing import NamedTuple
+
+ARGUMENTS, RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
+LANGFUSE_INPUT, LANGFUSE_OUTPUT = "langfuse.observation.input", "langfuse.observation.output"
+_EVENT_MESSAGE = "gen_ai.choice.message"
+_EVENT_INPUT = "gen_ai.client.inference.operation.details.gen_ai.input.messages"
+_EVENT_OUTPUT = "gen_ai.client.inference.operation.details.gen_ai.output.messages"
+_ADK_ARGUMENTS, _ADK_RESULT = "gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.tool_response"
+
+# In each of these lists, the first attribute that holds something decides.
+ARGUMENT_KEYS = (
+    ARGUMENTS,
+    "ai.toolCall.args",
+    "ai.toolCall.input",
+    "tool_arguments",
+    _ADK_ARGUMENTS,
+    "gen_ai.tool.message.content",
+    _EVENT_INPUT,
+    "haystack.agent.step.tool.input",
+    "traceloop.entity.input",
+    "input.value",
+    "mlflow.spanInputs",
+    LANGFUSE_INPUT,
+)
+RESULT_KEYS = (
+    RESULT,
+    "ai.toolCall.result",
+    "ai.toolCall.output",
+    "tool_response",
+    _ADK_RESULT,
+    _EVENT_MESSAGE,
+    _EVENT_OUTPUT,
+    "haystack.agent.step.tool.output",
+    "traceloop.entity.output",
+    "output.value",
+    "mlflow.spanOutputs",
+    LANGFUSE_OUTPUT,
+)
+OUTPUT_KEYS = (
+    "gen_ai.output.messages",
+    "ai.response.toolCalls",
+    "mastra.model_step.output",
+    "gcp.vertex.agent.llm_response",
+    _EVENT_MESSAGE,
+    _EVENT_OUTPUT,
+    "haystack.agent.step.llm.output",
+    "output.value",
+    "mlflow.spanOutputs",
+    LANGFUSE_OUTPUT,
+)
+
+# Texts that stand in for content that was not recorded.
+PLACEHOLDERS = (
+    "__REDACTED__",
+    "[REDACTED]",
+    "<redacted>",
+    "[Scrubbed due to ",
+    "<not specified>",
+    "<not serializable>",
+    "<truncated due to size",
+)
+# ADK writes `{}` for each of these when it records no content. The second attribute shows whether that is so.
+BLANKS = {
+    _ADK_ARGUMENTS: _ADK_RESULT,
+    _ADK_RESULT: _ADK_RESULT,
+    "gcp.vertex.agent.llm_response": "gcp.vertex.agent.llm_response",
+}
+# These hold a list of blocks, such as `[{"text": "found"}]`, that do not name their type.
+UNTYPED_BLOCKS = frozenset({_EVENT_MESSAGE, _EVENT_OUTPUT})
+# These hold a list with one message, whose only part has the content.
+MESSAGE_LISTS = frozenset({_EVENT_INPUT, _EVENT_OUTPUT})
+
+
+class Envelope(NamedTuple):
+    """An object that has the key `inner` and all of `marks` only wraps what is under `inner`."""
+
+    inner: str
+    marks: tuple[str, ...] = ()
+    others: tuple[str, ...] | None = None
+    """The only further keys that it may have. None: any."""
+    type: str | None = None
+    """What it has under `type`."""
+    source: str | None = None
+    """The attribute or the scope in which it is found, if a tool's own data could look the same."""
+
+
+ARGUMENT_ENVELOPES = (
+    Envelope("inputs", ("input_str", "kwargs")),
+    Envelope("arguments", ("tool_name",), (), source="traceloop.entity.input"),
+    Envelope("arguments", ("name",), type="tool_call"),
+    Envelope("args", ("name",), type="tool_call"),
+    Envelope("input", (), (), source="langsmith"),
+)
+# A Python call's arguments. Those given by position have lost their names.
+POSITIONAL, BY_NAME, CALL_KEYS = "args", "kwargs", frozenset({"args", "kwargs", "sanitize_inputs_outputs"})
+
+RESULT_ENVELOPES = (
+    # LangChain's ToolMessage, in the ways in which it is written down.
+    Envelope("output", ("kwargs",), (), source=RESULT),
+    Envelope("output", ("kwargs",), (), source="traceloop.entity.output"),
+    Envelope("output", (), (), source="@arizeai/openinference-instrumentation-langchain"),
+    Envelope("kwargs", ("lc", "id"), (), type="constructor"),
+    Envelope("data", (), (), type="tool"),
+    Envelope("content", ("tool_call_id",)),
+    # LlamaIndex, Strands, ADK, Haystack and Traceloop's MCP client.
+    Envelope("raw_output", ("tool_name", "raw_input")),
+    Envelope("content", ("toolUseId",)),
+    Envelope("response", (), ("id",), type="tool_call_response"),
+    Envelope("response", ("id", "name"), (), source="openinference.instrumentation.google_adk"),
+    Envelope("result", (), (), source=_ADK_RESULT),
+    Envelope("result", ("origin", "error"), ()),
+    Envelope("result", (), ("is_error",), source="@traceloop/instrumentation-mcp"),
+)
+# An envelope with one of these says that the call failed.
+ENVELOPE_FAILURES = (("isError", True), ("is_error", True), ("status", "error"), ("error", True))
+# MCP's result: a list of blocks under `content`, and perhaps the same as data.
+MCP_FAILURE = "isError"
+MCP_STRUCTURED = ("structuredContent", "structured_content")
+MCP_KEYS = frozenset({"content", "isError", "is_error", "_meta", "meta", "resultType", "result_type", *MCP_STRUCTURED})
+BLOCK_KEYS = frozenset({"type", "text", "json", "annotations", "_meta", "meta", "id"})
+TEXT_BLOCKS = ("text", "input_text")
+
+# A model's output that is spread over attributes: how their keys start, and the key of a call's name.
+# The key of its id, or of its arguments, is the pattern's group and then `id`, or the name's key with `arguments`.
+FLAT_PREFIXES = ("llm.output_messages.", "gen_ai.completion.")
+FLAT_CALL_NAME = re.compile(
+    r"(llm\.output_messages\.\d+\.message\.tool_calls\.\d+\.tool_call\.)function\.name"
+    r"|(gen_ai\.completion\.\d+\.tool_calls\.\d+\.)(?:function\.)?name"
+)
+PLAIN_ANSWER_KEYS = ("ai.response.text",)
+
+# In a model's output as JSON: the keys that lead to its calls, and those of them that hold nothing but calls.
+CALL_HOLDERS = (
+    "tool_calls",
+    "toolCalls",
+    "invalid_tool_calls",
+    "toolUse",
+    "function_call",
+    "functionCall",
+    "tool_call",
+)
+CONTAINERS = (
+    "parts",
+    "content",
+    "message",
+    "output",
+    "generations",
+    "kwargs",
+    "data",
+    "replies",
+    "choices",
+    "candidates",
+)
+ALTERNATIVES = frozenset({"choices", "candidates"})
+"""Of these, an application follows only the first."""
+ANSWER_MARKS = frozenset({"role", "text", "parts", "content", "tool_calls", "toolCalls", "output"})
+"""An object with one of these is a message or a part of one."""
+CALL_TYPES = ("tool_call", "tool-call", "tool_use", "function_call", "function", "custom_tool_call")
+ANSWERED_TYPES = ("tool_call_response", "tool-result")
+CALL_NAMES = ("name", "toolName", "tool_name")
+CALL_IDS = ("call_id", "toolCallId", "toolUseId", "id")
+CALL_ARGUMENTS = ("arguments", "args", "input")
+HOSTED_FLAGS = ("builtin", "providerExecuted")
+HOSTED_ID_PREFIXES = ("srvtoolu_", "mcptoolu_")
+
+# Calls that a framework answers by itself, with no span.
+OUTPUT_TOOLS = re.compile(r"final_result(_.+)?|final_answer|set_model_response|StructuredOutput|json_tool_call")
+HANDOFF_TOOLS = frozenset({"transfer_to_agent", "handoff_to_agent", "handoff"})
+# `transfer_to_savings` may move money. So it is a handoff only without arguments, or if its description says so.
+HANDOFF_PREFIXES = ("transfer_to_", "transfer_back_to_", "handoff_to_")
+HANDOFF_DESCRIPTION = re.compile(r"hand ?off", re.IGNORECASE)
+DEFINITION_PREFIXES = ("gen_ai.tool.definitions", "llm.tools.")
+# pydantic-ai lists its output tools in this attribute, under this key.
+DECLARED_OUTPUT_TOOLS = "model_request_parameters", "output_tools"
+# LangChain's `with_structured_output` leaves this key in the span's metadata.
+STRUCTURED_OUTPUT = "ls_structured_output_format"
+METADATA, METADATA_PREFIXES = "metadata", ("traceloop.association.properties.", "langfuse.observation.metadata.")
