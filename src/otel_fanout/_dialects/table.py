@@ -149,6 +149,12 @@ CONTENT_EVENTS = {
 # (module, function) that gives the span of the running tool, where that is not the current span.
 SPAN_FINDERS = (("openinference.instrumentation.langchain", "get_current_span"),)
 
+LANGCHAIN_SCOPES = (
+    "opentelemetry.instrumentation.genai.langchain",
+    "openinference.instrumentation.langchain",
+    "opentelemetry.instrumentation.langchain",
+)
+
 # Resource attributes that tell one clock from another, the most telling first.
 HOST_KEYS = ("host.name", "host.id", "k8s.node.name", "k8s.pod.name", "container.id", "service.instance.id")
 LANGUAGE, COARSE_LANGUAGES = "telemetry.sdk.language", ("nodejs", "webjs")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from wrapt import register_post_import_hook
 
+from .._dialects.table import LANGCHAIN_SCOPES
 from .._faults import logger
 from .._otel import observed
 
@@ -33,6 +34,12 @@ INTEGRATIONS: tuple[Integration, ...] = (
         "0.30.0",
         ("opentelemetry.instrumentation.genai.openai_agents", "openinference.instrumentation.openai_agents"),
     ),
+    Integration("langchain", "langchain_core", "langchain-core", "1.0.0", LANGCHAIN_SCOPES),
+    Integration("langchain_agents", "langchain.agents.factory", "langchain", "1.0.0", ()),
+    Integration("langgraph", "langgraph.pregel", "langgraph", "1.2.0", LANGCHAIN_SCOPES),
+    Integration("strands", "strands", "strands-agents", "1.72.0", ("strands.telemetry.tracer",)),
+    Integration("google_adk", "google.adk", "google-adk", "2.17.0", ("gcp.vertex.agent",)),
+    Integration("agent_framework", "agent_framework", "agent-framework-core", "1.26.0", ("agent_framework",)),
 )
 
 

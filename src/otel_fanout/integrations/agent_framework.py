@@ -1,0 +1,170 @@
+"""Microsoft Agent Framework.
+
+Its middleware runs outside the span of what it wraps, and belongs to one agent. So this wraps the functions that run
+inside the spans of a tool, an agent and a model, and the two that run middleware.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from agent_framework import BaseChatClient, Content, FunctionInvocationContext, FunctionTool, ResponseStream
+from agent_framework.observability import AgentTelemetryLayer
+from opentelemetry import trace
+from wrapt import wrap_function_wrapper
+
+from .._dialects.table import AGENT_OPERATION, BYPASS, CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_OPERATION
+from .._model.record import Request
+from .._otel import observed
+from ._blocks import unwrap
+from ._calls import Args, Kwargs
+from ._guard import doubt, guarded
+
+_UNANSWERED = "unanswered"
+
+_turns: WeakKeyDictionary[trace.Span, str | None] = WeakKeyDictionary()
+"""By agent span: whether its last model call failed, or middleware answered in its place."""
+
+
+def attach() -> None:
+    wrap_function_wrapper(FunctionTool, "_invoke_function", _invoke_function)
+    wrap_function_wrapper(AgentTelemetryLayer, "_trace_agent_invocation", _trace_agent)
+    wrap_function_wrapper(BaseChatClient, "get_response", _call_model)
+    wrap_function_wrapper("agent_framework._middleware", "AgentMiddlewarePipeline.execute", _agent_middleware)
+    wrap_function_wrapper("agent_framework._middleware", "ChatMiddlewarePipeline.execute", _chat_middleware)
+
+
+def _current(operation: str) -> trace.Span | None:
+    """The current span, if it is the framework's span for that operation and is in a run."""
+    span: Any = trace.get_current_span()
+    if observed.in_run(span) and span.is_recording() and span.instrumentation_scope.name == "agent_framework":
+        return span if span.attributes.get(OPERATION) == operation else None
+    return None
+
+
+def _when_done(work: Any, span: trace.Span, done: Callable[[Any], None]) -> Any:
+    """Call `done` with the response of an awaitable, or of a stream once it has been read to its end."""
+    exhausted = False
+
+    def report(response: object) -> None:
+        with guarded("reading an Agent Framework response", span):
+            done(response)
+
+    @contextmanager
+    def pulling() -> Iterator[None]:
+        nonlocal exhausted
+        try:
+            yield
+        except StopAsyncIteration:
+            exhausted = True
+            raise
+
+    async def awaited() -> object:
+        response = await work
+        report(response)
+        return response
+
+    if not isinstance(work, ResponseStream):
+        return awaited()
+    # A stream that is closed early also gets a final response.
+    return work.with_pull_context_manager(pulling).with_result_hook(lambda final: report(final) if exhausted else None)
+
+
+async def _invoke_function(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    span = None
+    with guarded("reading an Agent Framework tool's arguments"):
+        if (span := _current(TOOL_OPERATION)) is not None:
+            given = {key: value for key, value in args[0].items() if not isinstance(value, FunctionInvocationContext)}
+            observed.set_arguments(span, given)
+    result = await wrapped(*args, **kwargs)
+    if span is not None:
+        with guarded("reading an Agent Framework tool's result", span):
+            observed.set_result(span, _read(result))
+    return result
+
+
+def _read(result: object) -> object:
+    items: list[Any] = result if isinstance(result, list) else [result]
+    if items and all(isinstance(item, Content) for item in items):
+        return unwrap([item.to_dict() for item in items])
+    return result
+
+
+def _trace_agent(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    with guarded("following an Agent Framework agent"):
+        kwargs = kwargs | {"execute": partial(_run_agent, kwargs["execute"], _current(TOOL_OPERATION))}
+    return wrapped(*args, **kwargs)
+
+
+def _run_agent(execute: Callable[[], Any], caller: trace.Span | None) -> object:
+    """The framework calls this in the agent's span. `caller` is the tool that delegates to the agent."""
+    work = execute()
+    with guarded("following an Agent Framework agent", trace.get_current_span()):
+        if (span := _current(AGENT_OPERATION)) is not None:
+            # A stream that is dropped ends its span from the garbage collector, without any hook.
+            observed.set_ending(span, CANCELLATION if isinstance(work, ResponseStream) else None)
+            return _when_done(work, span, partial(_agent_ends, span, caller))
+    return work
+
+
+def _agent_ends(span: trace.Span, caller: trace.Span | None, response: Any) -> None:
+    turn = _turns.get(span)
+    for each in filter(None, (span, caller)):
+        observed.set_ending(each, EXCEPTION if turn == EXCEPTION else None)
+        if turn == _UNANSWERED:
+            doubt(each)
+    if response.user_input_requests:
+        observed.set_ending(span, PAUSE)
+
+
+async def _agent_middleware(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    """A tool that delegates has not done its work until the agent behind the middleware has finished."""
+    caller = None
+    with guarded("following Agent Framework middleware"):
+        if isinstance(kwargs["context"].agent, AgentTelemetryLayer) and (caller := _current(TOOL_OPERATION)):
+            observed.set_ending(caller, BYPASS)
+    try:
+        return await wrapped(*args, **kwargs)
+    except Exception:
+        # The error is the tool's own to handle.
+        if caller is not None:
+            observed.set_ending(caller, None)
+        raise
+
+
+def _chat_middleware(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    with guarded("following Agent Framework middleware", trace.get_current_span()):
+        if (span := _current(AGENT_OPERATION)) is not None:
+            _turns[span] = _UNANSWERED
+            kwargs = kwargs | {"final_handler": partial(_ask_model, kwargs["final_handler"], span)}
+    return wrapped(*args, **kwargs)
+
+
+def _ask_model(handler: Callable[[Any], Awaitable[object]], agent: trace.Span, context: object) -> object:
+    _turns[agent] = EXCEPTION
+    work = handler(context)
+    with guarded("following an Agent Framework model call", agent):
+        return _when_done(work, agent, lambda _: _turns.update({agent: None}))
+    return work
+
+
+def _call_model(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    work = wrapped(*args, **kwargs)
+    with guarded("following an Agent Framework model call"):
+        if (span := _current("chat")) is not None and observed.wants_requests(span):
+            tools = (kwargs.get("options") or {}).get("tools") or ()
+            handoffs = {tool.name for tool in tools if _hands_off(tool)}
+            return _when_done(work, span, partial(_model_ends, span, handoffs))
+    return work
+
+
+def _hands_off(tool: object) -> bool:
+    return isinstance(tool, FunctionTool) and str(getattr(tool.func, "__module__", "")).endswith("orchestrations._handoff")
+
+
+def _model_ends(span: trace.Span, handoffs: set[str], response: Any) -> None:
+    calls = [each for message in response.messages for each in message.contents if each.type == "function_call"]
+    owed = [call for call in calls if not (call.informational_only or call.hosted or call.name in handoffs)]
+    observed.set_requests(span, [Request(call.call_id, call.name) for call in owed])

@@ -1,0 +1,187 @@
+"""Google's Agent Development Kit.
+
+A plugin is not told whether a later callback answered in a tool's place, and belongs to one runner. So this wraps the
+functions that run a tool and an agent, and reads what ADK hands to its own telemetry.
+"""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from google.adk.agents import BaseAgent
+from google.adk.flows.llm_flows.tools import _caller, _live_caller
+from google.adk.plugins.plugin_manager import PluginManager
+from google.adk.telemetry import _instrumentation, tracing
+from opentelemetry import trace
+from wrapt import wrap_function_wrapper
+
+from .._dialects.table import BYPASS, EXCEPTION, HANDOFF, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
+from .._model.record import Request
+from .._otel import observed
+from ._blocks import unwrap
+from ._calls import Args, Kwargs, ToolCall, ToolError
+from ._guard import doubt, guarded
+
+_HANDOFF_AND_OUTPUT_TOOLS = frozenset({"transfer_to_agent", "set_model_response"})
+
+
+class _Agent:
+    """One invocation of an agent, in a run."""
+
+    def __init__(self) -> None:
+        self.failed = False
+        """Its last model call gave an error, whatever a callback made of that."""
+        self.unanswered = False
+        """A callback answered in place of its last model call. That may be a cache, or a refusal."""
+
+
+_agents: WeakValueDictionary[tuple[object, ...], _Agent] = WeakValueDictionary()
+_requests: WeakKeyDictionary[trace.Span, list[Request]] = WeakKeyDictionary()
+
+
+def attach() -> None:
+    for module in (_caller, _live_caller):
+        wrap_function_wrapper(module, "_execute_single_prepared_call", _execute_call)
+    wrap_function_wrapper(_instrumentation, "record_tool_execution", _tool_span)
+    wrap_function_wrapper(_instrumentation, "record_response_source", _before(_callback_answered))
+    wrap_function_wrapper(tracing, "trace_inference_result", _before(_model_answered))
+    wrap_function_wrapper(BaseAgent, "_run_with_lifecycle", _run_agent)
+    wrap_function_wrapper(PluginManager, "run_before_agent_callback", _before(_agent_starts))
+    wrap_function_wrapper(PluginManager, "run_before_run_callback", _before(_run_starts))
+
+
+def _before(read: Callable[..., None]) -> Callable[..., object]:
+    def wrapper(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+        with guarded("reading an ADK event", span := trace.get_current_span()):
+            if observed.in_run(span):
+                read(*args, **kwargs)
+        return wrapped(*args, **kwargs)
+
+    return wrapper
+
+
+@asynccontextmanager
+async def _tool_span(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> AsyncIterator[object]:
+    async with wrapped(*args, **kwargs) as scope:
+        with guarded("following an ADK tool", span := trace.get_current_span()):
+            observed.set_ending(span, BYPASS)
+            observed.set_arguments(span, args[2])
+        yield scope
+        with guarded("reading an ADK tool's actions", span):
+            event = scope.function_response_event
+            if event and (event.actions.requested_tool_confirmations or event.actions.requested_auth_configs):
+                observed.set_ending(span, PAUSE)
+
+
+def _execute_call(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    """If this cannot reach the runner of the tool, the span goes on saying that the tool never ran."""
+    with guarded("following an ADK tool"):
+        kwargs = kwargs | {"tool_runner": partial(_run_tool, kwargs["tool_runner"], args[1])}
+    return wrapped(*args, **kwargs)
+
+
+async def _run_tool(runner: Callable[[], Any], prepared: Any) -> object:
+    call = None
+    with guarded("following an ADK tool", span := trace.get_current_span()):
+        if observed.in_run(span):
+            call = ToolCall(span, None, prepared.function_args)
+    if call is None:
+        return await runner()
+    return await call.watch(runner(), partial(_read, prepared.tool, span))
+
+
+def _read(tool: Any, span: trace.Span, result: object) -> object:
+    # Each kind of tool has its own test for an error, which ADK applies only after a callback may have reworded it.
+    if hasattr(tool, "_detect_error_in_response") and tool._detect_error_in_response(result):
+        raise ToolError
+    if tool.is_long_running:
+        observed.set_ending(span, PAUSE)
+    if hasattr(tool, "raw_mcp_tool") and isinstance(result, dict):
+        return unwrap(result.get("content"), result.get("structuredContent"))
+    return result
+
+
+def _run_starts(*, invocation_context: Any) -> None:
+    """The result of a long-running tool comes in a later message, for which ADK makes no span."""
+    parts = invocation_context.user_content.parts if invocation_context.user_content else None
+    answers = {part.function_response.id: part.function_response for part in parts or () if part.function_response}
+    for event in invocation_context.session.events if answers else ():
+        for call in event.get_function_calls():
+            # ADK's own calls, such as `adk_request_confirmation`, make the real tool run again.
+            if call.id in answers and call.id in (event.long_running_tool_ids or ()) and call.name[:4] != "adk_":
+                _add_result(call, answers[call.id])
+
+
+def _add_result(call: Any, answer: Any) -> None:
+    result = answer.response or {}
+    attributes = {OPERATION: TOOL_OPERATION, TOOL_NAME: call.name, "gen_ai.tool.call.id": call.id}
+    span = tracing.tracer.start_span(f"{TOOL_OPERATION} {call.name}", attributes=attributes)
+    with guarded("reading a long-running tool's result", span):
+        observed.set_arguments(span, call.args)
+        if answer.will_continue or result.get("status") == "pending":
+            observed.set_ending(span, PAUSE)
+        else:
+            observed.set_result(span, result["result"] if list(result) == ["result"] else result)
+    span.end()
+
+
+def _agent_starts(**_: object) -> None:
+    observed.set_ending(trace.get_current_span(), BYPASS)
+
+
+def _run_agent(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    with guarded("following an ADK agent"):
+        context, body = args
+        args = context, partial(_start_body, body)
+    return wrapped(*args, **kwargs)
+
+
+def _start_body(body: Callable[[Any], Any], context: Any) -> object:
+    """ADK calls this in the agent's span, unless a callback has answered for the agent."""
+    events = body(context)
+    with guarded("following an ADK agent", span := trace.get_current_span()):
+        if observed.in_run(span):
+            observed.set_ending(span, None)
+            return _follow(events, span, _agents.setdefault(_key(context), _Agent()))
+    return events
+
+
+async def _follow(events: AsyncGenerator[Any], span: trace.Span, agent: _Agent) -> AsyncGenerator[Any]:
+    async with aclosing(events):
+        async for event in events:
+            try:
+                yield event
+            except GeneratorExit:
+                # ADK closes an agent that has handed off, just as it closes one that is abandoned.
+                with guarded("reading an ADK event", span):
+                    if event.actions.transfer_to_agent:
+                        observed.set_ending(span, HANDOFF)
+                raise
+    with guarded("noting how an ADK agent ended", span):
+        if agent.failed:
+            observed.set_ending(span, EXCEPTION)
+        elif agent.unanswered:
+            doubt(span)
+
+
+def _key(context: Any) -> tuple[object, ...]:
+    return context.invocation_id, context.branch, context.agent.name
+
+
+def _callback_answered(span: object, source: str, invocation_context: Any) -> None:
+    if source in ("before_model_callback", "on_model_error_callback"):
+        agent = _agents.get(_key(invocation_context), _Agent())
+        agent.failed, agent.unanswered = source == "on_model_error_callback", True
+
+
+def _model_answered(invocation_context: Any, span: Any, llm_response: Any) -> None:
+    agent = _agents.get(_key(invocation_context), _Agent())
+    agent.failed, agent.unanswered = bool(llm_response.error_code and not llm_response.content), False
+    if span is not None and observed.wants_requests(span := getattr(span, "span", span)):
+        # One call of a model can give several responses.
+        requests = _requests.setdefault(span, [])
+        calls = llm_response.get_function_calls()
+        requests += [Request(call.id, call.name) for call in calls if call.name not in _HANDOFF_AND_OUTPUT_TOOLS]
+        observed.set_requests(span, requests)

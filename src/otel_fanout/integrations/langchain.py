@@ -1,0 +1,160 @@
+"""LangChain's tools and models, under any of its three instrumentations.
+
+Each instrumentation is a callback handler that ends its span when it is called, and a handler cannot ask to be called
+before another. So this wraps the function that calls the handlers, and sees each event before they do.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, cast
+from uuid import UUID
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from langchain_core.messages import ToolMessage
+from opentelemetry import trace
+from wrapt import wrap_function_wrapper
+
+from .._dialects.table import EXCEPTION, LANGCHAIN_SCOPES, OPERATION
+from .._model.record import Request
+from .._model.text import to_json
+from .._otel import observed
+from .._otel.current import current_span
+from ..attributes import REPLAY_REQUESTS
+from ._blocks import unwrap
+from ._calls import Args, Kwargs
+from ._guard import guarded
+
+SPANS: WeakValueDictionary[UUID, trace.Span] = WeakValueDictionary()
+"""By LangChain's run id, for the spans that are in a run of ours."""
+OUTPUT_TOOLS: ContextVar[frozenset[str]] = ContextVar("otel_fanout_output_tools", default=frozenset())
+"""The tools through which the next model call gives an agent's structured answer. They never run."""
+
+_starting: ContextVar[UUID | None] = ContextVar("otel_fanout_starting", default=None)
+_handled_error: ContextVar[bool] = ContextVar("otel_fanout_handled_error", default=False)
+_structured: WeakKeyDictionary[UUID, bool] = WeakKeyDictionary()
+"""The model calls that were made through `with_structured_output`."""
+
+
+def attach() -> None:
+    wrap_function_wrapper("langchain_core.callbacks.manager", "handle_event", _handle_event)
+    wrap_function_wrapper("langchain_core.callbacks.manager", "ahandle_event", _ahandle_event)
+    wrap_function_wrapper("langchain_core.tools.base", "_format_output", _format_output)
+    observed.START_HOOKS.update(dict.fromkeys(LANGCHAIN_SCOPES, _note_span))
+
+
+def _handle_event(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    with _observing(args, kwargs):
+        return wrapped(*args, **kwargs)
+
+
+async def _ahandle_event(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    # Two of the instrumentations start their spans on executor threads, where no loop is to be seen.
+    with guarded("measuring the event loop"):
+        observed.watch_loop()
+    with _observing(args, kwargs):
+        return await wrapped(*args, **kwargs)
+
+
+@contextmanager
+def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
+    """Around the call of the handlers. `args` are the handlers, the event's name, a condition and the event's own."""
+    event, run_id = args[1] if len(args) > 1 else None, kwargs.get("run_id")
+    if run_id is None:
+        yield
+        return
+    if event in _BEFORE:
+        with guarded("reading a LangChain event", SPANS.get(run_id)):
+            _BEFORE[event](*args[3:], **kwargs)
+    token = _starting.set(run_id)
+    try:
+        yield
+    finally:
+        _starting.reset(token)
+    if event == "on_tool_start" and (span := SPANS.get(run_id)) is not None:
+        with guarded("reading a LangChain tool's arguments", span):
+            _tool_started(span, *args[3:], **kwargs)
+
+
+def _note_span(span: trace.Span) -> None:
+    if (run_id := _starting.get()) is not None:
+        SPANS[run_id] = span
+
+
+def _tool_started(span: trace.Span, serialized: object, text: str, **event: Any) -> None:
+    observed.set_arguments(span, text if event.get("inputs") is None else event["inputs"])
+    if (call_id := event.get("tool_call_id")) and observed.wants_requests(span):
+        span.set_attribute("gen_ai.tool.call.id", call_id)
+
+
+def _format_output(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    """For a call with bare arguments, only this function is told that `handle_tool_error` made the result."""
+    with guarded("reading a LangChain tool's status"):
+        _handled_error.set(_status(*args, **kwargs) == "error")
+    return wrapped(*args, **kwargs)
+
+
+def _status(content: object, artifact: object, tool_call_id: object, name: object, status: str) -> str:
+    return status
+
+
+def _tool_ends(output: object, *, run_id: UUID, **_: object) -> None:
+    if (span := SPANS.get(run_id) or _find_tool_span(run_id)) is None:
+        return
+    message = _message_in(output)
+    if _handled_error.get() or (message is not None and message.status == "error"):
+        observed.set_ending(span, EXCEPTION)
+    elif message is None:
+        observed.set_result(span, output)
+    else:
+        # MCP's adapter keeps a server's structured content in the artifact.
+        artifact = message.artifact if isinstance(message.artifact, dict) else {}
+        observed.set_result(span, unwrap(message.content, artifact.get("structured_content")))
+
+
+def _find_tool_span(run_id: UUID) -> trace.Span | None:
+    """Under `ConcurrentMultiSpanProcessor` a span's start is reported on a pool's thread, without its run id."""
+    span: Any = trace.get_current_span()
+    if (module := sys.modules.get("openinference.instrumentation.langchain")) is not None:
+        instrumentor = module.LangChainInstrumentor()
+        if instrumentor.is_instrumented_by_opentelemetry:
+            span = instrumentor.get_span(run_id) or trace.INVALID_SPAN
+    if observed.in_run(span) and span.is_recording() and span.instrumentation_scope.name in LANGCHAIN_SCOPES:
+        return cast(trace.Span, span)
+    return None
+
+
+def _message_in(output: object) -> Any:
+    """The tool's message to the model, which may be the last in the update of a LangGraph `Command`."""
+    update = getattr(output, "update", None)
+    if isinstance(update, dict) and isinstance(messages := update.get("messages"), list) and messages:
+        output = messages[-1]
+    return output if isinstance(output, ToolMessage) else None
+
+
+def _model_starts(*_: object, run_id: UUID, **event: Any) -> None:
+    if (event.get("options") or {}).get("ls_structured_output_format"):
+        _structured[run_id] = True
+
+
+def _model_ends(response: Any, *, run_id: UUID, **_: object) -> None:
+    own = SPANS.get(run_id)
+    if not observed.wants_requests(span := own or current_span()):
+        return
+    message = getattr(response.generations[0][0], "message", None)
+    calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
+    owed = [] if run_id in _structured else [call for call in calls if call["name"] not in OUTPUT_TOOLS.get()]
+    requests = [Request(call["id"], call["name"]) for call in owed if call["name"]]
+    if own is not None:
+        observed.set_requests(own, requests)
+    else:
+        # The official instrumentation gives no span to a model that has no name.
+        observed.add_span(span, "requested calls", {OPERATION: "chat", REPLAY_REQUESTS: to_json(requests).decode()})
+
+
+_BEFORE: dict[object, Callable[..., None]] = {
+    "on_tool_end": _tool_ends,
+    "on_chat_model_start": _model_starts,
+    "on_llm_end": _model_ends,
+}

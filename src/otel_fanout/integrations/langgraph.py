@@ -1,0 +1,48 @@
+"""LangGraph's pauses, through a `GraphCallbackHandler`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from langgraph.callbacks import GraphCallbackHandler
+from wrapt import wrap_function_wrapper
+
+from .._dialects.table import PAUSE
+from .._otel import observed
+from .._otel.current import current_span
+from ..attributes import REPLAY_ENDED_BY
+from ._calls import Args, Kwargs
+from ._guard import guarded
+from .langchain import SPANS
+
+_STAND_IN = "langgraph interrupt"
+"""The span for a graph that has none. As with any step, a later one of the same name ends the pause."""
+
+
+def attach() -> None:
+    # LangGraph takes such handlers only from the configuration of each call, which it reads here.
+    for kind in ("sync", "async"):
+        wrap_function_wrapper("langgraph.pregel.main", f"get_{kind}_graph_callback_manager_for_config", _add_handler)
+
+
+def _add_handler(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    manager = wrapped(*args, **kwargs)
+    with guarded("adding a LangGraph callback handler"):
+        if manager.run_id in SPANS or observed.in_run(current_span()):
+            manager.add_handler(_Pauses(), inherit=False)
+    return manager
+
+
+class _Pauses(GraphCallbackHandler):  # type: ignore[misc]
+    run_inline = True
+
+    def on_interrupt(self, event: Any) -> None:
+        with guarded("noting a LangGraph interrupt"):
+            if (span := SPANS.get(event.run_id)) is not None:
+                observed.set_ending(span, PAUSE)
+            else:
+                observed.add_span(current_span(), _STAND_IN, {REPLAY_ENDED_BY: PAUSE})
+
+    def on_resume(self, event: Any) -> None:
+        with guarded("noting that a LangGraph run goes on"):
+            if event.run_id not in SPANS:
+                observed.add_span(current_span(), _STAND_IN, {})

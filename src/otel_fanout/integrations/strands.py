@@ -1,0 +1,133 @@
+"""Strands Agents.
+
+Its hooks belong to one agent each, and one hook can undo what another has seen. So this reads each hook event after
+all of its callbacks, a tool's events before any middleware, and what Strands hands to its own tracer.
+"""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from opentelemetry import trace
+from strands.hooks import BeforeInvocationEvent, BeforeModelCallEvent
+from strands.middleware import ToolResultEvent
+from wrapt import wrap_function_wrapper
+
+from .._dialects.table import BYPASS, CANCELLATION, EXCEPTION, PAUSE
+from .._model.record import Request
+from .._otel import observed
+from ._blocks import unwrap
+from ._calls import Args, Kwargs
+from ._guard import doubt, guarded
+
+_STOP_REASONS = {
+    "end_turn": None,
+    "stop_sequence": None,
+    "tool_use": None,
+    "interrupt": PAUSE,
+    "checkpoint": PAUSE,
+    "content_filtered": BYPASS,
+    "guardrail_intervened": BYPASS,
+    "refusal": BYPASS,
+}
+"""Any other reason, such as `cancelled` or `limit_turns`, has cut the agent short."""
+_UNANSWERED = "unanswered"
+
+_states: WeakKeyDictionary[trace.Span, str | None] = WeakKeyDictionary()
+"""By agent span: its ending so far, or that its last turn has no answer from the model itself."""
+_asking: WeakValueDictionary[int, trace.Span] = WeakValueDictionary()
+"""The agent spans that wait for their model, by the id of the cycle's span, which is the parent of the model's."""
+
+
+def attach() -> None:
+    wrap_function_wrapper("strands.hooks", "HookRegistry.invoke_callbacks_async", _invoke_hooks)
+    wrap_function_wrapper("strands.tools.executors._executor", "_run_tool", _run_tool)
+    wrap_function_wrapper("strands.telemetry.tracer", "Tracer.end_model_invoke_span", _before(_model_ends))
+    wrap_function_wrapper("strands.telemetry.tracer", "Tracer.end_agent_span", _before(_agent_ends))
+
+
+def _before(read: Callable[..., None]) -> Callable[..., object]:
+    def wrapper(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+        span = args[0] if args else kwargs.get("span", trace.INVALID_SPAN)
+        with guarded("reading how a Strands span ends", span):
+            if observed.in_run(span):
+                read(*args, **kwargs)
+        return wrapped(*args, **kwargs)
+
+    return wrapper
+
+
+async def _invoke_hooks(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    result = await wrapped(*args, **kwargs)
+    with guarded("reading a Strands hook event"):
+        if isinstance(event := result[0], BeforeInvocationEvent | BeforeModelCallEvent):
+            _hooks_have_run(event, getattr(event.agent, "trace_span", None) or trace.INVALID_SPAN)
+    return result
+
+
+def _hooks_have_run(event: Any, span: trace.Span) -> None:
+    if not observed.in_run(span):
+        return
+    if event.cancel:
+        _states[span] = BYPASS
+    elif isinstance(event, BeforeModelCallEvent):
+        _states[span] = _UNANSWERED
+        _asking[event.invocation_state["event_loop_cycle_span"].get_span_context().span_id] = span
+
+
+def _model_ends(span: Any, message: Any, *_: object, **__: object) -> None:
+    if span.parent is not None and (agent := _asking.get(span.parent.span_id)) is not None:
+        _states[agent] = None
+    uses = (block["toolUse"] for block in message["content"] if "toolUse" in block)
+    owed = (use for use in uses if use.get("type") != "server_tool_use")
+    observed.set_requests(span, (Request(use["toolUseId"], use["name"]) for use in owed))
+
+
+def _agent_ends(span: trace.Span, response: Any = None, *_: object, **__: object) -> None:
+    if response is not None:
+        _states[span] = _STOP_REASONS.get(response.stop_reason, CANCELLATION) or _states.get(span)
+        _report(span, _states[span])
+
+
+def _report(span: trace.Span, state: str | None) -> None:
+    if state == _UNANSWERED:
+        # Middleware has answered in the model's place. That may be a cache, or a cover for an error.
+        doubt(span)
+    elif state is not None:
+        observed.set_ending(span, state)
+
+
+def _run_tool(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    """Strands calls this in the tool's span, inside all middleware."""
+    events, span = wrapped(*args, **kwargs), trace.get_current_span()
+    with guarded("following a Strands tool", span):
+        # A tool that the application calls itself has no span, and the current one is then its caller's.
+        if observed.in_run(span) and getattr(span, "name", None) == f"execute_tool {args[0].tool_use['name']}":
+            observed.set_arguments(span, args[0].tool_use["input"])
+            return _follow(events, args[0], span)
+    return events
+
+
+async def _follow(events: AsyncGenerator[Any], call: Any, span: trace.Span) -> AsyncGenerator[Any]:
+    async with aclosing(events):
+        async for event in events:
+            with guarded("reading a Strands tool's result", span):
+                if isinstance(event, ToolResultEvent):
+                    _tool_ends(call, span, event.tool_result)
+                elif "tool_interrupt_event" in event:
+                    observed.set_ending(span, PAUSE)
+            yield event
+
+
+def _tool_ends(call: Any, span: trace.Span, result: Any) -> None:
+    registry, name = call.agent.tool_registry, call.tool_use["name"]
+    if result.get("status") == "error":
+        observed.set_ending(span, EXCEPTION)
+    elif call.tool is not registry.dynamic_tools.get(name, registry.registry.get(name)):
+        # A hook has put another tool in its place, and the span keeps the name that the model asked for.
+        observed.set_ending(span, BYPASS)
+    else:
+        observed.set_result(span, unwrap(result.get("content"), result.get("structuredContent")))
+        if call.tool.tool_type == "agent" and (agent := getattr(call.tool, "agent", None)) is not None:
+            _report(span, _states.get(agent.trace_span or trace.INVALID_SPAN))
