@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from opentelemetry.sdk.trace import Event
 
 from .._dialects.events import attributes_from_events, ending_of
-from .._dialects.table import CANCELLATION, EXCEPTION
+from .._dialects.table import CANCELLATION, EXCEPTION, HANDOFF, PAUSE
 from ..attributes import REPLAY_ENDED_BY
 
 
@@ -16,8 +16,13 @@ def kind_of(exception: BaseException) -> str:
     return EXCEPTION if isinstance(exception, Exception) else CANCELLATION
 
 
-def ended_by(exception: BaseException | None, events: Iterable[Event], failed: bool) -> str | None:
-    """`exception` is the one in flight at the span's end, unless it was already at its start."""
+def ended_by(exception: BaseException | None, events: Iterable[Event], failed: bool, told: object = None) -> str | None:
+    """`exception` is the one in flight at the span's end, unless it was already at its start.
+
+    `told` is the ending that an integration gave. A framework closes the generator of a step that paused or handed off.
+    """
+    if isinstance(exception, GeneratorExit) and told in (PAUSE, HANDOFF):
+        return str(told)
     recorded = [event.attributes or {} for event in tuple(events) if event.name == "exception"]
     if exception is not None:
         kind = kind_of(exception)

@@ -161,7 +161,9 @@ def _call_model(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwar
 
 
 def _hands_off(tool: object) -> bool:
-    return isinstance(tool, FunctionTool) and str(getattr(tool.func, "__module__", "")).endswith("orchestrations._handoff")
+    return isinstance(tool, FunctionTool) and str(getattr(tool.func, "__module__", "")).endswith(
+        "orchestrations._handoff"
+    )
 
 
 def _model_ends(span: trace.Span, handoffs: set[str], response: Any) -> None:

@@ -60,7 +60,7 @@ async def _ahandle_event(wrapped: Callable[..., Any], _: object, args: Args, kwa
 @contextmanager
 def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
     """Around the call of the handlers. `args` are the handlers, the event's name, a condition and the event's own."""
-    event, run_id = args[1] if len(args) > 1 else None, kwargs.get("run_id")
+    event, run_id = args[1] if len(args) > 1 else "", kwargs.get("run_id")
     if run_id is None:
         yield
         return
@@ -153,7 +153,7 @@ def _model_ends(response: Any, *, run_id: UUID, **_: object) -> None:
         observed.add_span(span, "requested calls", {OPERATION: "chat", REPLAY_REQUESTS: to_json(requests).decode()})
 
 
-_BEFORE: dict[object, Callable[..., None]] = {
+_BEFORE: dict[str, Callable[..., None]] = {
     "on_tool_end": _tool_ends,
     "on_chat_model_start": _model_starts,
     "on_llm_end": _model_ends,

@@ -56,7 +56,9 @@ def read_and_end(
 
         failed, exception = span._status._status_code is _ERROR, exception_in_flight()
         if (exception is not None or span._events._dq) and (
-            how := ended_by(None if exception is handled else exception, span._events._dq, failed)
+            how := ended_by(
+                None if exception is handled else exception, span._events._dq, failed, values.get(REPLAY_ENDED_BY)
+            )
         ):
             values[REPLAY_ENDED_BY] = how
         scope = span._instrumentation_scope
