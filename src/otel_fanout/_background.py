@@ -23,13 +23,19 @@ native.__loader__.exec_module(native)
 
 _LONGEST_WAIT = 3600.0
 _SHORTEST_POLL, _LONGEST_POLL = 0.0005, 0.02
-_main_thread = threading.main_thread().native_id
+
+
+def _is_patched() -> bool:
+    return str(getattr(time.sleep, "__module__", "")).startswith(("gevent", "eventlet"))
+
+
+# Once patched, `threading` knows only the ids of greenlets.
+_main_thread = native.get_ident() if _is_patched() else threading.main_thread().ident
 
 
 def on_greenlet() -> bool:
     """Whether the caller shares its thread with the application's greenlets."""
-    patched = str(getattr(time.sleep, "__module__", "")).startswith(("gevent", "eventlet"))
-    return patched and native.get_native_id() == _main_thread
+    return _is_patched() and native.get_ident() == _main_thread
 
 
 class Signal:
@@ -116,7 +122,7 @@ class BackgroundThread:
 
 def _in_child() -> None:
     global _main_thread
-    _main_thread = native.get_native_id()
+    _main_thread = native.get_ident()
 
 
 if hasattr(os, "register_at_fork"):

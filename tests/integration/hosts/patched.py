@@ -37,10 +37,15 @@ def start():
     trace.set_tracer_provider(provider)
 
 
-def fork():
+def be_forked(in_parent=lambda: None):
+    """The child takes the steps that follow."""
     if child := os.fork():
-        serve()
+        in_parent()
         sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+def fork():
+    be_forked(serve)
 
 
 def manifest(deadline="1m"):

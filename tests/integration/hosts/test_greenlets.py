@@ -18,7 +18,7 @@ LIVES = [
     "load start request fork patch serve overdue",
 ]
 LIVES_WITH_A_LEDGER = [
-    "patch load start stuck_ledger fork serve overdue",
+    "be_forked patch load start stuck_ledger fork serve overdue",
     "load start request patch idle stuck_ledger overdue fork serve",
 ]
 
@@ -47,6 +47,7 @@ def test_a_request_that_waits_for_the_ledger_lets_the_others_run(library, url, s
 @pytest.mark.parametrize(
     ("launch", "ledger"),
     [
+        ("gunicorn", "sqlite"),
         ("gunicorn --preload", "memory"),
         ("gunicorn --preload", "postgresql"),
         ("opentelemetry-instrument gunicorn", "memory"),
