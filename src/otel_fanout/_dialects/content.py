@@ -49,8 +49,8 @@ def without_content(span: Span, wanted: frozenset[str] = frozenset()) -> Span:
         for key, value in span.attributes.items()
         if key in LABEL_KEYS or key in wanted or key.startswith("fanout.")
     }
-    if record.agent is not None and shapes.METADATA in span.attributes and table.OPERATION not in kept:
-        kept |= {table.OPERATION: table.AGENT_OPERATION, table.AGENT_NAME: record.agent}
+    if record.tool is not None and first_recorded(span.attributes, shapes.RESULT_KEYS):
+        kept[RESULT] = shapes.PLACEHOLDERS[0]
     if record.call_id is not None:
         kept[table.CALL_ID] = record.call_id
     if record.doubt is not None:
@@ -59,6 +59,12 @@ def without_content(span: Span, wanted: frozenset[str] = frozenset()) -> Span:
         kept[table.FINISH_KEYS[0]] = [record.finish]
     if record.model and (requests := requests_of(span)) is not None:
         kept[wire.REPLAY_REQUESTS] = msgspec.json.encode(requests).decode()
-    if record.failed and not span.failed and not read_record(msgspec.structs.replace(span, attributes=kept)).failed:
-        kept[wire.REPLAY_ENDED_BY] = table.EXCEPTION
-    return msgspec.structs.replace(span, attributes=kept)
+    copy = msgspec.structs.replace(span, attributes=kept)
+    # Only the content may have shown that it is an agent, or that it failed.
+    if record.agent is not None or record.failed:
+        remains = read_record(copy)
+        if remains.agent != record.agent:
+            kept |= {table.OPERATION: table.AGENT_OPERATION, table.AGENT_NAME: record.agent}
+        if record.failed and not remains.failed:
+            kept[wire.REPLAY_ENDED_BY] = table.EXCEPTION
+    return copy

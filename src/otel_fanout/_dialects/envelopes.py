@@ -47,15 +47,14 @@ def read_result(span: Span, key: str | None) -> Result:
     if key is None:
         return Result(ABSENT, False)
     data, failed = _recorded(span, key), False
-    typed = key not in shapes.UNTYPED_BLOCKS
+    typed = shapes.UNTYPED_BLOCKS not in span.attributes
     sources: tuple[str, ...] = (key, span.scope)
     for _ in range(_MOST_LAYERS):
         if _is_mcp_result(data):
             failed, data = failed or _says_failed(data), _mcp_content(data)
         elif (envelope := _envelope_of(data, shapes.RESULT_ENVELOPES, sources)) is not None:
             failed, data = failed or _says_failed(data), _decoded(data[envelope.inner])
-            typed = typed and "toolUseId" not in envelope.marks
-        elif _is_block(data, typed) or (isinstance(data, list) and data and all(_is_block(b, typed) for b in data)):
+        elif _is_block(data, True) or (isinstance(data, list) and data and all(_is_block(b, typed) for b in data)):
             data, typed = _block_content(data), True
         else:
             break

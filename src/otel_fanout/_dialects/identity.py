@@ -42,18 +42,26 @@ def has_mark(attributes: Attributes, marks: tuple[Mark, ...]) -> bool:
 
 def read_role(record: SpanRecord, attributes: Attributes, dialect: Dialect) -> None:
     """For a span that is neither `execute_tool` nor `invoke_agent`."""
-    for key, values, role, name_key in table.SPELLINGS:
+    for key, values, role, name_key, span_name in table.SPELLINGS:
         if key not in attributes or (values is not None and attributes[key] not in values):
+            continue
+        if span_name not in (None, record.name):
             continue
         if name_key is None:
             return _set_role_by_name(record, role)
         if (name := attributes.get(name_key)) and (role != "task" or _is_own_task(str(name), attributes)):
             return _set_role(record, role, str(name))
-    if dialect.agent_metadata and METADATA in attributes:
-        metadata, key = str(attributes[METADATA]), dialect.agent_metadata
-        if f'"{key}": "{record.name}"' in metadata or f'"{key}":"{record.name}"' in metadata:
-            record.agent = record.name
+    if dialect.agent_metadata and _has_metadata(attributes, dialect.agent_metadata, record.name):
+        record.agent = record.name
     return None
+
+
+def _has_metadata(attributes: Attributes, key: str, value: str) -> bool:
+    if METADATA not in attributes:
+        # Phoenix makes an attribute of each key.
+        return attributes.get(f"{METADATA}.{key}") == value
+    text = str(attributes[METADATA])
+    return f'"{key}": "{value}"' in text or f'"{key}":"{value}"' in text
 
 
 def guess_role(record: SpanRecord, dialect: Dialect) -> None:

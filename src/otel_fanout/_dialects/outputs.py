@@ -153,6 +153,4 @@ def _is_output_tool(name: str, attributes: Attributes) -> bool:
 
 def _asks_for_structured_output(attributes: Attributes) -> bool:
     key = shapes.STRUCTURED_OUTPUT
-    return f'"{key}"' in str(attributes.get(shapes.METADATA)) or any(
-        prefix + key in attributes for prefix in shapes.METADATA_PREFIXES
-    )
+    return f'"{key}"' in str(attributes.get(shapes.METADATA)) or any(key in each for each in attributes)

@@ -154,8 +154,10 @@ def _read_timing(record: SpanRecord, span: Span, dialect: Dialect) -> None:
             or (early == "clients" and span.client)
         )
     record.client = dialect.exact_models if record.model else span.client and not is_agent
-    # Where the scope is lost, the resource often is too. Then only the start shows the clock.
-    record.coarse = span.coarse or dialect.coarse or (span.start % 1_000_000 == 0 and _is_scope_lost(span, dialect))
+    if span.coarse or dialect.coarse:
+        record.coarse = True
+    elif span.coarse is None and _is_scope_lost(span, dialect):
+        record.coarse = span.start % 1_000_000 == 0
 
 
 def _is_scope_lost(span: Span, dialect: Dialect) -> bool:
@@ -226,7 +228,9 @@ def _read_hidden_ending(record: SpanRecord, span: Span, dialect: Dialect) -> Non
 def _may_be_aborted(span: Span, dialect: Dialect) -> bool:
     """An aborted tool of the AI SDK lacks the one attribute that shows its dialect where the scope is lost."""
     attributes = span.attributes
-    if dialect.marks != table.TYPED_TOOL or not _is_scope_lost(span, dialect) or table.CALL_ID not in attributes:
+    if dialect.marks not in table.SHARED_MARKS or not _is_scope_lost(span, dialect):
+        return False
+    if table.TOOL_TYPE not in attributes or table.CALL_ID not in attributes:
         return False
     return shapes.ARGUMENTS in attributes or dialect_of_scope(span.scope) is not HANDWRITTEN
 
@@ -250,6 +254,6 @@ def host_of(resource: Attributes) -> str | None:
     return next((str(resource[key]) for key in table.HOST_KEYS if key in resource), None)
 
 
-def is_coarse(resource: Attributes) -> bool:
-    """Whether its SDK cuts times to whole milliseconds."""
-    return resource.get(table.LANGUAGE) in table.COARSE_LANGUAGES
+def is_coarse(resource: Attributes) -> bool | None:
+    """Whether its SDK cuts times to whole milliseconds, if it names the SDK."""
+    return resource[table.LANGUAGE] in table.COARSE_LANGUAGES if table.LANGUAGE in resource else None

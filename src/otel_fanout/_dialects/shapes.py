@@ -68,8 +68,8 @@ BLANKS = {
     _ADK_RESULT: _ADK_RESULT,
     "gcp.vertex.agent.llm_response": "gcp.vertex.agent.llm_response",
 }
-# These hold a list of blocks, such as `[{"text": "found"}]`, that do not name their type.
-UNTYPED_BLOCKS = frozenset({_EVENT_MESSAGE, _EVENT_OUTPUT})
+# A span with this attribute is Strands', whose result is a list of blocks without a type: `[{"text": "found"}]`.
+UNTYPED_BLOCKS = "gen_ai.tool.status"
 # These hold a list with one message, whose only part has the content.
 MESSAGE_LISTS = frozenset({_EVENT_INPUT, _EVENT_OUTPUT})
 
@@ -101,21 +101,21 @@ RESULT_ENVELOPES = (
     # LangChain's ToolMessage, in the ways in which it is written down.
     Envelope("output", ("kwargs",), (), source=RESULT),
     Envelope("output", ("kwargs",), (), source="traceloop.entity.output"),
+    Envelope("output", ("kwargs",), (), source=LANGFUSE_OUTPUT),
     Envelope("output", (), (), source="@arizeai/openinference-instrumentation-langchain"),
     Envelope("kwargs", ("lc", "id"), (), type="constructor"),
     Envelope("data", (), (), type="tool"),
     Envelope("content", ("tool_call_id",)),
-    # LlamaIndex, Strands, ADK, Haystack and Traceloop's MCP client.
+    # LlamaIndex, Strands, ADK and Traceloop's MCP client.
     Envelope("raw_output", ("tool_name", "raw_input")),
     Envelope("content", ("toolUseId",)),
     Envelope("response", (), ("id",), type="tool_call_response"),
     Envelope("response", ("id", "name"), (), source="openinference.instrumentation.google_adk"),
     Envelope("result", (), (), source=_ADK_RESULT),
-    Envelope("result", ("origin", "error"), ()),
     Envelope("result", (), ("is_error",), source="@traceloop/instrumentation-mcp"),
 )
 # An envelope with one of these says that the call failed.
-ENVELOPE_FAILURES = (("isError", True), ("is_error", True), ("status", "error"), ("error", True))
+ENVELOPE_FAILURES = (("isError", True), ("is_error", True), ("status", "error"))
 # MCP's result: a list of blocks under `content`, and perhaps the same as data.
 MCP_FAILURE = "isError"
 MCP_STRUCTURED = ("structuredContent", "structured_content")
@@ -175,6 +175,6 @@ HANDOFF_DESCRIPTION = re.compile(r"hand ?off", re.IGNORECASE)
 DEFINITION_PREFIXES = ("gen_ai.tool.definitions", "llm.tools.")
 # pydantic-ai lists its output tools in this attribute, under this key.
 DECLARED_OUTPUT_TOOLS = "model_request_parameters", "output_tools"
-# LangChain's `with_structured_output` leaves this key in the span's metadata.
+# LangChain's `with_structured_output` leaves this key in the span's metadata, or in an attribute's key.
 STRUCTURED_OUTPUT = "ls_structured_output_format"
-METADATA, METADATA_PREFIXES = "metadata", ("traceloop.association.properties.", "langfuse.observation.metadata.")
+METADATA = "metadata"

@@ -18,7 +18,7 @@ CALL_ID, TOOL_TYPE = "gen_ai.tool.call.id", "gen_ai.tool.type"
 OPENINFERENCE_KIND = "openinference.span.kind"
 KIND_KEYS = frozenset({OPERATION, OPENINFERENCE_KIND})
 """A span that has one of these has said what it is."""
-LANGFUSE_TYPE = "langfuse.observation.type"
+LANGFUSE_TYPE, LANGFUSE_METADATA = "langfuse.observation.type", "langfuse.observation.metadata."
 PROTOCOL_METHOD, PROTOCOL_CALL = "mcp.method.name", "tools/call"
 _TRACELOOP_KIND, _TRACELOOP_NAME = "traceloop.span.kind", "traceloop.entity.name"
 GRAPH_NODE, TASK_PATH = "traceloop.association.properties.langgraph_node", "traceloop.entity.path"
@@ -34,6 +34,8 @@ class Spelling(NamedTuple):
     role: Role
     name: str | None = None
     """The attribute that names it. None: the span's own name does."""
+    span: str | None = None
+    """The name that the span must have."""
 
 
 # The first row that fits decides. `execute_tool` and `invoke_agent` are tried before all of them.
@@ -59,7 +61,7 @@ SPELLINGS = (
     Spelling(_TRACELOOP_KIND, ("task",), "task", _TRACELOOP_NAME),
     Spelling("llm.request.type", ("chat", "completion"), "model"),
     Spelling("mastra.span.type", ("model_step",), "model"),
-    Spelling("haystack.tool.name", None, "tool", "haystack.tool.name"),
+    Spelling("haystack.tool.name", None, "tool", "haystack.tool.name", span="haystack.agent.step.tool"),
     Spelling("haystack.agent.max_steps", None, "agent"),
     Spelling("haystack.agent.step.llm.output", None, "model"),
     Spelling("gcp.vertex.agent.llm_request", None, "model"),
@@ -195,7 +197,9 @@ LIBRARY_SCOPES = ("opentelemetry.instrumentation.", "@opentelemetry/", "io.opent
 _OPENINFERENCE: tuple[Mark, ...] = ((OPENINFERENCE_KIND, None),)
 _TRACELOOP: tuple[Mark, ...] = ((_TRACELOOP_KIND, None),)
 _TOOL_DURATION = "gen_ai.execute_tool.duration"
-TYPED_TOOL: tuple[Mark, ...] = ((TOOL_TYPE, None),)
+_TYPED_TOOL: tuple[Mark, ...] = ((TOOL_TYPE, None),)
+SHARED_MARKS = (_OPENINFERENCE, _TYPED_TOOL)
+"""Marks that say little. Phoenix adds OpenInference's to the spans of other instrumentations."""
 
 # A span is of the dialect of its scope if it has one of that dialect's marks, or none of any other's. Otherwise the
 # first dialect whose mark it has decides. So of the dialects that share a mark, the most wary comes first.
@@ -281,25 +285,22 @@ DIALECTS = (
     Dialect(("langsmith",), (("langsmith.span.kind", None),), early="all", exact_models=False),
     Dialect(
         (),
-        (
-            ("langfuse.observation.metadata.langgraph_node", None),
-            ("langfuse.observation.metadata.ls_integration", None),
-        ),
+        ((f"{LANGFUSE_METADATA}langgraph_node", None), (f"{LANGFUSE_METADATA}ls_integration", None)),
         early="all",
         exact_models=False,
     ),
     Dialect((), (("mlflow.spanFunctionName", None),), early="none"),
     Dialect((), (("mlflow.spanType", None),), early="all", exact_models=False),
     # OpenTelemetry's GenAI instrumentations have no attribute of their own, nor has an aborted tool of AI SDK 7.
-    Dialect(("opentelemetry.instrumentation.genai.langchain",), TYPED_TOOL, early="all", exact_models=False),
-    Dialect(("opentelemetry.instrumentation.genai.openai_agents",), TYPED_TOOL, early="all"),
-    Dialect(("gen_ai",), TYPED_TOOL, early="all", coarse=True, finished=_TOOL_DURATION),
+    Dialect(("opentelemetry.instrumentation.genai.langchain",), _TYPED_TOOL, early="all", exact_models=False),
+    Dialect(("opentelemetry.instrumentation.genai.openai_agents",), _TYPED_TOOL, early="all"),
+    Dialect(("gen_ai",), _TYPED_TOOL, early="all", coarse=True, finished=_TOOL_DURATION),
     Dialect(
         (
             "opentelemetry.instrumentation.genai.agno",
             "opentelemetry.instrumentation.genai.dspy",
             "opentelemetry.instrumentation.genai.llama_index",
         ),
-        TYPED_TOOL,
+        _TYPED_TOOL,
     ),
 )

@@ -28,8 +28,8 @@ class Span(msgspec.Struct, gc=False):
     """Trace and span ids. Only needed of a span without a parent."""
     dropped: bool = False
     """The SDK's limit cost it attributes."""
-    coarse: bool = False
-    """Its SDK or its backend cuts times to whole milliseconds."""
+    coarse: bool | None = False
+    """Its SDK or its backend cuts times to whole milliseconds. None if the source does not name the SDK."""
 
     def __str__(self) -> str:
         return f"span {self.id:016x} ({quote(self.name)}) of trace {self.trace:032x}"

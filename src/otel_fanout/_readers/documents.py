@@ -12,6 +12,7 @@ from .traces import TraceError
 
 T = TypeVar("T")
 _ANY = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[dict[str, msgspec.Raw]])
+_decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _BARE_NUMBER = re.compile(rb'("(?:doubleValue|value)"\s*:\s*)(NaN|-?Infinity)')
 _ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
 
@@ -30,6 +31,17 @@ def decode_all(content: bytes, decoder: msgspec.json.Decoder[T | list[T]]) -> li
         cause = str(error).removeprefix("JSON is malformed: ") if position else "it is cut short"
         raise TraceError(f"line {line}: not valid JSON: {printable(cause)}") from None
     return [each for document in found for each in (document if isinstance(document, list) else [document])]
+
+
+def listed_in(content: bytes, *keys: str) -> Iterator[msgspec.Raw]:
+    """The items that each document lists under one of `keys`. A document without them is itself an item."""
+    for number, document in enumerate(decode_all(content, _ANY), 1):
+        if (key := next((key for key in keys if key in document), None)) is None:
+            yield msgspec.Raw(msgspec.json.encode(document))
+            continue
+        with at(f"document {number}, {key}"):
+            items = _decode_list(document[key])
+        yield from items
 
 
 def _mend(content: bytes) -> bytes:

@@ -25,9 +25,11 @@ _LAYERS = 3
 _SUFFIXES = {".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".proto", ".bin", ".otlp", ".gz", ".zst", ".zstd"}
 _FORMAT = re.compile(
     rb'"(?:(?P<otlp_json>resource(?:Spans|Metrics|Logs)|scopeSpans|batches|instrumentationLibrarySpans)'
-    rb"|(?P<otlp_snake_case>resource_spans|scope_spans)"
+    rb"|(?P<phoenix_otlp>resource_spans|scope_spans)|(?P<phoenix_otlp_page>start_time_unix_nano)|(?P<phoenix>span_kind)"
+    rb"|(?P<langfuse>parentObservationId)"
     rb'|(?P<jaeger>operationName))"\s*:'
 )
+_LANGFUSE_DOWNLOAD = re.compile(rb'\s*\{\s*"trace"\s*:\s*\{\s*"id"')
 _CONSOLE = re.compile(rb'"span_id": ?"0x')
 
 
@@ -40,11 +42,17 @@ class _Format(NamedTuple):
 _READERS = {
     "otlp_protobuf": _Format("otlp_protobuf", "read_any_signal"),
     "otlp_json": _Format("otlp_json", "read", b'"endTimeUnixNano"'),
-    "otlp_snake_case": _Format("otlp_json", "read_snake_case", b'"end_time_unix_nano"'),
+    "phoenix_otlp": _Format("phoenix", "read_otlp", b'"end_time_unix_nano"'),
+    "phoenix_otlp_page": _Format("phoenix", "read_otlp_page", b'"end_time_unix_nano"'),
+    "phoenix": _Format("phoenix", "read", b'"span_kind"'),
+    # A download lists each observation twice, so its spans are counted as they are read.
+    "langfuse": _Format("langfuse"),
     "jaeger": _Format("jaeger", "read", b'"operationName"'),
     "console": _Format("console", "read", b'"parent_id"'),
 }
-_FORMATS = "OTLP as JSON or protobuf, Jaeger's JSON, or the output of Python's ConsoleSpanExporter"
+_FORMATS = (
+    "OTLP as JSON or protobuf, the JSON of Jaeger, Langfuse or Phoenix, or the output of Python's ConsoleSpanExporter"
+)
 
 
 class UnknownFormatError(TraceError):
@@ -130,8 +138,7 @@ class Loader:
             yield frame
 
     def _count_spans(self, file: IO[bytes], head: bytes) -> None:
-        if reader := _text_format(head):
-            marker = _READERS[reader].once_per_span
+        if (reader := _text_format(head)) and (marker := _READERS[reader].once_per_span):
             count, tail = 0, b""
             for chunk in _chunks(file):
                 text = tail + chunk
@@ -145,6 +152,9 @@ def _text_format(content: bytes) -> str | None:
     # The console comes first, since what else a program prints may look like anything.
     if b'"0x' in content and _CONSOLE.search(content):
         return "console"
+    # It holds the application's data as JSON, whose keys may be those of any format.
+    if _LANGFUSE_DOWNLOAD.match(content):
+        return "langfuse"
     return found.lastgroup if (found := _FORMAT.search(content)) else None
 
 

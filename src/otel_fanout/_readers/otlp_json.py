@@ -136,10 +136,10 @@ def read(content: bytes) -> Iterator[Span]:
                             raise
 
 
-def read_snake_case(content: bytes) -> Iterator[Span]:
-    """With the field names of the protobuf schema, as Phoenix writes them."""
+def in_camel_case(content: bytes) -> bytes:
+    """For content that has the field names of the protobuf schema."""
     # Inside a string the quotes would be escaped, so only a field's name can match.
-    return read(_SNAKE_CASE.sub(lambda found: _CAMEL_CASE[found[0]], content))
+    return _SNAKE_CASE.sub(lambda found: _CAMEL_CASE[found[0]], content)
 
 
 def _resources(document: _Document) -> Iterator[_Document]:
@@ -148,7 +148,7 @@ def _resources(document: _Document) -> Iterator[_Document]:
     return iter(document.resource_spans or document.batches or [document])
 
 
-def _span(given: _Span, scope: str, host: str | None, coarse: bool, trace_ids: dict[str, int]) -> Span:
+def _span(given: _Span, scope: str, host: str | None, coarse: bool | None, trace_ids: dict[str, int]) -> Span:
     trace = trace_ids.get(given.trace_id)
     if trace is None:
         trace = trace_ids[given.trace_id] = read_id(given.trace_id, 16, "traceId")
