@@ -4,9 +4,14 @@ import json
 import re
 import subprocess
 import sys
+import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from otel_fanout import branch, merged
 from otel_fanout._model import limits
@@ -24,6 +29,7 @@ def spans(app):
             raise KeyError
         with app.span("planner") as late:
             finish("a")
+            time.sleep(0.002)  # Langfuse keeps whole milliseconds
             late.set_attribute("fanout.manifest", manifest("a", "b").to_json())
             with branch("b"):
                 pass
@@ -61,6 +67,41 @@ def test_a_trace_split_over_a_folder_standard_input_and_two_formats(cli, spans, 
     assert cli("check", "traces")[0] == 2
 
 
+@pytest.mark.parametrize("file", sorted((Path(__file__).parents[1] / "data/forms").iterdir()), ids=lambda it: it.name)
+def test_ordinary_files_with_an_oddity_are_read(cli, file):
+    code, out, _ = cli("check", file, "-m", manifest("a", "b", proof="status").to_json().encode(), "--format", "json")
+    assert (code, reasons(out)) == (0, ["covered"])
+
+
+def test_logs_and_metrics_between_the_spans_of_a_collectors_file_are_passed_over(cli, spans):
+    logs = LogsData(resource_logs=[{"scope_logs": [{"log_records": [{"observed_time_unix_nano": 5}]}]}])
+    metric = {"name": "requests", "gauge": {"data_points": [{"as_int": 1, "time_unix_nano": 2**60}]}}
+    metrics = MetricsData(resource_metrics=[{"scope_metrics": [{"metrics": [metric]}]}])
+    content = framed([logs.SerializeToString(), protobuf(spans), metrics.SerializeToString()])
+    assert reasons(cli("check", content, "--format", "json")[1]) == EXPECTED
+    damaged = TracesData(resource_spans=[{"scope_spans": [{"spans": [{"trace_id": b"short", "name": "tool"}]}]}])
+    assert "an id is malformed" in cli("check", framed([protobuf(spans), damaged.SerializeToString()]))[2]
+
+
+def test_langfuse_ids_may_be_any_text_and_its_own_types_name_the_tools(cli):
+    def observation(id, parent, type, level="DEFAULT"):
+        times = {"startTime": "2026-01-01T00:00:00.000Z", "endTime": "2026-01-01T00:00:01.000Z"}
+        return {
+            "id": id,
+            "traceId": "t-1",
+            "parentObservationId": parent,
+            "type": type,
+            "name": id,
+            "level": level,
+        } | times
+
+    plan = manifest("a", "b", proof="status").to_json().encode()
+    for level, reason in [("DEFAULT", "covered"), ("ERROR", "required_failed")]:
+        found = [observation("p", None, "SPAN"), observation("a", "p", "TOOL"), observation("b", "p", "AGENT", level)]
+        download = {"trace": {"id": "t-1"}, "observations": found}
+        assert reasons(cli("check", download, "-m", plan, "--format", "json")[1]) == [reason]
+
+
 def one(**changes):
     return document(raw_span(1, None, "s", 5, 9) | changes)
 
@@ -90,6 +131,9 @@ def one(**changes):
         (b'{"resourceSpans": []}\n{"resourceSpans": [', "line 2: .*cut short"),
         (b'{"resourceSpans": 5}', "resourceSpans: Expected"),
         (b'{"resourceSpans": [], "x": ' + b"[" * 100_000, "nested too deep"),
+        (b'{"data": [{"span_kind": "TOOL", "start_time": "noon"}]}', "span 1 of the file: .*context"),
+        (b'{"trace": {"id": "t"}, "observations": [{"id": "a"}]}', "observation 1 of the file: .*traceId"),
+        (b'{"trace": {"id": "t"}, "observations": 5}', "document 1, observations: Expected"),
         (b"name,start\na,1\n", "no spans in a known format"),
         (gzip.compress(b"{}" * 99)[:-9], "cannot be read"),
         (zstd.compress(bytes(range(256)) * 9)[:-9], "cannot be read"),

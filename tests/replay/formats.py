@@ -7,6 +7,7 @@ from importlib import import_module
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
+from tests.replay.exports import BACKENDS
 from tests.support import otlp, with_base64_ids
 
 zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
@@ -105,4 +106,5 @@ FORMATS = {
     "jaeger-bare-from-zipkin": lambda spans: as_json(jaeger(spans, text_only=True)),
     "console": console,
     "console-amid-prints": lambda spans: console(spans, between="INFO {'progress': 1} [ok]\n"),
+    **{name: lambda spans, export=export: export(otlp(spans)).encode() for name, export in BACKENDS.items()},
 }

@@ -13,6 +13,8 @@ from .._dialects.payloads import as_data
 from .._dialects.reading import host_of
 from .._model.span import Span
 from .._model.text import parse_time
+from .._model.values import read_integer
+from ..attributes import REPLAY_FROZEN_AT
 from .documents import at, listed_in
 from .traces import TraceError, read_id
 
@@ -53,6 +55,9 @@ def _span(given: _Observation) -> Span:
         shapes.LANGFUSE_OUTPUT: given.output,
         **{table.LANGFUSE_METADATA + key: value for key, value in metadata.items()},
     }
+    # A call that began just after the freeze must not seem older than it, so the freeze is cut like the spans' times.
+    if (frozen_at := read_integer(original.get(REPLAY_FROZEN_AT))) is not None:
+        original[REPLAY_FROZEN_AT] = frozen_at - frozen_at % 1_000_000
     start = parse_time(given.start_time)
     return Span(
         _id(given.trace_id, 16),
