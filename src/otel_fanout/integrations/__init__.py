@@ -26,6 +26,17 @@ class Integration(NamedTuple):
 
 
 INTEGRATIONS: tuple[Integration, ...] = (
+    Integration(
+        "llama_index",
+        "llama_index.core",
+        "llama-index-core",
+        "0.14.26",
+        (
+            "llamaindex.opentelemetry.tracer",
+            "openinference.instrumentation.llama_index",
+            "opentelemetry.instrumentation.genai.llama_index",
+        ),
+    ),
     Integration("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", "2.85.0", ("pydantic-ai",)),
     Integration(
         "openai_agents",

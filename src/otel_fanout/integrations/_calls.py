@@ -36,7 +36,7 @@ class ToolCall:
     def is_run_by(self, provider: object) -> bool:
         return any(each is provider for each in self.providers)
 
-    async def watch(self, work: Awaitable[T], read: Callable[[T], object] = lambda result: result) -> T:
+    async def watch(self, work: Awaitable[T], read: Callable[[T], object]) -> T:
         """Await the tool's work, and report how it ended and what `read` makes of its result.
 
         Where watches nest, an outer one cannot undo what an inner one saw: it may have swallowed an error.
@@ -50,11 +50,7 @@ class ToolCall:
             raise
         if self._watches == mine:
             self._end(None)
-            with guarded("reading a tool's result", self.span):
-                try:
-                    observed.set_result(self.span, read(result))
-                except ToolError:
-                    self._end(EXCEPTION)
+            report_result(self.span, result, read)
         return result
 
     def _end(self, how: str | None) -> None:
@@ -64,6 +60,15 @@ class ToolCall:
 
 CURRENT_CALL: ContextVar[ToolCall | None] = ContextVar("otel_fanout_tool_call", default=None)
 _wrapped: set[tuple[type, str]] = set()
+
+
+def report_result(span: trace.Span, result: T, read: Callable[[T], object]) -> None:
+    """`read` takes the framework's envelope off the result."""
+    with guarded("reading a tool's result", span):
+        try:
+            observed.set_result(span, read(result))
+        except ToolError:
+            observed.set_ending(span, EXCEPTION)
 
 
 def wrap_once(owner: type, method: str, wrapper: Wrapper) -> None:

@@ -9,10 +9,10 @@ from ._calls import CURRENT_CALL, Args, Kwargs, ToolError
 def call_server(wrapped: Callable[..., Any], client: object, args: Args, kwargs: Kwargs) -> object:
     """Wraps the method of a framework's MCP client that returns a `CallToolResult`."""
     call, work = CURRENT_CALL.get(), wrapped(*args, **kwargs)
-    return call.watch(work, _read) if call is not None and call.is_run_by(client) else work
+    return call.watch(work, read_answer) if call is not None and call.is_run_by(client) else work
 
 
-def _read(result: Any) -> object:
+def read_answer(result: Any) -> object:
     """Its structured content, else its text. The fields are in camel case up to mcp 1.x."""
     if getattr(result, "is_error", None) or getattr(result, "isError", None):
         raise ToolError

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,10 @@ os.environ.update(
     NO_GCE_CHECK="true",
 )
 
+FRAMEWORKS = {path.stem.partition("-")[0] for path in Path(__file__).with_name("requirements").glob("*.in")}
+WITHOUT_SCENARIOS = {"llama_index"}
+"""Only tests that name these frameworks run under them."""
+
 
 def pytest_addoption(parser):
     parser.addoption("--setup", required=True, help="framework[-instrumentation], as in requirements/")
@@ -28,12 +33,20 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "lacking(*setups): these setups or frameworks have no such feature")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A file that is named after a framework may import it."""
+    others = FRAMEWORKS - {config.getoption("setup").partition("-")[0]}
+    return collection_path.stem.removeprefix("test_") in others or None
+
+
 def pytest_collection_modifyitems(config, items):
     setup = config.getoption("setup")
     names = {setup, setup.partition("-")[0]}
 
     def applies(item):
-        only, lacking = item.iter_markers("only"), item.iter_markers("lacking")
+        only, lacking = list(item.iter_markers("only")), item.iter_markers("lacking")
+        if names & WITHOUT_SCENARIOS and not only:
+            return False
         return all(names & set(mark.args) for mark in only) and not any(names & set(mark.args) for mark in lacking)
 
     items[:] = filter(applies, items)

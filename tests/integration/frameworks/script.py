@@ -48,6 +48,10 @@ class Script:
     """After so many seconds the framework gives up on a tool."""
     timeout_message: str | None = None
     """What the model is then told, if not the framework's own message."""
+    servers: Sequence[Any] = ()
+    """MCP servers, from the adapter's `mcp_server`."""
+    content: bool = True
+    """Whether the framework may record prompts, arguments and results."""
     on_plan: Callable[[list[Call]], object] = lambda calls: None
 
     def declared(self, tool: Callable[..., Any]) -> bool:

@@ -12,6 +12,8 @@ from textwrap import dedent
 
 import pytest
 
+from .conftest import FRAMEWORKS
+
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
 EXAMPLES = ROOT / "examples"
@@ -155,6 +157,7 @@ def test_every_snippet_of_the_page_is_from_an_example():
         assert part.startswith("make ") or any(" ".join(part.split()) in source for source in sources), part
 
 
+@pytest.mark.only(*FRAMEWORKS)
 def test_the_page_gives_the_versions_that_are_tested(pytestconfig):
     page = (ROOT / "docs/frameworks.md").read_text()
     wanted, locked = (
@@ -162,5 +165,6 @@ def test_the_page_gives_the_versions_that_are_tested(pytestconfig):
         for kind in ("in", "txt")
     )
     for pin in (line for line in wanted if "==" in line):
+        pin = re.sub(r"\[.*]", "", pin)
         assert pin in locked
         assert "`{}` {}".format(*pin.split("==")) in page

@@ -7,5 +7,7 @@
     stream()                an async iterator of the framework's events
     await answer(approved)  go on after a pause
 
+Where MCP is tested, `mcp_server(command)` gives an async context manager that connects to a server over stdio.
+
 Each is set up so that the agent carries on after a tool has raised.
 """

@@ -1,6 +1,7 @@
 import agents
 from agents import (
     Agent,
+    RunConfig,
     Runner,
     ToolGuardrailFunctionOutput,
     function_tool,
@@ -17,6 +18,12 @@ def instrument(instrumentation):
     else:
         from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
     OpenAIAgentsInstrumentor().instrument()
+
+
+def mcp_server(command):
+    from agents.mcp import MCPServerStdio
+
+    return MCPServerStdio({"command": command[0], "args": command[1:]}, client_session_timeout_seconds=60)
 
 
 def build(script):
@@ -45,22 +52,23 @@ def build(script):
         name=script.name,
         model=ScriptedModel([ModelStep.respond(respond)] * (len(script.turns) + 1), emit_traces=True),
         tools=tools + [build(helper).as_tool(helper.name, "A sub-agent.") for helper in script.helpers],
+        mcp_servers=list(script.servers),
         handoffs=[build(script.successor)] if script.successor else [],
     )
 
 
 class Lead:
     def __init__(self, script):
-        self.agent = build(script)
+        self.agent, self.config = build(script), RunConfig(trace_include_sensitive_data=script.content)
 
     async def run(self):
-        self.result = await Runner.run(self.agent, "go")
+        self.result = await Runner.run(self.agent, "go", run_config=self.config)
 
     def run_sync(self):
-        Runner.run_sync(self.agent, "go")
+        Runner.run_sync(self.agent, "go", run_config=self.config)
 
     async def stream(self):
-        result = Runner.run_streamed(self.agent, "go")
+        result = Runner.run_streamed(self.agent, "go", run_config=self.config)
         try:
             async for event in result.stream_events():
                 yield event
@@ -73,4 +81,4 @@ class Lead:
             (state.approve if approved else state.reject)(request)
         # OpenInference records nothing of a resumed run unless it has a trace of its own.
         with agents.trace("resumed"):
-            await Runner.run(self.agent, state)
+            await Runner.run(self.agent, state, run_config=self.config)

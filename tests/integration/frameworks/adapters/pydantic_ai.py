@@ -6,12 +6,13 @@ from pydantic_ai import (
     ApprovalRequired,
     DeferredToolRequests,
     DeferredToolResults,
+    InstrumentationSettings,
     RunContext,
     Tool,
     ToolFailed,
     ToolOutput,
 )
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, Instrumentation
 from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
@@ -19,6 +20,13 @@ from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 def instrument(instrumentation):
     Agent.instrument_all()
+
+
+def mcp_server(command, **options):
+    from fastmcp.client.transports import StdioTransport
+    from pydantic_ai.mcp import MCPToolset
+
+    return MCPToolset(StdioTransport(command[0], command[1:], keep_alive=False), init_timeout=60, **options)
 
 
 class Hooks(AbstractCapability):
@@ -88,7 +96,12 @@ def build(script):
     outputs = [str, DeferredToolRequests]
     if script.successor:
         outputs.append(ToolOutput(delegate(script.successor), name="hand_off"))
-    return Agent(model(script), name=script.name, tools=tools, output_type=outputs, capabilities=[Hooks(script)])
+    hooks = [Hooks(script)]
+    if not script.content:
+        hooks.append(Instrumentation(settings=InstrumentationSettings(include_content=False)))
+    return Agent(
+        model(script), name=script.name, tools=tools, toolsets=script.servers, output_type=outputs, capabilities=hooks
+    )
 
 
 class Lead:

@@ -1,0 +1,99 @@
+"""LlamaIndex. A step that is cancelled, or waits for a person, returns None from inside its span.
+
+Its dispatcher calls span handlers in the order of their adding, so ours could not come both after an instrumentation's
+at the start and before it at the end. So this wraps the dispatcher's `span_enter` and `span_exit`.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet, WeakValueDictionary
+
+from llama_index.core.agent.workflow import ToolCall, ToolCallResult
+from llama_index.core.instrumentation import Dispatcher, get_dispatcher
+from llama_index.core.instrumentation.event_handlers import BaseEventHandler
+from llama_index.core.tools import BaseTool, ToolOutput
+from llama_index.core.workflow import Context
+from opentelemetry import trace
+from workflows.errors import WorkflowRuntimeError
+from wrapt import wrap_function_wrapper
+
+from .._dialects.table import CANCELLATION, EXCEPTION, PAUSE
+from .._otel import observed
+from ._calls import Args, Kwargs, report_result
+from ._guard import guarded
+from ._mcp import read_answer
+
+Function = Callable[..., Any]
+
+_spans: WeakValueDictionary[str, trace.Span] = WeakValueDictionary()
+"""The open spans of runs, by LlamaIndex's own ids."""
+_waiting: WeakSet[Any] = WeakSet()
+"""The contexts of steps that have begun to wait. Each call of a step has a context of its own."""
+
+
+def attach() -> None:
+    wrap_function_wrapper(Dispatcher, "span_enter", _enter)
+    wrap_function_wrapper(Dispatcher, "span_exit", _exit)
+    wrap_function_wrapper(Context, "wait_for_event", _wait)
+    get_dispatcher().add_event_handler(_Cancellations())
+
+
+class _Cancellations(BaseEventHandler):  # type: ignore[misc]
+    def handle(self, event: Any, **kwargs: object) -> None:
+        if event.class_name() == "SpanCancelledEvent" and (span := _spans.get(event.span_id)) is not None:
+            with guarded("noting a LlamaIndex cancellation", span):
+                observed.set_ending(span, CANCELLATION)
+
+
+def _enter(wrapped: Function, dispatcher: object, args: Args, kwargs: Kwargs) -> None:
+    before = trace.get_current_span()
+    wrapped(*args, **kwargs)
+    span = trace.get_current_span()
+    with guarded("following a LlamaIndex span", span):
+        if span is before or not observed.in_run(span):
+            return
+        _spans[kwargs["id_"]], given = span, kwargs["bound_args"]
+        if isinstance(event := given.arguments.get("ev"), ToolCall):
+            observed.set_arguments(span, event.tool_kwargs)
+        elif isinstance(kwargs.get("instance"), BaseTool):
+            arguments = {name: value for name, value in given.kwargs.items() if not isinstance(value, Context)}
+            observed.set_arguments(span, arguments)
+
+
+def _exit(wrapped: Function, dispatcher: object, args: Args, kwargs: Kwargs) -> None:
+    if (span := _spans.pop(kwargs.get("id_", ""), None)) is not None:
+        with guarded("reading a LlamaIndex span's result", span):
+            _read_result(span, kwargs.get("result"))
+    wrapped(*args, **kwargs)
+
+
+def _read_result(span: trace.Span, result: Any) -> None:
+    if isinstance(result, ToolCallResult):
+        result = result.tool_output
+    if result is None and _step_waits():
+        observed.set_ending(span, PAUSE)
+    elif isinstance(result, ToolOutput) and result.is_error:
+        observed.set_ending(span, EXCEPTION)
+    elif isinstance(result, ToolOutput):
+        report_result(span, result.raw_output, _read_output)
+
+
+def _read_output(output: object) -> object:
+    """An MCP tool returns the server's answer as it came."""
+    return read_answer(output) if type(output).__name__ == "CallToolResult" else output
+
+
+def _step_waits() -> bool:
+    with suppress(WorkflowRuntimeError):  # outside a step
+        return bool(_waiting) and Context.get_step_context() in _waiting
+    return False
+
+
+async def _wait(wrapped: Function, context: object, args: Args, kwargs: Kwargs) -> object:
+    try:
+        return await wrapped(*args, **kwargs)
+    except Exception as error:
+        if _spans and type(error).__name__ == "WaitingForEvent":
+            _waiting.add(context)
+        raise
