@@ -71,6 +71,12 @@ def report_result(span: trace.Span, result: T, read: Callable[[T], object]) -> N
             observed.set_ending(span, EXCEPTION)
 
 
+def scope_of(span: trace.Span) -> str | None:
+    """The name of the instrumentation that made a span."""
+    scope = getattr(span, "instrumentation_scope", None)
+    return None if scope is None else str(scope.name)
+
+
 def wrap_once(owner: type, method: str, wrapper: Wrapper) -> None:
     """Wrap a method of a class that is known only once a tool is called."""
     if (owner, method) not in _wrapped:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from ._blocks import unwrap
 from ._calls import CURRENT_CALL, Args, Kwargs, ToolError
 
 
@@ -17,8 +18,4 @@ def read_answer(result: Any) -> object:
     if getattr(result, "is_error", None) or getattr(result, "isError", None):
         raise ToolError
     data = getattr(result, "structured_content", getattr(result, "structuredContent", None))
-    if data is not None:
-        # A server puts a value that is no object under this key.
-        return data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
-    parts = [part.text if part.type == "text" else part.model_dump(mode="json") for part in result.content]
-    return parts[0] if len(parts) == 1 else parts
+    return unwrap([block.model_dump(mode="json") for block in result.content], data)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
-from llama_index.core.agent.workflow import ToolCall, ToolCallResult
+from llama_index.core.agent.workflow import AgentOutput, ToolCall, ToolCallResult
 from llama_index.core.instrumentation import Dispatcher, get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.tools import BaseTool, ToolOutput
@@ -18,13 +18,20 @@ from opentelemetry import trace
 from workflows.errors import WorkflowRuntimeError
 from wrapt import wrap_function_wrapper
 
-from .._dialects.table import CANCELLATION, EXCEPTION, PAUSE
+from .._dialects.table import CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
+from .._model.record import Request
 from .._otel import observed
-from ._calls import Args, Kwargs, report_result
+from ._calls import Args, Kwargs, report_result, scope_of
 from ._guard import guarded
 from ._mcp import read_answer
+from ._requests import add_requests
 
 Function = Callable[..., Any]
+
+_OWN_SCOPE = "llamaindex.opentelemetry.tracer"
+"""LlamaIndex's own instrumentation, which does not say which tool a span is for."""
+_OFFICIAL_SCOPE = "opentelemetry.instrumentation.genai.llama_index"
+"""It has no span for an agent's step."""
 
 _spans: WeakValueDictionary[str, trace.Span] = WeakValueDictionary()
 """The open spans of runs, by LlamaIndex's own ids."""
@@ -55,6 +62,8 @@ def _enter(wrapped: Function, dispatcher: object, args: Args, kwargs: Kwargs) ->
             return
         _spans[kwargs["id_"]], given = span, kwargs["bound_args"]
         if isinstance(event := given.arguments.get("ev"), ToolCall):
+            if scope_of(span) == _OWN_SCOPE:
+                span.set_attributes({OPERATION: TOOL_OPERATION, TOOL_NAME: event.tool_name})
             observed.set_arguments(span, event.tool_kwargs)
         elif isinstance(kwargs.get("instance"), BaseTool):
             arguments = {name: value for name, value in given.kwargs.items() if not isinstance(value, Context)}
@@ -62,10 +71,22 @@ def _enter(wrapped: Function, dispatcher: object, args: Args, kwargs: Kwargs) ->
 
 
 def _exit(wrapped: Function, dispatcher: object, args: Args, kwargs: Kwargs) -> None:
-    if (span := _spans.pop(kwargs.get("id_", ""), None)) is not None:
-        with guarded("reading a LlamaIndex span's result", span):
-            _read_result(span, kwargs.get("result"))
+    span = _spans.pop(kwargs.get("id_", ""), None)
+    with guarded("reading a LlamaIndex span's result", span):
+        if span is not None:
+            _read_result(span, kwargs["result"])
+        if isinstance(kwargs.get("result"), AgentOutput) and ".run_agent_step-" in kwargs["id_"]:
+            _read_requests(span, kwargs["result"])
     wrapped(*args, **kwargs)
+
+
+def _read_requests(step: trace.Span | None, output: Any) -> None:
+    requests = [Request(call.tool_id, call.tool_name) for call in output.tool_calls if call.tool_name != "handoff"]
+    if scope_of(span := trace.get_current_span()) == _OFFICIAL_SCOPE:
+        if output.tool_calls and observed.wants_requests(span):
+            add_requests(span, requests)
+    elif step is not None:
+        observed.set_requests(step, requests)
 
 
 def _read_result(span: trace.Span, result: Any) -> None:

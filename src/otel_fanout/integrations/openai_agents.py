@@ -10,15 +10,17 @@ from typing import Any
 
 from agents import ToolApprovalItem, ToolOutputText, get_current_span
 from agents.mcp import MCPUtil
-from agents.run_internal import tool_actions, tool_execution
+from agents.run_internal import tool_actions, tool_execution, turn_resolution
 from opentelemetry import trace
 from wrapt import FunctionWrapper, ObjectProxy, wrap_function_wrapper
 
-from .._dialects.table import BYPASS, PAUSE
+from .._dialects.table import BYPASS, CALL_ID, PAUSE
+from .._model.record import Request
 from .._otel import observed
-from ._calls import CURRENT_CALL, Args, Kwargs, ToolCall, wrap_once
+from ._calls import CURRENT_CALL, Args, Kwargs, ToolCall, scope_of, wrap_once
 from ._guard import guarded
 from ._mcp import call_server
+from ._requests import add_requests
 
 Function = Callable[..., Any]
 
@@ -26,6 +28,7 @@ _SCOPES = ("opentelemetry.instrumentation.genai.openai_agents", "openinference.i
 
 
 def attach() -> None:
+    wrap_function_wrapper(turn_resolution, "process_model_response", _sort_response)
     wrap_function_wrapper(tool_actions, "with_tool_function_span", _run_local_tool)
     wrap_function_wrapper(tool_actions, "_commit_tool_refusal", _refuse_local_tool)
     wrap_function_wrapper(MCPUtil, "invoke_mcp_tool", _invoke_mcp_tool)
@@ -34,21 +37,42 @@ def attach() -> None:
     wrap_function_wrapper(tool_execution, "_FunctionToolBatchExecutor._maybe_execute_tool_approval", _seek_approval)
 
 
-def _tool_span(theirs: Any) -> trace.Span | None:
-    """The OpenTelemetry span for the framework's own function span, if it has one and that is in a run."""
+def _is_traced(span: trace.Span) -> bool:
+    """Whether it is in a run, and the instrumentation's span for what the framework is doing now."""
+    theirs = get_current_span()
+    return observed.in_run(span) and scope_of(span) in _SCOPES and theirs is not None and theirs.started_at is not None
+
+
+def _tool_span() -> trace.Span | None:
     span: Any = trace.get_current_span()
-    if theirs is None or theirs.started_at is None or not observed.in_run(span):
+    if not _is_traced(span) or (theirs := get_current_span().span_data).type != "function":
         return None
-    scope = getattr(span, "instrumentation_scope", None)
-    return span if scope and scope.name in _SCOPES and span.name.endswith(theirs.span_data.name) else None
+    return span if span.name.endswith(theirs.name) else None
+
+
+def _sort_response(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
+    """It sorts a model's calls by kind. Handoffs and hosted tools are not among the kinds that are read here."""
+    response, span = wrapped(*args, **kwargs), trace.get_current_span()
+    with guarded("reading the calls that a model asked the OpenAI Agents SDK for"):
+        if response.tools_used and observed.wants_requests(span) and _is_traced(span):
+            calls = [(run.tool_call, run.tool_call.name) for run in response.functions]
+            calls += [(run.tool_call, run.tool_name) for run in response.function_tools_not_found]
+            calls += [(run.tool_call, run.shell_tool.name) for run in response.shell_calls]
+            calls += [(run.tool_call, run.apply_patch_tool.name) for run in response.apply_patch_calls]
+            calls += [(run.tool_call, run.custom_tool.name) for run in response.custom_tool_calls]
+            add_requests(span, [Request(tool_execution.extract_tool_call_id(call), name) for call, name in calls])
+    return response
 
 
 async def _seek_approval(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
     """The first thing in a function tool's span. The call has a task of its own, and so a context."""
     CURRENT_CALL.set(None)
     with guarded("following an OpenAI Agents tool", trace.get_current_span()):
-        if (span := _tool_span(kwargs["span_fn"])) is not None:
-            CURRENT_CALL.set(ToolCall(span, kwargs["tool_call"].call_id, kwargs["tool_call"].arguments or {}))
+        if (span := _tool_span()) is not None:
+            request = kwargs["tool_call"]
+            CURRENT_CALL.set(ToolCall(span, request.call_id, request.arguments or {}))
+            if observed.wants_requests(span):
+                span.set_attribute(CALL_ID, request.call_id)
     answer = await wrapped(*args, **kwargs)
     if answer is not None and (call := CURRENT_CALL.get()) is not None:
         with guarded("reading an OpenAI Agents approval", call.span):
@@ -105,7 +129,7 @@ def _run_local_tool(wrapped: Function, instance: object, args: Args, kwargs: Kwa
     async def inside(theirs: object) -> object:
         span, item = trace.get_current_span(), await run(theirs)
         with guarded("reading an OpenAI Agents approval", span):
-            if isinstance(item, ToolApprovalItem) and _tool_span(theirs) is not None:
+            if isinstance(item, ToolApprovalItem) and _tool_span() is not None:
                 observed.set_ending(span, PAUSE)
         return item
 
@@ -116,7 +140,6 @@ def _run_local_tool(wrapped: Function, instance: object, args: Args, kwargs: Kwa
 
 def _refuse_local_tool(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
     with guarded("reading an OpenAI Agents refusal", trace.get_current_span()):
-        theirs = get_current_span()
-        if theirs is not None and theirs.span_data.type == "function" and (span := _tool_span(theirs)) is not None:
+        if (span := _tool_span()) is not None:
             observed.set_ending(span, BYPASS)
     return wrapped(*args, **kwargs)

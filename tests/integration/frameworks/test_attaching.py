@@ -26,7 +26,7 @@ logging.getLogger("otel_fanout").addHandler(handler)
 logging.getLogger("otel_fanout").propagate = False
 
 def add_processor(multi=None, **options):
-    provider = TracerProvider(active_span_processor=multi)
+    provider = TracerProvider(active_span_processor=multi, shutdown_on_exit=False)
     provider.add_span_processor(FanoutProcessor(**options))
     trace.set_tracer_provider(provider)
 

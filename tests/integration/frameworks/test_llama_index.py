@@ -14,8 +14,8 @@ from .bodies import until
 from .stage import AT_ONCE, THREE, manifest, outcome
 from .test_scenarios import COMPLETE, FAILED, MISSING, assert_lacks, assert_ran_in_turn, assert_ran_together
 
-# LlamaIndex's own instrumentation does not name tools, and the official one has no spans for steps.
-agents = pytest.mark.only("llama_index-otel", "llama_index-openinference")
+agents = pytest.mark.only("llama_index")
+# The official instrumentation has no spans for steps.
 workflows = pytest.mark.only("llama_index-builtin", "llama_index-openinference")
 
 

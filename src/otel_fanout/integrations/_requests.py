@@ -1,0 +1,15 @@
+"""The calls that a model asked for, where they become known only after its span, or it has none."""
+
+from collections.abc import Sequence
+
+from opentelemetry import trace
+
+from .._model.record import Request
+from .._model.text import to_json
+from .._otel import observed
+from ..attributes import REPLAY_REQUESTS
+
+
+def add_requests(parent: trace.Span, requests: Sequence[Request]) -> None:
+    """Put them on a span of their own."""
+    observed.add_span(parent, "requested calls", {REPLAY_REQUESTS: to_json(requests).decode()})
