@@ -30,7 +30,7 @@ _SCOPES = ("opentelemetry.instrumentation.genai.openai_agents", "openinference.i
 def attach() -> None:
     wrap_function_wrapper(turn_resolution, "process_model_response", _sort_response)
     wrap_function_wrapper(tool_actions, "with_tool_function_span", _run_local_tool)
-    wrap_function_wrapper(tool_actions, "_commit_tool_refusal", _refuse_local_tool)
+    wrap_function_wrapper(tool_actions, "resolve_approval_rejection_message", _refuse_local_tool)
     wrap_function_wrapper(MCPUtil, "invoke_mcp_tool", _invoke_mcp_tool)
     wrap_function_wrapper(tool_execution, "_invoke_function_tool_with_metadata", _invoke)
     # Last, because it puts a mark on each span that only the wrappers above can take off.
