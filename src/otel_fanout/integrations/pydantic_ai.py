@@ -1,20 +1,21 @@
 """pydantic-ai. Hooks and wrapper toolsets run inside a tool's span, and can hide that the tool raised or never ran.
 
 A capability cannot be added to all agents at once. So this wraps the hooks of `Instrumentation`, the capability that
-opens the spans, and `call_tool` of the toolset that has the tool.
+opens the spans, two hooks of the capability that combines all others, and `call_tool` of the toolset with the tool.
 """
 
 from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from opentelemetry import trace
 from pydantic_ai import DeferredToolRequests, RunContext, ToolReturn
-from pydantic_ai.capabilities import Instrumentation
+from pydantic_ai.capabilities import CombinedCapability, Instrumentation
 from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, PrefixedToolset, RenamedToolset, WrapperToolset
 from wrapt import wrap_function_wrapper
 
-from .._dialects.table import PAUSE
+from .._dialects.table import BYPASS, EXCEPTION, PAUSE
 from .._model.record import Request
 from .._otel import observed
 from ._calls import CURRENT_CALL, Args, Kwargs, ToolCall, wrap_once
@@ -25,9 +26,13 @@ Handler = Callable[..., Awaitable[Any]]
 
 _WITHOUT_SPAN = ("output", "external")
 """Kinds of tools that the agent does not run."""
+_endings: ContextVar[dict[str, str | None]] = ContextVar("otel_fanout_agent_endings")
+"""How the current agent's run has gone so far, under its run id."""
 
 
 def attach() -> None:
+    wrap_function_wrapper(CombinedCapability, "before_run", partial(_note_ending, None))
+    wrap_function_wrapper(CombinedCapability, "on_run_error", partial(_note_ending, EXCEPTION))
     hooks: dict[str, Handler] = {"wrap_run": _run, "wrap_model_request": _ask_model, "wrap_tool_execute": _execute_tool}
     for name, inside in hooks.items():
         wrap_function_wrapper(Instrumentation, name, partial(_enter_span, inside))
@@ -36,16 +41,32 @@ def attach() -> None:
 def _enter_span(inside: Handler, wrapped: Handler, instance: object, args: Args, kwargs: Kwargs) -> object:
     """A hook calls its `handler` inside the span that it has opened. Have it call `inside` instead."""
     with guarded("entering a pydantic-ai span"):
-        kwargs = kwargs | {"handler": partial(inside, kwargs["handler"], args[0] if args else kwargs["ctx"], kwargs)}
+        kwargs = kwargs | {"handler": partial(inside, kwargs["handler"], _context_in(args, kwargs), kwargs)}
     return wrapped(*args, **kwargs)
 
 
 async def _run(handler: Handler, ctx: Any, hook: Kwargs) -> object:
-    span, result = trace.get_current_span(), await handler()
+    """A run has a task of its own, and so a context."""
+    span = trace.get_current_span()
+    endings: dict[str, str | None] = {ctx.run_id: BYPASS}
+    _endings.set(endings)
+    result = await handler()
     with guarded("reading a pydantic-ai run's result", span):
-        if span.is_recording() and isinstance(result.output, DeferredToolRequests):
-            observed.set_ending(span, PAUSE)
+        how = PAUSE if isinstance(result.output, DeferredToolRequests) else endings[ctx.run_id]
+        if how is not None and span.is_recording():
+            observed.set_ending(span, how)
     return result
+
+
+def _note_ending(how: str | None, wrapped: Handler, instance: object, args: Args, kwargs: Kwargs) -> object:
+    with guarded("following a pydantic-ai run"):
+        if (run_id := _context_in(args, kwargs).run_id) in (endings := _endings.get({})):
+            endings[run_id] = how
+    return wrapped(*args, **kwargs)
+
+
+def _context_in(args: Args, kwargs: Kwargs) -> Any:
+    return next((each for each in (*args, *kwargs.values()) if isinstance(each, RunContext)), None)
 
 
 async def _ask_model(handler: Handler, ctx: Any, hook: Kwargs, request: object) -> object:
@@ -109,8 +130,8 @@ def _call_toolset(wrapped: Handler, toolset: object, args: Args, kwargs: Kwargs)
     if call is None or not call.is_run_by(toolset):
         return work
     # An agent without instrumentation, run by the tool, may use the same toolset for calls of its own.
-    ids = [each.tool_call_id for each in (*args, *kwargs.values()) if isinstance(each, RunContext)]
-    return call.watch(work, _read) if call.id in ids else work
+    ctx = _context_in(args, kwargs)
+    return call.watch(work, _read) if ctx is None or ctx.tool_call_id == call.id else work
 
 
 def _read(result: Any) -> object:

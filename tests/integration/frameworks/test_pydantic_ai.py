@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
-from pydantic_ai import Agent
+from pydantic_ai import Agent, AgentRunResult
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 from pydantic_ai.durable_exec._toolset import DurableFunctionToolset
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
@@ -145,3 +145,30 @@ def test_an_error_in_an_inner_agent_without_spans_is_not_the_tools(stage):
 
     toolset = FunctionToolset([docs, stage.bodies.tool("code", fails=1, proof=None)])
     assert (play(stage, toolset), stage.bodies.started) == (COMPLETE, ["code"])
+
+
+class Recovering(AbstractCapability):
+    async def on_run_error(self, ctx, *, error):
+        return AgentRunResult("sorry")
+
+
+class Catching(AbstractCapability):
+    async def wrap_run(self, ctx, *, handler):
+        with suppress(RuntimeError):
+            return await handler()
+        return AgentRunResult("sorry")
+
+
+class Blocking(AbstractCapability):
+    async def wrap_run(self, ctx, *, handler):
+        return AgentRunResult("blocked")
+
+
+@pytest.mark.parametrize(
+    ("hook", "fails", "expected"),
+    [(Recovering, 1, FAILED), (Catching, 1, FAILED), (Catching, 0, COMPLETE), (Blocking, 0, FAILED)],
+)
+def test_a_hook_that_answers_for_an_agent_does_not_make_it_a_success(stage, hook, fails, expected):
+    tools = [stage.bodies.tool("docs", fails=fails, proof=None)]
+    agent = Agent(model(Script("helper", turns=[["docs"]])), name="helper", tools=tools, capabilities=[hook()])
+    assert outcome(stage.play(manifest(["helper"], proof="status"), lambda: agent.run("go"))) == expected
