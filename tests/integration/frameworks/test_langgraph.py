@@ -10,7 +10,7 @@ from otel_fanout import fan_out
 
 from .script import Script
 from .stage import AT_ONCE, THREE, manifest, outcome
-from .test_scenarios import FAILED, MISSING, assert_ran_in_turn, assert_ran_together
+from .test_scenarios import COMPLETE, FAILED, MISSING, assert_ran_in_turn, assert_ran_together
 
 pytestmark = pytest.mark.only("langgraph")
 
@@ -89,7 +89,7 @@ def test_an_error_that_the_tool_turns_into_a_message_is_no_success(stage, handle
     assert outcome(stage.play(manifest(["docs"], proof="status"), lambda: agent.ainvoke(stage.adapter.GO))) == FAILED
 
 
-@pytest.mark.parametrize("awaited", [False, pytest.param(True, marks=pytest.mark.only("langgraph-traceloop"))])
+@pytest.mark.parametrize("awaited", [False, True])
 @pytest.mark.parametrize("arguments", [{"query": "q"}, {}], ids=["raises", "invalid"])
 def test_nor_is_it_when_a_node_invokes_the_tool_itself(stage, arguments, awaited):
     from langchain_core.tools import StructuredTool, ToolException
@@ -109,17 +109,64 @@ def test_nor_is_it_when_a_node_invokes_the_tool_itself(stage, arguments, awaited
     assert outcome(play(stage, manifest(["docs"], proof="status"), sending(node, ["docs"]))) == FAILED
 
 
-def test_an_interrupt_outside_any_branch_waits_where_it_has_a_span_or_is_declared(stage, pytestconfig):
+def test_a_handled_error_does_not_spoil_the_next_call(stage):
+    from langchain_core.tools import StructuredTool, ToolException
+
+    def look_up(query: str) -> str:
+        """Fails for one query."""
+        if query == "bad":
+            raise ToolException("the index is down")
+        return "found"
+
+    docs, code = (StructuredTool.from_function(look_up, name=name, handle_tool_error=True) for name in THREE[:2])
+    with stage.parent(manifest(THREE[:2], proof="status")):
+        assert (docs.invoke("bad"), code.invoke("good")) == ("the index is down", "found")
+    verdict = stage.verdict()
+    assert (verdict.failed, verdict.coverage.required_covered) == (("docs",), 1)
+
+
+def asking_first(stage, static):
     from langgraph.checkpoint.memory import InMemorySaver
     from langgraph.graph import START, StateGraph
-    from langgraph.types import interrupt
+    from langgraph.types import Command, interrupt
 
-    graph = StateGraph(State).add_node("ask", lambda state: interrupt("May I?")).add_edge(START, "ask")
-    with fan_out(manifest()) as run:
-        result = graph.compile(InMemorySaver()).invoke({"found": []}, stage.adapter.CONFIG)
-        if pytestconfig.getoption("setup") == "langgraph-otel" and "__interrupt__" in result:
-            run.suspend()
+    tool = stage.bodies.tool("search", "threaded", apart=True)
+    graph = StateGraph(State).add_edge(START, "ask")
+    graph.add_sequence([("ask", lambda state: None if static else interrupt("May I?")), ("work", lambda state: {"found": [tool("docs")]})])
+    return graph.compile(InMemorySaver(), interrupt_before=["work"] if static else []), None if static else Command(resume={"found": []})
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+@pytest.mark.parametrize("static", [False, True], ids=["interrupt", "interrupt_before"])
+def test_an_interrupt_outside_any_branch_waits(stage, static, awaited):
+    graph, _ = asking_first(stage, static)
+    with fan_out(manifest()):
+        if awaited:
+            asyncio.run(graph.ainvoke({"found": []}, stage.adapter.CONFIG))
+        else:
+            graph.invoke({"found": []}, stage.adapter.CONFIG)
     assert outcome(stage.verdict()) == ("waiting", "required_missing")
+
+
+@pytest.mark.parametrize(("owed", "expected"), [(["docs"], COMPLETE), (THREE, MISSING)])
+@pytest.mark.parametrize("static", [False, True], ids=["interrupt", "interrupt_before"])
+def test_an_interrupt_that_was_answered_waits_no_longer(stage, static, owed, expected):
+    graph, answer = asking_first(stage, static)
+    with fan_out(manifest(owed)):
+        graph.invoke({"found": []}, stage.adapter.CONFIG)
+        graph.invoke(answer, stage.adapter.CONFIG)
+    assert outcome(stage.verdict()) == expected
+
+
+@pytest.mark.parametrize("branch", ["lead", {"id": "lead", "agent": "lead"}], ids=["name", "agent"])
+def test_an_agent_that_stops_before_its_tools_is_not_covered(stage, branch):
+    from langchain.agents import create_agent
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    model, tools = stage.adapter.model(Script("lead", turns=[["docs"]])), [stage.bodies.tool("docs")]
+    agent = create_agent(model, tools, name="lead", checkpointer=InMemorySaver(), interrupt_before=["tools"])
+    verdict = stage.play(manifest([branch], proof="status"), lambda: agent.ainvoke(stage.adapter.GO, stage.adapter.CONFIG))
+    assert outcome(verdict) == ("waiting", "required_missing")
 
 
 def test_tools_on_threads_without_a_loop_or_attest_are_unproven(stage):
