@@ -17,7 +17,7 @@ from google.adk.telemetry import _instrumentation, tracing
 from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
-from .._dialects.table import BYPASS, EXCEPTION, HANDOFF, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
+from .._dialects.table import BYPASS, CALL_ID, EXCEPTION, HANDOFF, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
 from .._model.record import Request
 from .._otel import observed
 from ._blocks import unwrap
@@ -49,7 +49,7 @@ def attach() -> None:
     wrap_function_wrapper(tracing, "trace_inference_result", _before(_model_answered))
     wrap_function_wrapper(BaseAgent, "_run_with_lifecycle", _run_agent)
     wrap_function_wrapper(PluginManager, "run_before_agent_callback", _before(_agent_starts))
-    wrap_function_wrapper(PluginManager, "run_before_run_callback", _before(_run_starts))
+    wrap_function_wrapper(PluginManager, "run_on_user_message_callback", _before(_message_arrives))
 
 
 def _before(read: Callable[..., None]) -> Callable[..., object]:
@@ -103,20 +103,24 @@ def _read(tool: Any, span: trace.Span, result: object) -> object:
     return result
 
 
-def _run_starts(*, invocation_context: Any) -> None:
+def _message_arrives(*, user_message: Any, invocation_context: Any) -> None:
     """The result of a long-running tool comes in a later message, for which ADK makes no span."""
-    parts = invocation_context.user_content.parts if invocation_context.user_content else None
-    answers = {part.function_response.id: part.function_response for part in parts or () if part.function_response}
+    parts = user_message.parts or ()
+    answers = {part.function_response.id: part.function_response for part in parts if part.function_response}
     for event in invocation_context.session.events if answers else ():
         for call in event.get_function_calls():
             # ADK's own calls, such as `adk_request_confirmation`, make the real tool run again.
-            if call.id in answers and call.id in (event.long_running_tool_ids or ()) and call.name[:4] != "adk_":
+            if (
+                call.id in answers
+                and call.id in (event.long_running_tool_ids or ())
+                and not call.name.startswith("adk_")
+            ):
                 _add_result(call, answers[call.id])
 
 
 def _add_result(call: Any, answer: Any) -> None:
     result = answer.response or {}
-    attributes = {OPERATION: TOOL_OPERATION, TOOL_NAME: call.name, "gen_ai.tool.call.id": call.id}
+    attributes = {OPERATION: TOOL_OPERATION, TOOL_NAME: call.name, CALL_ID: call.id}
     span = tracing.tracer.start_span(f"{TOOL_OPERATION} {call.name}", attributes=attributes)
     with guarded("reading a long-running tool's result", span):
         observed.set_arguments(span, call.args)

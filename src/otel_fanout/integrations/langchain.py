@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, cast
 from uuid import UUID
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from langchain_core.messages import ToolMessage
 from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
-from .._dialects.table import EXCEPTION, LANGCHAIN_SCOPES, OPERATION
+from .._dialects.table import CALL_ID, EXCEPTION, LANGCHAIN_SCOPES, OPERATION
 from .._model.record import Request
 from .._model.text import to_json
 from .._otel import observed
@@ -33,7 +33,7 @@ OUTPUT_TOOLS: ContextVar[frozenset[str]] = ContextVar("otel_fanout_output_tools"
 
 _starting: ContextVar[UUID | None] = ContextVar("otel_fanout_starting", default=None)
 _handled_error: ContextVar[bool] = ContextVar("otel_fanout_handled_error", default=False)
-_structured: WeakKeyDictionary[UUID, bool] = WeakKeyDictionary()
+_structured: WeakSet[UUID] = WeakSet()
 """The model calls that were made through `with_structured_output`."""
 
 
@@ -64,9 +64,13 @@ def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
     if run_id is None:
         yield
         return
-    if event in _BEFORE:
-        with guarded("reading a LangChain event", SPANS.get(run_id)):
-            _BEFORE[event](*args[3:], **kwargs)
+    with guarded("reading a LangChain event", SPANS.get(run_id)):
+        if event == "on_tool_end":
+            _tool_ends(args[3], run_id)
+        elif event == "on_llm_end":
+            _model_ends(args[3], run_id)
+        elif event == "on_chat_model_start" and (kwargs.get("options") or {}).get("ls_structured_output_format"):
+            _structured.add(run_id)
     token = _starting.set(run_id)
     try:
         yield
@@ -85,7 +89,7 @@ def _note_span(span: trace.Span) -> None:
 def _tool_started(span: trace.Span, serialized: object, text: str, **event: Any) -> None:
     observed.set_arguments(span, text if event.get("inputs") is None else event["inputs"])
     if (call_id := event.get("tool_call_id")) and observed.wants_requests(span):
-        span.set_attribute("gen_ai.tool.call.id", call_id)
+        span.set_attribute(CALL_ID, call_id)
 
 
 def _format_output(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
@@ -99,7 +103,7 @@ def _status(content: object, artifact: object, tool_call_id: object, name: objec
     return status
 
 
-def _tool_ends(output: object, *, run_id: UUID, **_: object) -> None:
+def _tool_ends(output: object, run_id: UUID) -> None:
     if (span := SPANS.get(run_id) or _find_tool_span(run_id)) is None:
         return
     message = _message_in(output)
@@ -133,12 +137,7 @@ def _message_in(output: object) -> Any:
     return output if isinstance(output, ToolMessage) else None
 
 
-def _model_starts(*_: object, run_id: UUID, **event: Any) -> None:
-    if (event.get("options") or {}).get("ls_structured_output_format"):
-        _structured[run_id] = True
-
-
-def _model_ends(response: Any, *, run_id: UUID, **_: object) -> None:
+def _model_ends(response: Any, run_id: UUID) -> None:
     own = SPANS.get(run_id)
     if not observed.wants_requests(span := own or current_span()):
         return
@@ -151,10 +150,3 @@ def _model_ends(response: Any, *, run_id: UUID, **_: object) -> None:
     else:
         # The official instrumentation gives no span to a model that has no name.
         observed.add_span(span, "requested calls", {OPERATION: "chat", REPLAY_REQUESTS: to_json(requests).decode()})
-
-
-_BEFORE: dict[str, Callable[..., None]] = {
-    "on_tool_end": _tool_ends,
-    "on_chat_model_start": _model_starts,
-    "on_llm_end": _model_ends,
-}

@@ -6,17 +6,19 @@ all of its callbacks, a tool's events before any middleware, and what Strands ha
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from opentelemetry import trace
-from strands.hooks import BeforeInvocationEvent, BeforeModelCallEvent
+from strands.hooks import AfterToolCallEvent, BeforeInvocationEvent, BeforeModelCallEvent
 from strands.middleware import ToolResultEvent
 from wrapt import wrap_function_wrapper
 
-from .._dialects.table import BYPASS, CANCELLATION, EXCEPTION, PAUSE
+from .._dialects.table import BYPASS, CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
 from .._model.record import Request
 from .._otel import observed
+from ..attributes import REPLAY_ENDED_BY
 from ._blocks import unwrap
 from ._calls import Args, Kwargs
 from ._guard import doubt, guarded
@@ -38,6 +40,8 @@ _states: WeakKeyDictionary[trace.Span, str | None] = WeakKeyDictionary()
 """By agent span: its ending so far, or that its last turn has no answer from the model itself."""
 _asking: WeakValueDictionary[int, trace.Span] = WeakValueDictionary()
 """The agent spans that wait for their model, by the id of the cycle's span, which is the parent of the model's."""
+_succeeded: ContextVar[tuple[str, trace.Span] | None] = ContextVar("otel_fanout_strands_success", default=None)
+"""The call id and the span of the tool that has just succeeded in this task."""
 
 
 def attach() -> None:
@@ -63,7 +67,16 @@ async def _invoke_hooks(wrapped: Callable[..., Any], _: object, args: Args, kwar
     with guarded("reading a Strands hook event"):
         if isinstance(event := result[0], BeforeInvocationEvent | BeforeModelCallEvent):
             _hooks_have_run(event, getattr(event.agent, "trace_span", None) or trace.INVALID_SPAN)
+        elif isinstance(event, AfterToolCallEvent) and event.result.get("status") == "error":
+            _result_rejected(event.tool_use)
     return result
+
+
+def _result_rejected(use: Any) -> None:
+    """If middleware or a hook made an error of a success, the tool's span has ended. A child then carries the failure."""
+    if (last := _succeeded.get()) is not None and last[0] == use["toolUseId"]:
+        attributes: dict[str, object] = {OPERATION: TOOL_OPERATION, TOOL_NAME: use["name"], REPLAY_ENDED_BY: EXCEPTION}
+        observed.add_span(last[1], f"rejected result of {use['name']}", attributes)
 
 
 def _hooks_have_run(event: Any, span: trace.Span) -> None:
@@ -103,7 +116,7 @@ def _run_tool(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs
     events, span = wrapped(*args, **kwargs), trace.get_current_span()
     with guarded("following a Strands tool", span):
         # A tool that the application calls itself has no span, and the current one is then its caller's.
-        if observed.in_run(span) and getattr(span, "name", None) == f"execute_tool {args[0].tool_use['name']}":
+        if observed.in_run(span) and getattr(span, "name", None) == f"{TOOL_OPERATION} {args[0].tool_use['name']}":
             observed.set_arguments(span, args[0].tool_use["input"])
             return _follow(events, args[0], span)
     return events
@@ -122,6 +135,7 @@ async def _follow(events: AsyncGenerator[Any], call: Any, span: trace.Span) -> A
 
 def _tool_ends(call: Any, span: trace.Span, result: Any) -> None:
     registry, name = call.agent.tool_registry, call.tool_use["name"]
+    _succeeded.set(None if result.get("status") == "error" else (call.tool_use["toolUseId"], span))
     if result.get("status") == "error":
         observed.set_ending(span, EXCEPTION)
     elif call.tool is not registry.dynamic_tools.get(name, registry.registry.get(name)):

@@ -132,8 +132,15 @@ def asking_first(stage, static):
 
     tool = stage.bodies.tool("search", "threaded", apart=True)
     graph = StateGraph(State).add_edge(START, "ask")
-    graph.add_sequence([("ask", lambda state: None if static else interrupt("May I?")), ("work", lambda state: {"found": [tool("docs")]})])
-    return graph.compile(InMemorySaver(), interrupt_before=["work"] if static else []), None if static else Command(resume={"found": []})
+    graph.add_sequence(
+        [
+            ("ask", lambda state: None if static else interrupt("May I?")),
+            ("work", lambda state: {"found": [tool("docs")]}),
+        ]
+    )
+    return graph.compile(InMemorySaver(), interrupt_before=["work"] if static else []), None if static else Command(
+        resume={"found": []}
+    )
 
 
 @pytest.mark.parametrize("awaited", [False, True])
@@ -165,7 +172,9 @@ def test_an_agent_that_stops_before_its_tools_is_not_covered(stage, branch):
 
     model, tools = stage.adapter.model(Script("lead", turns=[["docs"]])), [stage.bodies.tool("docs")]
     agent = create_agent(model, tools, name="lead", checkpointer=InMemorySaver(), interrupt_before=["tools"])
-    verdict = stage.play(manifest([branch], proof="status"), lambda: agent.ainvoke(stage.adapter.GO, stage.adapter.CONFIG))
+    verdict = stage.play(
+        manifest([branch], proof="status"), lambda: agent.ainvoke(stage.adapter.GO, stage.adapter.CONFIG)
+    )
     assert outcome(verdict) == ("waiting", "required_missing")
 
 

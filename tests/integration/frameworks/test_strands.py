@@ -2,7 +2,7 @@
 
 import pytest
 from strands import tool
-from strands.hooks import BeforeInvocationEvent, BeforeModelCallEvent, BeforeToolCallEvent
+from strands.hooks import AfterToolCallEvent, BeforeInvocationEvent, BeforeModelCallEvent, BeforeToolCallEvent
 from strands.middleware import ExecuteToolStage, InvokeModelStage, ModelStopReason, ToolResultEvent
 
 from .adapters.strands import build
@@ -53,7 +53,9 @@ def test_a_sub_agent_that_a_hook_cancelled_is_no_success(stage, branch, event_ty
 def test_a_sub_agent_whose_model_never_answered_is_unverified(stage, branch):
     async def answer(context, call_next):
         message = {"role": "assistant", "content": [{"text": "Try later."}]}
-        yield ModelStopReason("end_turn", message, {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}, {"latencyMs": 0})
+        yield ModelStopReason(
+            "end_turn", message, {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}, {"latencyMs": 0}
+        )
 
     helper = helper_with_a_tool(stage)
     helper.add_middleware(InvokeModelStage, answer)
@@ -94,6 +96,26 @@ def test_a_result_whose_status_middleware_rewrote_is_no_success(stage, status, r
     lead = stage.lead([docs], ["docs"])
     lead.agent.add_middleware(ExecuteToolStage, rewrite)
     assert outcome(stage.play(manifest(["docs"], proof="status"), lead.run)) == FAILED
+
+
+@pytest.mark.parametrize("where", ["hook", "middleware"])
+def test_nor_is_one_that_is_rejected_after_its_span_has_ended(stage, where):
+    def reject(result):
+        if result["toolUseId"] == asked[1].id:
+            result["status"] = "error"
+
+    def middleware(output):
+        reject(output.result.tool_result)
+        return output
+
+    asked = []
+    lead = stage.lead(stage.tools()[:2], ["docs", "code"], on_plan=asked.extend)
+    if where == "hook":
+        lead.agent.hooks.add_callback(AfterToolCallEvent, lambda event: reject(event.result))
+    else:
+        lead.agent.add_middleware(ExecuteToolStage.Output, middleware)
+    verdict = stage.play(manifest(["docs", "code"]), lead.run)
+    assert (outcome(verdict), verdict.failed) == (FAILED, ("code",))
 
 
 def test_a_tool_that_calls_another_directly_keeps_its_own_ending(stage):
