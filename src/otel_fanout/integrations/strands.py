@@ -73,7 +73,7 @@ async def _invoke_hooks(wrapped: Callable[..., Any], _: object, args: Args, kwar
 
 
 def _result_rejected(use: Any) -> None:
-    """If middleware or a hook made an error of a success, the tool's span has ended. A child then carries the failure."""
+    """Middleware or a hook can turn a success into an error after the span has ended. A child then carries that."""
     if (last := _succeeded.get()) is not None and last[0] == use["toolUseId"]:
         attributes: dict[str, object] = {OPERATION: TOOL_OPERATION, TOOL_NAME: use["name"], REPLAY_ENDED_BY: EXCEPTION}
         observed.add_span(last[1], f"rejected result of {use['name']}", attributes)
