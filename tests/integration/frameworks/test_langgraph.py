@@ -2,17 +2,22 @@
 
 import asyncio
 import operator
+import threading
 from typing import Annotated, TypedDict
 
 import pytest
+from opentelemetry import trace
 
-from otel_fanout import fan_out
+from otel_fanout import Manifest, attest, branch, fan_out
 
+from .bodies import PATIENCE
 from .script import Script
 from .stage import AT_ONCE, THREE, manifest, outcome
 from .test_scenarios import COMPLETE, FAILED, MISSING, assert_ran_in_turn, assert_ran_together
 
 pytestmark = pytest.mark.only("langgraph")
+
+DROPPED = ("false_complete", "request_dropped")
 
 
 class State(TypedDict):
@@ -193,3 +198,104 @@ def test_no_loop_is_measured_once_a_selected_parent_has_ended(stage):
 
     assert asyncio.run(main()) == []
     assert stage.verdict().ok
+
+
+def joining(stage, wire):
+    """A graph in which the node `write` starts its span only after the branch `code` has ended."""
+    from langgraph.graph import START, StateGraph
+
+    code_ended = threading.Event()
+
+    def search(name):
+        def node(state):
+            with branch(name):
+                attest(name, verified=True)
+            if name == "code":
+                code_ended.set()
+            return {"found": [name]}
+
+        return node
+
+    def write(state):
+        assert code_ended.wait(PATIENCE)
+        with trace.get_tracer("app").start_as_current_span("write report"):
+            seen.append(sorted(state["found"]))
+
+    def subgraph(node):
+        return StateGraph(State).add_node("inner", node).add_edge(START, "inner").compile()
+
+    seen = []
+    nodes = {"docs": search("docs"), "clone": lambda state: None, "code": search("code"), "write": write}
+    if wire in nodes:
+        nodes[wire] = subgraph(nodes[wire])
+    graph = StateGraph(State)
+    for name, node in nodes.items():
+        graph.add_node(name, node)
+    graph.add_edge(START, "docs").add_edge(START, "clone").add_edge("clone", "code")
+    return graph.add_edge(["docs", "code"] if wire == "patient" else "docs", "write").compile(), seen
+
+
+JOINED = manifest(["docs", "code"], join={"span": "write report"})
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+@pytest.mark.parametrize("wire", ["early", "code", "write", "patient"], ids=["early", "in_subgraph", "join_in_subgraph", "patient"])
+def test_a_join_in_the_superstep_of_a_branch_is_early_though_it_starts_later(stage, wire, awaited):
+    graph, seen = joining(stage, wire)
+    with stage.parent(JOINED):
+        asyncio.run(graph.ainvoke({"found": []})) if awaited else graph.invoke({"found": []})
+    assert seen == [["code", "docs"] if wire == "patient" else ["docs"]]
+    assert outcome(stage.verdict()) == (COMPLETE if wire == "patient" else ("false_complete", "joined_early"))
+
+
+@pytest.mark.parametrize("api", ["one_node", "functional"])
+def test_a_join_is_not_early_for_branches_that_its_own_node_awaited(stage, api):
+    from langgraph.func import entrypoint, task
+
+    def search(name):
+        with branch(name):
+            attest(name, verified=True)
+
+    def write():
+        trace.get_tracer("app").start_span("write report").end()
+
+    def node(_):
+        if api == "one_node":
+            search("docs"), search("code"), write()
+        else:
+            for future in [task(search)("docs"), task(search)("code")]:
+                future.result()
+            task(write)().result()
+
+    with stage.parent(JOINED):
+        (sending(node, ["all"]) if api == "one_node" else entrypoint()(node)).invoke({"found": []})
+    assert outcome(stage.verdict()) == COMPLETE
+
+
+ASKED = Manifest(name="asked", deadline="2m", requested_calls=True)
+
+
+class Answer(TypedDict):
+    query: str
+
+
+@pytest.mark.parametrize(("calls", "expected"), [(["docs"], COMPLETE), (["made_up"], DROPPED)])
+def test_the_tool_that_carries_a_structured_answer_is_not_owed(stage, calls, expected):
+    from langchain.agents import create_agent
+
+    model = stage.adapter.model(Script("lead", turns=[calls, ["Answer"]]))
+    agent = create_agent(model, [stage.bodies.tool("docs")], response_format=Answer)
+    assert outcome(stage.play(ASKED, lambda: agent.ainvoke(stage.adapter.GO))) == expected
+
+
+@pytest.mark.parametrize("structured", [False, True])
+def test_nor_is_that_of_a_models_structured_output(stage, structured):
+    model = stage.adapter.model(Script("lead", turns=[["Answer"]]))
+    with stage.parent(ASKED):
+        (model.with_structured_output(Answer) if structured else model).invoke("go")
+    assert outcome(stage.verdict()) == (COMPLETE if structured else DROPPED)
+
+
+def test_a_model_without_a_name_has_its_requests_seen(stage):
+    model = stage.adapter.model(Script("lead", turns=[["docs"]]), name=None)
+    assert outcome(stage.play(ASKED, lambda: model.ainvoke("go"))) == DROPPED

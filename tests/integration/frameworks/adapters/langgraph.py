@@ -38,12 +38,13 @@ class CarryOn(AgentMiddleware):
             return ToolMessage("the tool failed", tool_call_id=request.tool_call["id"], status="error")
 
 
-def model(script):
+def model(script, name="scripted"):
     class Scripted(BaseChatModel):
         _llm_type = property(lambda self: "scripted")
+        model_name: str | None = name
 
         def bind_tools(self, tools, **options):
-            return self
+            return self.bind(**options)
 
         def _generate(self, messages, stop=None, run_manager=None, **options):
             calls = [{"name": c.tool, "args": c.arguments, "id": c.id} for c in script.next_calls("hand_off")]
