@@ -19,7 +19,7 @@ from .._dialects.table import AGENT_OPERATION, BYPASS, CANCELLATION, EXCEPTION, 
 from .._model.record import Request
 from .._otel import observed
 from ._blocks import unwrap
-from ._calls import Args, Kwargs
+from ._calls import Args, Kwargs, scope_of
 from ._guard import doubt, guarded
 
 _UNANSWERED = "unanswered"
@@ -39,7 +39,7 @@ def attach() -> None:
 def _current(operation: str) -> trace.Span | None:
     """The current span, if it is the framework's span for that operation and is in a run."""
     span: Any = trace.get_current_span()
-    if observed.in_run(span) and span.is_recording() and span.instrumentation_scope.name == "agent_framework":
+    if observed.in_run(span) and span.is_recording() and scope_of(span) == "agent_framework":
         return span if span.attributes.get(OPERATION) == operation else None
     return None
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, cast
+from typing import Any
 from uuid import UUID
 from weakref import WeakSet, WeakValueDictionary
 
@@ -16,15 +16,14 @@ from langchain_core.messages import ToolMessage
 from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
-from .._dialects.table import CALL_ID, EXCEPTION, LANGCHAIN_SCOPES, OPERATION
+from .._dialects.table import CALL_ID, EXCEPTION, LANGCHAIN_SCOPES
 from .._model.record import Request
-from .._model.text import to_json
 from .._otel import observed
 from .._otel.current import current_span
-from ..attributes import REPLAY_REQUESTS
 from ._blocks import unwrap
-from ._calls import Args, Kwargs
+from ._calls import Args, Kwargs, scope_of
 from ._guard import guarded
+from ._requests import add_requests
 
 SPANS: WeakValueDictionary[UUID, trace.Span] = WeakValueDictionary()
 """By LangChain's run id, for the spans that are in a run of ours."""
@@ -119,13 +118,13 @@ def _tool_ends(output: object, run_id: UUID) -> None:
 
 def _find_tool_span(run_id: UUID) -> trace.Span | None:
     """Under `ConcurrentMultiSpanProcessor` a span's start is reported on a pool's thread, without its run id."""
-    span: Any = trace.get_current_span()
+    span = trace.get_current_span()
     if (module := sys.modules.get("openinference.instrumentation.langchain")) is not None:
         instrumentor = module.LangChainInstrumentor()
         if instrumentor.is_instrumented_by_opentelemetry:
             span = instrumentor.get_span(run_id) or trace.INVALID_SPAN
-    if observed.in_run(span) and span.is_recording() and span.instrumentation_scope.name in LANGCHAIN_SCOPES:
-        return cast(trace.Span, span)
+    if observed.in_run(span) and span.is_recording() and scope_of(span) in LANGCHAIN_SCOPES:
+        return span
     return None
 
 
@@ -149,4 +148,4 @@ def _model_ends(response: Any, run_id: UUID) -> None:
         observed.set_requests(own, requests)
     else:
         # The official instrumentation gives no span to a model that has no name.
-        observed.add_span(span, "requested calls", {OPERATION: "chat", REPLAY_REQUESTS: to_json(requests).decode()})
+        add_requests(span, requests)

@@ -239,7 +239,9 @@ JOINED = manifest(["docs", "code"], join={"span": "write report"})
 
 
 @pytest.mark.parametrize("awaited", [False, True])
-@pytest.mark.parametrize("wire", ["early", "code", "write", "patient"], ids=["early", "in_subgraph", "join_in_subgraph", "patient"])
+@pytest.mark.parametrize(
+    "wire", ["early", "code", "write", "patient"], ids=["early", "in_subgraph", "join_in_subgraph", "patient"]
+)
 def test_a_join_in_the_superstep_of_a_branch_is_early_though_it_starts_later(stage, wire, awaited):
     graph, seen = joining(stage, wire)
     with stage.parent(JOINED):
