@@ -25,11 +25,10 @@ from ._calls import Args, Kwargs, scope_of
 from ._guard import guarded
 from ._requests import add_requests
 
-SPANS: WeakValueDictionary[UUID, trace.Span] = WeakValueDictionary()
-"""By LangChain's run id, for the spans that are in a run of ours."""
 OUTPUT_TOOLS: ContextVar[frozenset[str]] = ContextVar("otel_fanout_output_tools", default=frozenset())
 """The tools through which the next model call gives an agent's structured answer. They never run."""
 
+_spans: WeakValueDictionary[UUID, trace.Span] = WeakValueDictionary()
 _starting: ContextVar[UUID | None] = ContextVar("otel_fanout_starting", default=None)
 _handled_error: ContextVar[bool] = ContextVar("otel_fanout_handled_error", default=False)
 _structured: WeakSet[UUID] = WeakSet()
@@ -41,6 +40,21 @@ def attach() -> None:
     wrap_function_wrapper("langchain_core.callbacks.manager", "ahandle_event", _ahandle_event)
     wrap_function_wrapper("langchain_core.tools.base", "_format_output", _format_output)
     observed.START_HOOKS.update(dict.fromkeys(LANGCHAIN_SCOPES, _note_span))
+
+
+def span_of(run_id: UUID) -> trace.Span | None:
+    """The open span of a tool or a graph, by LangChain's run id, if it is in a run of ours."""
+    if (span := _spans.get(run_id)) is not None:
+        return span
+    # Under `ConcurrentMultiSpanProcessor` a span's start is reported on a pool's thread, without the run id.
+    span = trace.get_current_span()
+    if (module := sys.modules.get("openinference.instrumentation.langchain")) is not None:
+        instrumentor = module.LangChainInstrumentor()
+        if instrumentor.is_instrumented_by_opentelemetry:
+            span = instrumentor.get_span(run_id) or trace.INVALID_SPAN
+    if observed.in_run(span) and span.is_recording() and scope_of(span) in LANGCHAIN_SCOPES:
+        return span
+    return None
 
 
 def _handle_event(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
@@ -63,7 +77,7 @@ def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
     if run_id is None:
         yield
         return
-    with guarded("reading a LangChain event", SPANS.get(run_id)):
+    with guarded("reading a LangChain event", _spans.get(run_id)):
         if event == "on_tool_end":
             _tool_ends(args[3], run_id)
         elif event == "on_llm_end":
@@ -75,14 +89,14 @@ def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
         yield
     finally:
         _starting.reset(token)
-    if event == "on_tool_start" and (span := SPANS.get(run_id)) is not None:
+    if event == "on_tool_start" and (span := _spans.get(run_id)) is not None:
         with guarded("reading a LangChain tool's arguments", span):
             _tool_started(span, *args[3:], **kwargs)
 
 
 def _note_span(span: trace.Span) -> None:
     if (run_id := _starting.get()) is not None:
-        SPANS[run_id] = span
+        _spans[run_id] = span
 
 
 def _tool_started(span: trace.Span, serialized: object, text: str, **event: Any) -> None:
@@ -103,7 +117,7 @@ def _status(content: object, artifact: object, tool_call_id: object, name: objec
 
 
 def _tool_ends(output: object, run_id: UUID) -> None:
-    if (span := SPANS.get(run_id) or _find_tool_span(run_id)) is None:
+    if (span := span_of(run_id)) is None:
         return
     message = _message_in(output)
     if _handled_error.get() or (message is not None and message.status == "error"):
@@ -116,18 +130,6 @@ def _tool_ends(output: object, run_id: UUID) -> None:
         observed.set_result(span, unwrap(message.content, artifact.get("structured_content")))
 
 
-def _find_tool_span(run_id: UUID) -> trace.Span | None:
-    """Under `ConcurrentMultiSpanProcessor` a span's start is reported on a pool's thread, without its run id."""
-    span = trace.get_current_span()
-    if (module := sys.modules.get("openinference.instrumentation.langchain")) is not None:
-        instrumentor = module.LangChainInstrumentor()
-        if instrumentor.is_instrumented_by_opentelemetry:
-            span = instrumentor.get_span(run_id) or trace.INVALID_SPAN
-    if observed.in_run(span) and span.is_recording() and scope_of(span) in LANGCHAIN_SCOPES:
-        return span
-    return None
-
-
 def _message_in(output: object) -> Any:
     """The tool's message to the model, which may be the last in the update of a LangGraph `Command`."""
     update = getattr(output, "update", None)
@@ -137,7 +139,7 @@ def _message_in(output: object) -> Any:
 
 
 def _model_ends(response: Any, run_id: UUID) -> None:
-    own = SPANS.get(run_id)
+    own = _spans.get(run_id)
     if not observed.wants_requests(span := own or current_span()):
         return
     message = getattr(response.generations[0][0], "message", None)

@@ -12,7 +12,7 @@ from .._otel.current import current_span
 from ..attributes import REPLAY_ENDED_BY
 from ._calls import Args, Kwargs
 from ._guard import guarded
-from .langchain import SPANS
+from .langchain import span_of
 
 _STAND_IN = "langgraph interrupt"
 """The span for a graph that has none. As with any step, a later one of the same name ends the pause."""
@@ -27,7 +27,7 @@ def attach() -> None:
 def _add_handler(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
     manager = wrapped(*args, **kwargs)
     with guarded("adding a LangGraph callback handler"):
-        if manager.run_id in SPANS or observed.in_run(current_span()):
+        if span_of(manager.run_id) is not None or observed.in_run(current_span()):
             manager.add_handler(_Pauses(), inherit=False)
     return manager
 
@@ -37,12 +37,12 @@ class _Pauses(GraphCallbackHandler):  # type: ignore[misc]
 
     def on_interrupt(self, event: Any) -> None:
         with guarded("noting a LangGraph interrupt"):
-            if (span := SPANS.get(event.run_id)) is not None:
+            if (span := span_of(event.run_id)) is not None:
                 observed.set_ending(span, PAUSE)
             else:
                 observed.add_span(current_span(), _STAND_IN, {REPLAY_ENDED_BY: PAUSE})
 
     def on_resume(self, event: Any) -> None:
         with guarded("noting that a LangGraph run goes on"):
-            if event.run_id not in SPANS:
+            if span_of(event.run_id) is None:
                 observed.add_span(current_span(), _STAND_IN, {})

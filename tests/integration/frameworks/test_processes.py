@@ -25,7 +25,7 @@ exporter, logged, handler = InMemorySpanExporter(), [], logging.Handler()
 handler.emit = lambda record: logged.append(record.getMessage())
 logging.getLogger("otel_fanout").addHandler(handler)
 logging.getLogger("otel_fanout").propagate = False
-provider = TracerProvider(active_span_processor=ConcurrentMultiSpanProcessor() if pooled else None)
+provider = TracerProvider(active_span_processor=ConcurrentMultiSpanProcessor() if pooled else None, shutdown_on_exit=False)
 provider.add_span_processor(SimpleSpanProcessor(exporter))
 trace.set_tracer_provider(provider)
 
