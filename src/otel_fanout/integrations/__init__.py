@@ -48,9 +48,9 @@ INTEGRATIONS: tuple[Integration, ...] = (
     Integration("langchain", "langchain_core", "langchain-core", "1.3.0", LANGCHAIN_SCOPES),
     Integration("langchain_agents", "langchain.agents.factory", "langchain", "1.2.15", ()),
     Integration("langgraph", "langgraph.pregel", "langgraph", "1.1.8", LANGCHAIN_SCOPES),
-    Integration("strands", "strands", "strands-agents", "1.72.0", ("strands.telemetry.tracer",)),
-    Integration("google_adk", "google.adk", "google-adk", "2.17.0", ("gcp.vertex.agent",)),
-    Integration("agent_framework", "agent_framework", "agent-framework-core", "1.26.0", ("agent_framework",)),
+    Integration("strands", "strands", "strands-agents", "1.67.0", ("strands.telemetry.tracer",)),
+    Integration("google_adk", "google.adk", "google-adk", "2.14.1", ("gcp.vertex.agent",)),
+    Integration("agent_framework", "agent_framework", "agent-framework-core", "1.22.0", ("agent_framework",)),
 )
 
 
