@@ -54,3 +54,42 @@ def cases(draw):
     parent = {"at": [0, draw(st.sampled_from([50, 50, 14]))]}
     parent |= draw(st.sampled_from([{}, {}, {}, {}, {"outcome": "suspended"}, {"error": True}]))
     return {"manifest": manifest, "parent": parent, "spans": draw(st.lists(nodes(), max_size=5))}
+
+
+@st.composite
+def cases_with_rules(draw):
+    """Mostly healthy calls of three tools, under keys, expectations, order and limits."""
+    branches = []
+    for place, id in enumerate(BRANCHES):
+        keyed = [{}, {"key": "args.order"}, {"key": "args.order", "items": [1, 2][: draw(st.integers(0, 2))]}]
+        branches.append(
+            {
+                "id": id,
+                **draw(st.sampled_from(keyed)),
+                **draw(st.sampled_from([{}, {"expect": "result.ok"}])),
+                **draw(st.sampled_from([{}, {}, {"max_calls": 1}, {"max_calls": 2}])),
+                **draw(st.sampled_from([{}, {}, {"after": BRANCHES[:place][-1:]}])),
+            }
+        )
+    required = draw(st.integers(0, 2))
+    if required and draw(st.booleans()):
+        branches[0]["when"] = "c"
+    manifest = {
+        "required": branches[:required],
+        "optional": branches[required:],
+        "forbidden": ["delete_*"],
+        "authority": draw(st.sampled_from(["unique", "first_success", "last_attempt"])),
+        "proof": "status",
+        "overlap": [{"name": "all", "min_peak": "all"}],
+    }
+    call = st.fixed_dictionaries(
+        {
+            "tool": st.sampled_from(BRANCHES),
+            "at": _times,
+            "args": st.fixed_dictionaries({"order": st.integers(1, 2)}),
+            "result": st.sampled_from([{"ok": True}] * 4 + [{"ok": False}]),
+        }
+    )
+    trouble = st.sampled_from([{}] * 6 + [{"error": True}, {"refused": True}])
+    spans = draw(st.lists(st.builds(lambda *parts: parts[0] | parts[1], call, trouble), max_size=5))
+    return {"manifest": manifest, "parent": {"at": [0, 50]}, "spans": spans}

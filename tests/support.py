@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 
-from msgspec.structs import replace
 from opentelemetry import trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -17,10 +16,10 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_fanout import FanoutProcessor, Manifest, attest, branch, fan_out
-from otel_fanout._model.record import SpanRecord
+from otel_fanout._judge.groups import Member, judge_group
+from otel_fanout._model.schema import Group
 from otel_fanout.testing import check
 
-PARENT = 10**6
 APPROVAL = {"reason": "agreed in the stand-up", "approved_by": "release-team"}
 
 
@@ -32,9 +31,8 @@ def tool_attributes(name):
     return {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
 
 
-def call(id, tool, above=PARENT, **fields):
-    """A step with proof, which starts at the moment `id`."""
-    return replace(SpanRecord(id, above, "", id, id + 1, tool=tool, digest=f"d{id}", verified=True), **fields)
+def judged_group(members, limits, skew):
+    return judge_group(Group(name="g", **limits), [Member(*each) for each in members.items()], skew, {})
 
 
 def finish(*ids, result="ok", attempt=None):
@@ -218,6 +216,10 @@ def otlp(spans):
             span.attributes,
             span.context.trace_id,
             events=events,
+            links=[
+                {"traceId": f"{it.context.trace_id:032x}", "spanId": f"{it.context.span_id:016x}"} for it in span.links
+            ],
+            droppedAttributesCount=span.dropped_attributes,
             status={"code": span.status.status_code.value},
         )
         parts.append(resource_spans([encoded], span.instrumentation_scope.name, span.resource.attributes))

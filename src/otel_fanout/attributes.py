@@ -6,6 +6,7 @@ from typing import Final
 MANIFEST: Final = "fanout.manifest"
 RUN_ID: Final = "fanout.run.id"
 PARENT_OUTCOME: Final = "fanout.parent.outcome"
+PARENT_FAILURE: Final = "fanout.parent.failure"
 
 # Read from the spans of a run.
 BRANCH_ID: Final = "fanout.branch.id"
@@ -16,6 +17,7 @@ EVIDENCE_OBSERVED_AT: Final = "fanout.evidence.observed_at"
 OUTCOME_VERIFIED: Final = "fanout.outcome.verified"
 CHECK_BRANCH: Final = "fanout.check.branch"
 MERGED_DIGESTS: Final = "fanout.merged.digests"
+MERGED_BRANCHES: Final = "fanout.merged.branches"
 GROUP_NAME: Final = "fanout.group.name"
 GROUP_MEMBER: Final = "fanout.group.member"
 

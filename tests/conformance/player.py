@@ -9,7 +9,7 @@ from pathlib import Path
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from opentelemetry.trace import StatusCode, set_span_in_context
+from opentelemetry.trace import Link, StatusCode, set_span_in_context
 from ruamel.yaml import YAML
 
 ATTRIBUTE_OF = {
@@ -18,6 +18,8 @@ ATTRIBUTE_OF = {
     "attempt": "fanout.attempt.id",
     "verified": "fanout.outcome.verified",
     "outcome": "fanout.parent.outcome",
+    "refused": "fanout.attempt.refused",
+    "call": "gen_ai.tool.call.id",
 }
 
 
@@ -37,6 +39,15 @@ def describe(node, origin):
         if kind in node:
             name = f"{operation} {node[kind]}"
             attributes |= {"gen_ai.operation.name": operation, f"gen_ai.{kind}.name": node[kind]}
+    for short, key in (("args", "gen_ai.tool.call.arguments"), ("result", "gen_ai.tool.call.result")):
+        if short in node:
+            attributes[key] = node[short] if isinstance(node[short], str) else json.dumps(node[short])
+    if "chat" in node:
+        name, finish = "chat model", node.get("finish", "tool_call" if node["chat"] else "stop")
+        parts = [{"type": "tool_call", "id": id, "name": tool, "arguments": {}} for id, tool in node["chat"].items()]
+        message = {"role": "assistant", "parts": parts or [{"type": "text", "content": "..."}], "finish_reason": finish}
+        attributes |= {"gen_ai.operation.name": "chat", "gen_ai.response.finish_reasons": [finish]}
+        attributes["gen_ai.output.messages"] = json.dumps([message])
     if "digest" in node:
         attributes["fanout.evidence.digest"] = hashed(node["digest"])
     if "merged" in node:
@@ -74,9 +85,12 @@ def record(case, *processors):
     for ms, is_end, _, _, node, above in sorted(steps, key=lambda step: step[:4]):
         name, attributes = describe(node, origin)
         if not is_end:
-            context = set_span_in_context(live[id(above)]) if above else None
+            links = [Link(live[id(above)].get_span_context())] if node.get("linked") else []
+            context = set_span_in_context(live[id(above)]) if above and not links else None
             early = None if node.get("late") else attributes
-            live[id(node)] = tracer.start_span(name, context, attributes=early, start_time=nanos(origin, ms))
+            live[id(node)] = tracer.start_span(
+                name, context, attributes=early, links=links, start_time=nanos(origin, ms)
+            )
             continue
         span = live[id(node)]
         if node.get("late"):
@@ -86,7 +100,7 @@ def record(case, *processors):
         span.end(nanos(origin, ms))
     spans = exporter.get_finished_spans()
     provider.shutdown()
-    return next(span for span in spans if span.parent is None), spans
+    return next(span for span in spans if span.parent is None and not span.links), spans
 
 
 def load_cases():

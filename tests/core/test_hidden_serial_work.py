@@ -1,8 +1,7 @@
 import pytest
 
-from otel_fanout._judge.overlap import judge_group
 from otel_fanout._model.record import SpanRecord
-from otel_fanout._model.schema import Group
+from tests.support import judged_group
 
 MS = 10**6
 
@@ -106,12 +105,12 @@ def call(start=0, end=100, stalls=None, loop=1, **more):
 )
 def test_overlap_passes_only_where_it_is_proven(calls, limit, status, unproven):
     members = {str(number): [each] for number, each in enumerate(calls)}
-    judged = judge_group(Group(name="g", **limit), members, members, 5000 * MS)
+    judged = judged_group(members, limit, 5000 * MS)
     assert (judged.status, judged.unproven) == (status, unproven)
     assert bool(judged.findings) == (status != "pass")
 
 
 def test_a_doubt_is_said_once_and_a_single_member_at_fault_is_the_findings_branch():
     members = {"a": [call(stalls=(0, 99))], "b": [call(stalls=(0, 99))], "c": []}
-    judged = judge_group(Group(name="g", min_peak=2, min_overlap_ms=1), members, members, 0)
+    judged = judged_group(members, {"min_peak": 2, "min_overlap_ms": 1}, 0)
     assert [(each.code, each.branch) for each in judged.findings] == [("member_missing", "c"), ("loop_blocked", None)]

@@ -6,17 +6,15 @@ from msgspec.structs import replace
 
 from otel_fanout import Manifest
 from otel_fanout._judge.attempts import attempts_of
-from otel_fanout._judge.authority import Window, assess, is_plainly_covered
-from otel_fanout._judge.judge import Situation, judge
-from otel_fanout._judge.overlap import judge_group, measure
-from otel_fanout._judge.tally import Tally
-from otel_fanout._model.manifest import Terms
+from otel_fanout._judge.judge import judge
+from otel_fanout._judge.overlap import measure
 from otel_fanout._model.record import SpanRecord
-from otel_fanout._model.schema import Group, NamedAttempt
+from otel_fanout._runs.assembly import Assembly
+from otel_fanout._runs.evaluation import record_of
 from otel_fanout._testing.recorder import traces_of
 from tests.conformance.player import record
-from tests.strategies import cases
-from tests.support import otlp
+from tests.strategies import cases, cases_with_rules
+from tests.support import judged_group, otlp
 
 intervals = st.lists(
     st.tuples(st.integers(0, 12), st.integers(0, 8)).map(lambda it: (it[0], sum(it))), min_size=1, max_size=6
@@ -27,35 +25,34 @@ def steps_of(case):
     parent, spans = record(case)
     (trace,) = traces_of(otlp(span for span in spans if span is not parent)).by_id.values() or [{}]
     manifest = Manifest.from_json(parent.attributes["fanout.manifest"])
-    return manifest, parent, [span.step() for span in trace.values()]
+    return manifest, parent, [record_of(span, manifest) for span in trace.values()]
 
 
 def verdict_of(manifest, parent, steps):
-    return judge(Tally([manifest], parent.start_time, steps), Situation("id", "success", parent.end_time))
+    assembly = Assembly("id", [manifest], parent.start_time)
+    for step in steps:
+        assembly.add(step)
+    return judge(assembly.snapshot("success", parent.end_time))
 
 
 def essence(verdict):
     return verdict.state, verdict.reason, verdict.coverage, verdict.findings, verdict.overlap
 
 
-@given(cases(), st.randoms())
+@given(cases() | cases_with_rules(), st.randoms())
 def test_the_order_of_arrival_never_changes_a_verdict(case, random):
     manifest, parent, steps = steps_of(case)
     shuffled = random.sample(steps, len(steps))
     assert essence(verdict_of(manifest, parent, shuffled)) == essence(verdict_of(manifest, parent, steps))
 
 
-@given(cases(), st.randoms())
-def test_asking_after_every_step_gives_the_verdict_of_asking_once(case, random):
+@given(cases() | cases_with_rules(), st.randoms())
+def test_the_start_of_a_span_adds_nothing_to_its_end(case, random):
     manifest, parent, steps = steps_of(case)
-    begun = [SpanRecord(step.id, step.parent_id, step.name, step.start, None, tool=step.tool) for step in steps]
-    tally, situation = Tally([manifest], parent.start_time, begun), Situation("id", "success", parent.end_time)
-    early = judge(tally, situation, lazy=True)
-    for step in random.sample(steps, len(steps)):
-        tally.log.append(step)
-        judge(tally, situation, lazy=True)
-    assert essence(judge(tally, situation)) == essence(verdict_of(manifest, parent, steps))
-    assert essence(early) == essence(verdict_of(manifest, parent, begun[: len(steps)]))
+    both = steps + [SpanRecord(step.id, step.parent_id, step.name, step.start, None, tool=step.tool) for step in steps]
+    assert essence(verdict_of(manifest, parent, random.sample(both, len(both)))) == essence(
+        verdict_of(manifest, parent, steps)
+    )
 
 
 @given(cases(), st.data())
@@ -77,30 +74,31 @@ def test_a_duplicate_attempt_never_adds_coverage(case, data):
     assert after.required_covered + after.optional_covered <= len({step.tool for step in steps})
 
 
-@given(
-    st.builds(
-        SpanRecord,
-        *map(st.just, (1, None, "a")),
-        st.integers(0, 3),
-        st.sampled_from([None, 2, 5, 6]),
-        failed=st.booleans(),
-        paused=st.booleans(),
-        digest=st.sampled_from([None, "d"]),
-        verified=st.sampled_from([None, True, False]),
-        observed=st.sampled_from([None, -1, 1, 99]),
-        offset=st.sampled_from([0, 9]),
-    ),
-    st.builds(
-        Terms,
-        st.just(True),
-        st.sampled_from(["unique", "each", "last_attempt", "first_success", NamedAttempt(attempt="x")]),
-        st.sampled_from(["verified", "status"]),
-        st.integers(1, 2),
-    ),
-)
-def test_the_short_cut_never_covers_what_the_rules_would_not(attempt, terms):
-    standing = assess([attempt], terms, Window(0, 5, 3))
-    assert not is_plainly_covered(attempt, terms, 5) or (standing.gap is None and not standing.clock_untrusted)
+@given(cases_with_rules(), st.data())
+def test_a_failure_never_makes_a_run_complete(case, data):
+    before = verdict_of(*steps_of(case))
+    failure = {
+        "tool": data.draw(st.sampled_from("abc")),
+        "error": True,
+        "args": {"order": data.draw(st.integers(1, 2))},
+    }
+    case["spans"].append(failure | {"at": sorted(data.draw(st.lists(st.integers(1, 20), min_size=2, max_size=2)))})
+    assert before.ok or not verdict_of(*steps_of(case)).ok
+
+
+@given(cases_with_rules(), st.sampled_from([{}, {"error": True}]))
+def test_a_run_with_a_broken_rule_is_never_complete(case, ending):
+    case["spans"].append({"tool": "delete_all", "at": [3, 4], **ending})
+    assert "forbidden_call" in [finding.code for finding in verdict_of(*steps_of(case)).findings]
+    assert not verdict_of(*steps_of(case)).ok
+
+
+@given(cases_with_rules())
+def test_a_rule_never_makes_a_run_complete(case):
+    with_rules = verdict_of(*steps_of(case))
+    for branch in case["manifest"]["required"] + case["manifest"]["optional"]:
+        branch.pop("after", None), branch.pop("max_calls", None)
+    assert verdict_of(*steps_of(case)).ok or not with_rules.ok
 
 
 @given(intervals, intervals)
@@ -145,7 +143,7 @@ limits = st.one_of(
 
 def status_of(steps, limit, skew):
     members = {str(step.id): [step] for step in steps}
-    return judge_group(Group(name="g", **limit), members, members, skew).status
+    return judged_group(members, limit, skew).status
 
 
 @given(intervals, st.sampled_from([0, 0.1, 0.2, 0.25, 0.6, 0.8, 1]))

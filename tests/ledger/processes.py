@@ -77,12 +77,8 @@ if __name__ == "__main__":
     if ahead := given.pop("clock_ahead", 0):
         import opentelemetry.sdk.trace
 
-        import otel_fanout._otel.sdk.reading
-
         real = time.time_ns
-        time.time_ns = opentelemetry.sdk.trace.time_ns = otel_fanout._otel.sdk.reading.time_ns = lambda: (
-            real() + ahead * 10**9
-        )
+        time.time_ns = opentelemetry.sdk.trace.time_ns = lambda: real() + ahead * 10**9
     app = App(ledger=given.pop("url"))
     if file := given.pop("file", None):
         app.provider.add_span_processor(AppendTo(file))

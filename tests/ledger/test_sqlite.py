@@ -102,7 +102,7 @@ def test_a_span_that_ends_in_the_middle_of_a_write_does_not_wait_for_that_write(
 
 def test_a_full_ledger(make_app, url, impatient):
     app = make_app(ledger=url)
-    store = app.processor._runs.ledger._store
+    store = app.processor._fanout_runs.ledger._store
     connect, full = store.database.connect, True
 
     def limited(**options):
@@ -111,7 +111,7 @@ def test_a_full_ledger(make_app, url, impatient):
         return connection
 
     store.database.connect = limited
-    app.processor._runs.ledger.close()
+    app.processor._fanout_runs.ledger.close()
     ids = [f"b{number}" for number in range(60)]
     with app.fan_out(manifest(*ids), "id") as run:
         finish(*ids)

@@ -87,13 +87,13 @@ def test_a_broken_exporter(app):
 @pytest.mark.parametrize(
     "place",
     [
-        "otel_fanout._otel.sdk.reading.read_step",
-        "otel_fanout._otel.run.Run.admit",
-        "otel_fanout._judge.tally.Tally.settle",
+        "otel_fanout._otel.span_end.record_of",
+        "otel_fanout._otel.members.Members.admit",
+        "otel_fanout._otel.run.judge",
         "otel_fanout._runs.catalog.Catalog.resolve",
-        "otel_fanout._otel.runs.Runs._activate",
+        "otel_fanout._otel.runs.Runs._follow",
         "otel_fanout._ledger.journal.Journal.open",
-        "otel_fanout._otel.runs.outcome_of",
+        "otel_fanout._otel.run.with_outcome",
     ],
 )
 def test_an_internal_fault_gives_uncertain_and_one_log_line(make_app, monkeypatch, caplog, place):
@@ -111,7 +111,7 @@ def test_a_helper_that_fails_does_not_leave_its_run_green(app, monkeypatch):
 
     with app.fan_out(manifest("a")):
         finish("a")
-        monkeypatch.setattr("otel_fanout._otel.sdk.start_child", explode)
+        monkeypatch.setattr("otel_fanout._otel.compat.start_child", explode)
         verify("a", False)
     assert app.last == ("uncertain", "internal_error")
 
@@ -226,7 +226,7 @@ def test_a_wall_clock_that_steps(app, monkeypatch, step, reason):
     real = time.time_ns
     with app.fan_out(manifest("a")):
         finish("a") if step < 0 else None
-        for place in ("time.time_ns", "opentelemetry.sdk.trace.time_ns", "otel_fanout._otel.sdk.reading.time_ns"):
+        for place in ("time.time_ns", "opentelemetry.sdk.trace.time_ns"):
             monkeypatch.setattr(place, lambda: real() + step * 10**9)
         finish("a", result="other")
         assert current_verdict().reason == reason
@@ -272,7 +272,7 @@ def test_the_applications_own_exception_from_a_signal_handler_is_not_swallowed(a
         with app.fan_out(manifest("a")), monkeypatch.context() as patch:
             finish("a")
             patch.setattr(
-                "otel_fanout._otel.sdk.reading.read_step", lambda *arguments: signal.raise_signal(signal.SIGUSR1)
+                "otel_fanout._otel.span_end.record_of", lambda *arguments: signal.raise_signal(signal.SIGUSR1)
             )
             with pytest.raises(TimeoutError):
                 finish("a", result="other")

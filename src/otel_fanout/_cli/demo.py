@@ -15,9 +15,7 @@ from .._model.verdict import Verdict
 from .._otel.processor import FanoutProcessor
 from .._reports.plain import run_lines
 from .._reports.terminal import show
-from .._runs.catalog import Catalog
-from .._runs.replay import JudgedRun, judge_runs
-from .._testing.recorder import Recorder, traces_of
+from .._runs.replay import JudgedRun
 from .demo_export import Destination, deliver, providers, requested
 from .demo_runs import MANIFESTS, STORIES, play
 
@@ -62,14 +60,10 @@ def _tell_stories(resource: Resource, destinations: Sequence[Destination], suffi
     traces.add_span_processor(
         FanoutProcessor(MANIFESTS, meter_provider=metrics, logger_provider=logs, on_verdict=verdicts.append)
     )
-    recorder = Recorder(traces)
     asyncio.run(play(traces.get_tracer("demo"), suffix))
     # First, while the suspended runs are still open.
     metrics.force_flush()
     traces.shutdown()
 
-    # The verdicts are the live ones. The timelines come from the recorded spans.
-    replayed = {run.verdict.run_id: run for run in judge_runs(traces_of(recorder.trace()), Catalog(MANIFESTS))}
     for (story, _), verdict in zip(STORIES.values(), verdicts, strict=True):
-        run = replayed[verdict.run_id]
-        show([[(f"# {story}", "cyan")], *run_lines(JudgedRun(None, None, verdict, run.tally, run.end)), []])
+        show([[(f"# {story}", "cyan")], *run_lines(JudgedRun(None, None, verdict)), []])

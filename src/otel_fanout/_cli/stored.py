@@ -4,24 +4,22 @@ import os
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 
 import msgspec
 
-from .._judge.judge import Situation, judge
-from .._judge.states import UNTRUSTED
-from .._judge.tally import Tally
-from .._ledger.base import ENVIRONMENT_VARIABLE, LedgerError, is_memory
-from .._ledger.store import Store
+from .._ledger.base import ENVIRONMENT_VARIABLE, FINAL, LedgerError, Listing, is_memory
+from .._ledger.store import DamagedFactError, Store
 from .._model.history import History, changes_between, run_key
-from .._model.record import SpanRecord
 from .._model.schema import nanos_of
 from .._model.text import clip, listing, plural, printable, quote, show_time
-from .._model.verdict import Finding, State
+from .._model.verdict import State, Verdict
 from .._reports import terminal
 from .._reports.plain import STYLES, run_lines
 from .._reports.report import Report
+from .._runs.assembly import Assembly
+from .._runs.recorded import recorded_verdict
 from .._runs.replay import JudgedRun
 from .check import EXIT_CODES, write
 
@@ -40,6 +38,8 @@ def _opened(arguments: Namespace) -> Iterator[Store]:
 def runs(arguments: Namespace) -> int:
     with _opened(arguments) as store:
         found = store.listings(arguments.state or (), arguments.manifest, max(arguments.limit, 0) + 1)
+        found = [_as_it_stands(store, run) for run in found]
+    found = [run for run in found if not arguments.state or run.state in arguments.state]
     shown = found[: arguments.limit]
     if arguments.format == "json":
         import json
@@ -67,34 +67,35 @@ def runs(arguments: Namespace) -> int:
 
 def show(arguments: Namespace) -> int:
     with _opened(arguments) as store:
-        facts, _ = store.read(run_key(arguments.run_id), 0)
-        now = time.time_ns() - store.clock_offset()
-    history = History()
-    steps = history.learn(facts)
-    if not history.manifests:
+        history, verdict = _judged(store, run_key(arguments.run_id))
+    if verdict is None:
         raise LedgerError(f"the ledger has no run {quote(arguments.run_id)}; `otel-fanout runs` lists them")
-    run = _judged(history, steps, now)
+    run = JudgedRun(None, None, verdict)
     if arguments.format == "text":
         lines = [*run_lines(run, arguments.all, attempts=True), [], *([(line, "")] for line in _record(history))]
         terminal.show(lines)
     else:
         write(Report([run]), arguments.format, arguments.all)
-    return EXIT_CODES[run.verdict.status]
+    return EXIT_CODES[verdict.status]
 
 
-def _judged(history: History, steps: list[SpanRecord], now: int) -> JudgedRun:
-    tally = Tally(history.manifests, history.first.at, steps)
-    situation = Situation(history.first.run_id, "suspended" if history.last_turn == "suspended" else "open", now)
-    end = max([history.first.at, *(step.end or now for step in steps)])
-    if final := history.report("final"):
-        # What came later was not judged, and what only the parent could see is in its words.
-        tally, end = tally.as_of(final.at), final.at
-        situation = msgspec.structs.replace(situation, outcome=final.outcome, now=final.at)
-        if final.reason in UNTRUSTED and judge(tally, situation).reason != final.reason:
-            situation = msgspec.structs.replace(situation, notes=[Finding(final.reason, None, final.summary)])
-    elif history.last_turn == "lost" or ((expiry := history.report("deadline")) and expiry.outcome == "failure"):
-        situation = msgspec.structs.replace(situation, outcome="failure")
-    return JudgedRun(None, None, judge(tally, situation), tally, end)
+def _judged(store: Store, key: str) -> tuple[History, Verdict | None]:
+    history = History()
+    records = history.learn(store.read(key, 0)[0])
+    if not history.manifests:
+        return history, None
+    assembly = Assembly(history.first.run_id, history.manifests, history.first.at)
+    for record in records:
+        assembly.add(record)
+    return history, recorded_verdict(history, assembly, time.time_ns() - store.clock_offset())
+
+
+def _as_it_stands(store: Store, run: Listing) -> Listing:
+    """A worker may have died between storing a late fact and recording the correction."""
+    with suppress(DamagedFactError):
+        if run.stage == FINAL and (verdict := _judged(store, run_key(run.run_id))[1]) is not None and verdict.corrected:
+            return run._replace(state=verdict.state.value, reason=verdict.reason)
+    return run
 
 
 def _record(history: History) -> Iterator[str]:

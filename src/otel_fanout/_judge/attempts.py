@@ -1,8 +1,8 @@
-"""From the spans of one branch to its attempts: wrappers are folded in, then checks are applied."""
+"""From the spans of one branch to its attempts: wrappers are folded in, then checks are added."""
 
-from bisect import bisect_left, bisect_right, insort
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import inf
 
 from msgspec.structs import replace
@@ -10,33 +10,34 @@ from msgspec.structs import replace
 from .._model.record import SpanRecord
 
 Attempt = SpanRecord
-"""A step that is one try at a branch. Once it has ended, and unless it paused, it is a receipt."""
+"""A record that is one try at a branch. Once it has ended, and unless it paused, it is a receipt."""
 
 
-def take_evidence(step: SpanRecord, donor: SpanRecord) -> SpanRecord:
-    """The step with the evidence that it lacks. A failed check always carries over."""
+def take_evidence(record: SpanRecord, donor: SpanRecord) -> SpanRecord:
+    """The record with the evidence that it lacks. A failed check always carries over."""
     if not donor.has_evidence:
-        return step
-    verified, observed = step.verified, step.observed
+        return record
+    verified, observed = record.verified, record.observed
     # What was said of another result says nothing of this one.
-    if step.digest is None or donor.digest in (None, step.digest):
+    if record.digest is None or donor.digest in (None, record.digest):
         verified = donor.verified if verified is None else verified
         observed = donor.observed if observed is None else observed
     return replace(
-        step,
-        digest=step.digest or donor.digest,
+        record,
+        digest=record.digest or donor.digest,
         verified=False if donor.verified is False else verified,
         observed=observed,
-        thread=donor.thread or step.thread,
+        unreadable_check=record.unreadable_check or donor.unreadable_check,
+        thread=donor.thread or record.thread,
     )
 
 
-def attempts_of(spans: Sequence[SpanRecord], steps: Mapping[int, SpanRecord]) -> list[Attempt]:
+def attempts_of(spans: Sequence[SpanRecord], records: Mapping[int, SpanRecord]) -> Sequence[Attempt]:
     """The spans that wrap no other, each with what it inherits from its wrappers."""
     if len(spans) < 2:
-        return list(spans)
+        return spans
     by_id = {span.id: span for span in spans}
-    wrapper_of = _wrappers_above(by_id, steps)
+    wrapper_of = _wrappers_above(by_id, records)
     if any(span.branch is None for span in spans):
         wrapper_of |= _wrappers_beside(by_id, wrapper_of)
     folded: dict[int, SpanRecord] = {}
@@ -56,6 +57,8 @@ def _inherit(inner: SpanRecord, wrapper: SpanRecord) -> SpanRecord:
     paused = inner.paused or wrapper.paused
     failed = (inner.failed or wrapper.failed) and not paused
     ends = inner.end, wrapper.end
+    # Of the two, the outer span is the likelier to have the call's own arguments and result.
+    read = min((wrapper, inner), key=lambda each: (each.evaluated is None, each.content_missing, each.key is None))
     return replace(
         take_evidence(inner, wrapper),
         failed=failed,
@@ -67,10 +70,16 @@ def _inherit(inner: SpanRecord, wrapper: SpanRecord) -> SpanRecord:
         thread=inner.thread or wrapper.thread,
         inner=False if wrapper.inner is False else inner.inner,
         offset=max(inner.offset, wrapper.offset, key=abs),
+        doubt=inner.doubt or wrapper.doubt,
+        refused=inner.refused or wrapper.refused,
+        evaluated=read.evaluated,
+        key=read.key,
+        content_missing=read.content_missing,
+        wrapper_id=wrapper.wrapper_id or wrapper.id,
     )
 
 
-def _wrappers_above(spans: Mapping[int, SpanRecord], steps: Mapping[int, SpanRecord]) -> dict[int, int]:
+def _wrappers_above(spans: Mapping[int, SpanRecord], records: Mapping[int, SpanRecord]) -> dict[int, int]:
     """For each span, the nearest of the others above it."""
     earliest = min(span.start for span in spans.values())
     hosts = {span.host for span in spans.values()}
@@ -81,9 +90,9 @@ def _wrappers_above(spans: Mapping[int, SpanRecord], steps: Mapping[int, SpanRec
         while id not in nearest and id not in spans:
             path.append(id)
             nearest[id] = None
-            step = steps.get(id) if id is not None else None
+            record = records.get(id) if id is not None else None
             # On one clock, nothing above an older span can be one of these.
-            id = None if step is None or (step.start < earliest and hosts == {step.host}) else step.parent_id
+            id = None if record is None or (record.start < earliest and hosts == {record.host}) else record.parent_id
         wrapper = id if id in spans else nearest[id]
         nearest.update(dict.fromkeys(path, wrapper))
         if wrapper is not None:
@@ -104,27 +113,25 @@ def _wrappers_beside(spans: Mapping[int, SpanRecord], above: Mapping[int, int]) 
         below_named += inner[id]
     others = (spans[id] for id in spans.keys() - below_named)
     waiting = sorted((span for span in others if span.branch is None), key=lambda span: -span.start)
-    around: list[tuple[float, int, bool, int]] = []  # tightest first; of equals, a failure
+    # The spans that have started and that no other is both tighter than and outlasts. Both lists rise.
+    ends: list[float] = []
+    widths: list[tuple[float, int, bool, int]] = []  # of equals, a failure is tighter
     found = {}
     for span in sorted(named, key=lambda span: span.start):
         while waiting and waiting[-1].start <= span.start:
             other = waiting.pop()
-            insort(around, (_end(other) - other.start, -other.start, not other.failed, other.id))
-        place = bisect_left(around, (_end(span) - span.start,))
-        while place < len(around):
-            other = spans[around[place][-1]]
-            if _end(other) >= _end(span):
-                found[span.id] = other.id
-                break
-            if _end(other) < span.start:
-                del around[place]
-            else:
-                place += 1
+            width = _end(other) - other.start, -other.start, not other.failed, other.id
+            place = bisect_left(ends, _end(other))
+            if place == len(ends) or width < widths[place]:
+                outdone = slice(bisect_left(widths, width), bisect_right(ends, _end(other)))
+                ends[outdone], widths[outdone] = [_end(other)], [width]
+        if (place := bisect_left(ends, _end(span))) < len(ends):
+            found[span.id] = widths[place][-1]
     return found
 
 
-def _end(step: SpanRecord) -> float:
-    return inf if step.end is None else step.end
+def _end(record: SpanRecord) -> float:
+    return inf if record.end is None else record.end
 
 
 def is_receipt(attempt: Attempt) -> bool:
@@ -135,28 +142,49 @@ def is_success(attempt: Attempt) -> bool:
     return is_receipt(attempt) and not attempt.failed
 
 
-def apply_checks(attempts: Sequence[Attempt], checks: Iterable[SpanRecord]) -> list[Attempt]:
+def assign_checks(attempts: Sequence[Attempt], checks: Iterable[SpanRecord]) -> dict[int, list[SpanRecord]]:
+    """The checks of each attempt, by its id. A check goes to the successes with its digest, or else to the latest."""
     successes = sorted(filter(is_success, attempts), key=lambda each: each.start)
     starts = [success.start for success in successes]
-    by_digest: defaultdict[str | None, list[int]] = defaultdict(list)
-    for place, success in enumerate(successes):
-        by_digest[success.digest].append(place)
-    applied = set()
+    with_digest: defaultdict[str | None, dict[int, None]] = defaultdict(dict)
+    for success in successes:
+        with_digest[success.digest][success.id] = None
+    assigned: defaultdict[int, list[SpanRecord]] = defaultdict(list)
+    seen = set()
     for check in sorted(checks, key=lambda check: (check.end, check.digest or "")):
+        ids: Collection[int] = with_digest[check.digest] if check.digest else ()
+        # The same check of the same successes adds nothing.
+        essence = check.digest, check.verified, check.failed, check.unreadable_check, len(ids)
+        if ids and essence in seen:
+            continue
+        seen.add(essence)
+        if not ids and (last := bisect_right(starts, _end(check))):
+            ids = [success.id for success in successes[bisect_left(starts, starts[last - 1]) : last]]
+        for id in tuple(ids):
+            assigned[id].append(check)
+            if check.digest and id in with_digest[None]:
+                with_digest[check.digest][id] = with_digest[None].pop(id)
+    return assigned
+
+
+def with_checks(attempt: Attempt, checks: Iterable[SpanRecord]) -> Attempt:
+    """A check supplies a missing digest, and a different digest fails it. A failed check beats a passed one."""
+    for check in checks:
         # A check that crashed has not passed.
         passed = None if check.failed and check.verified else check.verified
-        places: Sequence[int] = by_digest[check.digest] if check.digest else ()
-        if places and (check.digest, passed, len(places)) in applied:
-            continue
-        applied.add((check.digest, passed, len(places)))
-        if not places:
-            last = bisect_right(starts, _end(check))
-            places = range(bisect_left(starts, starts[last - 1]), last) if last else ()
-        for place in tuple(places):
-            success = successes[place]
-            if success.digest is None and check.digest:
-                by_digest[check.digest].append(place)
-            digest = success.digest or check.digest
-            failed = False in (passed, success.verified) or check.digest not in (None, digest)
-            successes[place] = replace(success, digest=digest, verified=False if failed else passed or success.verified)
-    return successes + [each for each in attempts if not is_success(each)]
+        digest = attempt.digest or check.digest
+        failed = False in (passed, attempt.verified) or check.digest not in (None, digest)
+        attempt = replace(
+            attempt,
+            digest=digest,
+            verified=False if failed else passed or attempt.verified,
+            unreadable_check=attempt.unreadable_check or check.unreadable_check,
+        )
+    return attempt
+
+
+def as_of(attempt: Attempt, moment: int) -> Attempt | None:
+    """The attempt as it stood then: ended, still running, or None if it had not started."""
+    if attempt.ended_by(moment):
+        return attempt
+    return replace(attempt, end=None) if attempt.start <= moment else None

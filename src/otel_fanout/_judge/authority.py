@@ -1,13 +1,17 @@
 """Which receipts of a branch count, and whether they cover it."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
+from typing import Literal
 
 import msgspec
 
-from .._model.manifest import Terms
 from .._model.record import UNREADABLE
-from .attempts import Attempt, is_receipt
+from .._model.terms import Terms
+from .attempts import Attempt
+from .states import UNPROVEN
 
 
 class Window(msgspec.Struct, frozen=True, gc=False):
@@ -18,51 +22,40 @@ class Window(msgspec.Struct, frozen=True, gc=False):
     skew: int
 
 
-class Standing(msgspec.Struct, frozen=True, gc=False):
-    """A branch is covered when it has no `gap`."""
+Gap = Literal["conflicting", "failed", "unverified", "missing"]
+GAPS: tuple[Gap, ...] = ("conflicting", "failed", "unverified", "missing")
+"""The worst first."""
 
-    gap: str | None
-    """`conflicting`, `failed`, `unverified` or `missing`."""
+
+class BranchStatus(msgspec.Struct, frozen=True, gc=False):
+    """A branch, or one key of it, is covered when it has no `gap`."""
+
+    gap: Gap | None
     codes: tuple[str, ...] = ()
-    """What is wrong. For a missing branch: `never_started`, `running`, `paused`, `late`, `too_few_calls` or
-    `attempt_absent`."""
+    """What is wrong, as in `BranchRow.reasons`."""
     chosen: Sequence[Attempt] = ()
-    clock_untrusted: bool = False
+    by_key: Mapping[str, BranchStatus] | None = None
+    """Of a branch with `key`: each key that is owed, by its digest."""
 
 
-NEVER_STARTED = Standing("missing", ("never_started",))
+NEVER_STARTED = BranchStatus("missing", ("never_started",))
 
 
-def is_plainly_covered(attempt: Attempt, terms: Terms, deadline_at: int) -> bool:
-    """A short cut past `assess` for the usual branch, which has one attempt. False means: ask `assess`."""
-    end = attempt.end
-    return (
-        end is not None
-        and attempt.start <= end <= deadline_at
-        and not (attempt.failed or attempt.paused or attempt.offset)
-        and attempt.observed is None
-        and (attempt.digest is not None if attempt.verified else attempt.verified is None and terms.proof == "status")
-        and type(terms.authority) is str
-        and terms.min_calls == 1
-    )
-
-
-def assess(attempts: Sequence[Attempt], terms: Terms, window: Window) -> Standing:
-    receipts = [attempt for attempt in attempts if is_receipt(attempt)]
-    pending = _pending(attempts, receipts)
-    chosen = _choose(receipts, pending, terms)
-    gap, codes = _judge(chosen, terms, window)
-    if gap in (None, "missing") and pending and (terms.authority == "each" or not chosen):
+def assess(attempts: Sequence[Attempt], terms: Terms, window: Window) -> BranchStatus:
+    """The one place that decides whether attempts cover their work."""
+    receipts = [attempt for attempt in attempts if attempt.end is not None and not attempt.paused]
+    pending = _pending(attempts, receipts) if len(receipts) < len(attempts) else []
+    chosen = receipts if terms.authority in ("unique", "each") else _choose(receipts, pending, terms)
+    gap, codes = _judge(chosen, terms, window) if chosen else ("missing", ())
+    if pending and gap in (None, "missing") and (terms.authority == "each" or not chosen):
         gap, codes = "missing", ("paused" if all(attempt.paused for attempt in pending) else "running",)
     elif not chosen:
-        gap, codes = "missing", ("attempt_absent" if receipts else "never_started",)
-    return Standing(gap, codes, chosen, any(_clock_untrusted(receipt, window) for receipt in receipts))
+        codes = ("attempt_absent" if receipts else "never_started",)
+    return BranchStatus(gap, codes, chosen)
 
 
 def _pending(attempts: Sequence[Attempt], receipts: Sequence[Attempt]) -> list[Attempt]:
     """The attempts that still run or wait, but for those that another has taken over."""
-    if len(attempts) == len(receipts):
-        return []
     # A worker that was killed leaves a start without an end; the task's redelivery has the same attempt id.
     redone = {each.attempt: each.start for each in sorted(receipts, key=attrgetter("start")) if each.attempt}
     pending = [
@@ -95,23 +88,21 @@ def _choose(receipts: list[Attempt], pending: list[Attempt], terms: Terms) -> li
     return receipts
 
 
-def _judge(chosen: Sequence[Attempt], terms: Terms, window: Window) -> tuple[str | None, tuple[str, ...]]:
-    if not chosen:
-        return "missing", ()
-    each = terms.authority == "each"
-    if not each and len({True if receipt.failed else receipt.digest for receipt in chosen}) > 1:
-        return "conflicting", ("conflicting_receipts",)
-    if any(receipt.failed for receipt in chosen):
+def _judge(chosen: Sequence[Attempt], terms: Terms, window: Window) -> tuple[Gap | None, tuple[str, ...]]:
+    if terms.authority != "each":
+        if len(chosen) > 1 and len({True if receipt.failed else receipt.digest for receipt in chosen}) > 1:
+            return "conflicting", ("conflicting_receipts",)
+        lacks = _lacks(chosen, terms, window)
+    else:
+        lacks = {code for receipt in chosen for code in _lacks((receipt,), terms, window)}
+        if not lacks and distinct_calls(chosen) < terms.min_calls:
+            return "missing", ("too_few_calls",)
+    if not lacks:
+        return None, ()
+    if "failed" in lacks:
         return "failed", ("failed",)
-    results = [[receipt] for receipt in chosen] if each else [chosen]
-    if lacks := {code for result in results for code in _proof_lacking(result, terms, window)}:
-        return "unverified", tuple(sorted(lacks))
-    for result in results:
-        if not any(_fresh(receipt, window) and (receipt.end or 0) <= window.deadline_at for receipt in result):
-            return "missing", ("late",)
-    if each and distinct_calls(chosen) < terms.min_calls:
-        return "missing", ("too_few_calls",)
-    return None, ()
+    unproven = tuple(code for code in UNPROVEN if code in lacks)
+    return ("unverified", unproven) if unproven else ("missing", ("late",))
 
 
 def distinct_calls(calls: Sequence[Attempt]) -> int:
@@ -119,25 +110,44 @@ def distinct_calls(calls: Sequence[Attempt]) -> int:
     return min(len({call.digest or call.id for call in calls}), len({call.attempt or call.id for call in calls}))
 
 
-def _proof_lacking(result: Sequence[Attempt], terms: Terms, window: Window) -> list[str]:
-    checks = {receipt.verified for receipt in result}
-    strict = terms.proof == "verified"
-    lacking = {
-        "stale_evidence": not any(_fresh(receipt, window) for receipt in result),
-        "missing_digest": strict and result[0].digest is None,
-        "check_failed": False in checks,
-        "missing_check": strict and checks == {None},
-    }
-    return [code for code, applies in lacking.items() if applies]
+def _lacks(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
+    """What keeps receipts that agree on one result from covering their work."""
+    lacks: set[str] = set()
+    fresh = in_time = checked = False
+    for receipt in result:
+        if receipt.failed:
+            return {"failed"}
+        # Without a source time the span's end stands in, and a span that counts began after the freeze.
+        if receipt.observed is None or receipt.observed >= window.frozen_at:
+            fresh, in_time = True, in_time or (receipt.end or 0) <= window.deadline_at
+        checked = checked or receipt.verified is not None
+        if receipt.verified is False:
+            lacks.add("check_failed")
+        elif receipt.unreadable_check:
+            lacks.add("missing_check")
+        elif receipt.doubt and terms.proof == "status" and not receipt.verified:
+            lacks.add(receipt.doubt)
+        if terms.expressions and lacks_content(receipt, terms):
+            lacks.add("content_unavailable")
+    if not in_time:
+        lacks.add("late" if fresh else "stale_evidence")
+    if terms.proof == "verified" and "content_unavailable" not in lacks:
+        if result[0].digest is None:
+            lacks.add("missing_digest")
+        if not checked:
+            lacks.add("missing_check")
+    return lacks
 
 
-def _fresh(receipt: Attempt, window: Window) -> bool:
-    # Without a source time the span's end stands in, and a span that counts began after the freeze.
-    return receipt.observed is None or receipt.observed >= window.frozen_at
+def lacks_content(attempt: Attempt, terms: Terms) -> bool:
+    """Whether the branch's expressions were not run on it, or lacked what they need."""
+    return terms.expressions is not None and (attempt.content_missing or attempt.evaluated != terms.expressions.name)
 
 
-def _clock_untrusted(receipt: Attempt, window: Window) -> bool:
-    end, observed = receipt.end or 0, receipt.observed
-    if end < receipt.start or abs(receipt.offset) > window.skew:
+def is_clock_untrusted(attempt: Attempt, skew: int) -> bool:
+    end, observed = attempt.end, attempt.observed
+    if end is None or attempt.paused:
+        return False
+    if end < attempt.start or abs(attempt.offset) > skew:
         return True
-    return observed is not None and (observed == UNREADABLE or observed > end + window.skew)
+    return observed is not None and (observed == UNREADABLE or observed > end + skew)

@@ -1,91 +1,92 @@
-"""What a branch's span takes from the steps below it: evidence, the verdicts of inner runs, and pauses."""
+"""What a call takes from the spans below it: evidence, failures, doubts, the verdicts of inner runs, and pauses."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
-from .ancestry import above_any, ancestors
+from .ancestry import NearestAncestor, ancestor_ids
 from .attempts import is_success, take_evidence
 from .pauses import awaits_approval
 
 
 class Below:
-    """The methods that take in steps return those whose `enriched` may have changed."""
+    """`changed` has the calls that took something, by id. A call is a tool, an agent or a span that fits a branch."""
 
-    def __init__(self, manifest: FrozenManifest, steps: Mapping[int, SpanRecord]) -> None:
-        self._manifest, self._steps = manifest, steps
-        self.rising: dict[int | None, list[SpanRecord]] = {}
-        """Evidence that waits at a span that has not ended, whose attributes may yet come."""
-        self._risen: dict[int, list[SpanRecord]] = {}
-        self._stranded: list[SpanRecord] = []
-        self._inner_runs: dict[int, set[int]] = {}
-        """For each step, the parents at or below it of runs that are not complete."""
-        self._over_pauses: set[int] = set()
-        self._children: dict[int | None, list[int]] | None = None
-        """Kept only where a pause asks for it."""
-        self._placed: set[int] = set()
+    def __init__(
+        self, manifest: FrozenManifest, records: Mapping[int, SpanRecord], telling: Sequence[SpanRecord]
+    ) -> None:
+        """`telling` are the spans that may have something to pass up."""
+        self._manifest, self._records = manifest, records
+        self._call_above = NearestAncestor(records, self._is_call)
+        self.changed: dict[int, SpanRecord] = {}
+        self.lost_evidence: list[SpanRecord] = []
+        """Evidence that reached no branch."""
+        ended = sorted((each for each in telling if each.end is not None), key=lambda each: (each.end, each.id))
+        self._evidence([each for each in ended if each.has_evidence and not self._is_call(each)])
+        self._protocol_failures([each for each in ended if each.protocol_call])
+        self._cut_off_agents([each for each in ended if each.model and not each.failed])
+        self._pauses([each for each in telling if each.paused])
+        self._inner_runs([each for each in telling if each.inner is False])
 
-    def rise(self, evidence: list[SpanRecord], id: int | None) -> list[SpanRecord]:
-        """Carry evidence up from span `id`."""
-        for _ in self._steps:
-            step = self._steps.get(id) if id is not None else None
-            if step is None or step.end is None:
-                break
-            if self._manifest.branch_of(step) is not None:
-                self._risen.setdefault(step.id, []).extend(evidence)
-                return [step]
-            if not step.is_plain:
-                self._stranded += evidence
-                return []
-            id = step.parent_id
-        self.rising.setdefault(id, []).extend(evidence)
-        return []
+    def _is_call(self, record: SpanRecord) -> bool:
+        return not record.is_plain or bool(self._manifest.index.fits(record))
 
-    def lost_evidence(self) -> list[SpanRecord]:
-        """That which rose into a span that is no branch, or out of the run."""
-        return self._stranded + [step for id, each in self.rising.items() if id not in self._steps for step in each]
+    def _now(self, id: int) -> SpanRecord:
+        return self.changed.get(id) or self._records[id]
 
-    def inner_run(self, parent: SpanRecord) -> list[SpanRecord]:
-        if parent.inner and parent.id not in self._inner_runs.get(parent.id, ()):
-            return []
-        around = [parent, *ancestors(parent, self._steps)]
-        for step in around:
-            unfinished = self._inner_runs.setdefault(step.id, set())
-            (unfinished.discard if parent.inner else unfinished.add)(parent.id)
-        return around
+    def _evidence(self, donors: Sequence[SpanRecord]) -> None:
+        for donor in reversed(donors):
+            call = self._call_above(donor)
+            if call is None or (call.end is not None and self._manifest.branch_of(call) is None):
+                self.lost_evidence.append(donor)
+            # The call recovered from a failure further down, so what that span had is not its result.
+            if call is not None and (not donor.failed or donor.verified is False):
+                self.changed[call.id] = take_evidence(self._now(call.id), donor)
 
-    def pauses(self, new: Sequence[SpanRecord]) -> list[SpanRecord]:
-        """Any new step may be a pause, or answer one."""
-        self._over_pauses |= above_any([step for step in new if step.paused], self._steps)
-        if not self._over_pauses:
-            return []
-        if self._children is None:
-            self._children, new = {}, list(self._steps.values())
-        for step in new:
-            if step.id not in self._placed:
-                self._placed.add(step.id)
-                self._children.setdefault(step.parent_id, []).append(step.id)
-        return [self._steps[id] for id in above_any(new, self._steps) & self._over_pauses]
+    def _protocol_failures(self, requests: Sequence[SpanRecord]) -> None:
+        """A call has failed with its protocol's request, unless it then made another that succeeded."""
+        failures: dict[int, SpanRecord] = {}
+        for request in requests:
+            if (call := self._call_above(request)) is None or call.agent or request.tool:
+                continue
+            if request.failed:
+                failures[call.id] = request
+            elif call.id in failures and failures[call.id].ended_by(request.start):
+                del failures[call.id]
+        for id in failures:
+            if is_success(self._now(id)):
+                self.changed[id] = replace(self._now(id), failed=True)
 
-    def _descendants(self, span: SpanRecord) -> list[SpanRecord]:
-        # Each step is the child of one, so only a cycle through the span itself could be reached.
-        children, ids = self._children or {}, [span.id]
-        for id in ids:
-            ids += [each for each in children.get(id, ()) if each != span.id]
-        return [self._steps[id] for id in ids[1:]]
+    def _cut_off_agents(self, model_calls: Sequence[SpanRecord]) -> None:
+        last: dict[int, SpanRecord] = {}
+        for model_call in model_calls:
+            if (agent := self._call_above(model_call)) is not None and agent.agent:
+                last[agent.id] = model_call
+                # A tool that delegates to the agent hands on its answer.
+                if (caller := self._call_above(agent)) is not None and not caller.agent:
+                    last[caller.id] = model_call
+        for id, model_call in last.items():
+            if model_call.finish == "length":
+                self.changed[id] = replace(self._now(id), doubt="output_truncated")
 
-    def enriched(self, spans: Sequence[SpanRecord]) -> list[SpanRecord]:
-        return [self._enriched(span) for span in spans]
+    def _pauses(self, paused: Sequence[SpanRecord]) -> None:
+        """A sub-agent whose tool waits for approval returns like one that is done."""
+        if not paused:
+            return
+        children: defaultdict[int | None, list[SpanRecord]] = defaultdict(list)
+        for record in self._records.values():
+            children[record.parent_id].append(record)
+        for id in ancestor_ids(paused, self._records):
+            if self._is_call(call := self._now(id)) and is_success(call):
+                descendants = [call]
+                for record in descendants:
+                    descendants += [child for child in children[record.id] if child.id != id]
+                self.changed[id] = replace(call, paused=awaits_approval(descendants[1:], 0))
 
-    def _enriched(self, span: SpanRecord) -> SpanRecord:
-        if span.id in self._risen:
-            for donor in sorted(self._risen[span.id], key=lambda donor: (donor.end, donor.id), reverse=True):
-                # The branch recovered from a failure further down, so what that step had is not its result.
-                if not donor.failed or donor.verified is False:
-                    span = take_evidence(span, donor)
-        # A sub-agent whose tool waits for approval returns like one that is done.
-        if span.id in self._over_pauses and is_success(span):
-            span = replace(span, paused=awaits_approval(self._descendants(span), 0))
-        return replace(span, verified=False, inner=False) if self._inner_runs.get(span.id) else span
+    def _inner_runs(self, unfinished: Sequence[SpanRecord]) -> None:
+        """An inner run that is not complete is a failed check of the calls around it."""
+        for id in ancestor_ids(unfinished, self._records).union(parent.id for parent in unfinished):
+            self.changed[id] = replace(self._now(id), verified=False, inner=False)

@@ -1,173 +1,153 @@
-"""From a tally to a verdict. The processor, the ledger and the command line all come here."""
+"""From a snapshot to a verdict. Gates and final verdicts of every source come here.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+snapshot -> attempts -> branch statuses -> rules -> findings -> state
+            `------- tally.py -------'     rules.py             states.py
+"""
 
-import msgspec
-from msgspec.structs import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from .. import attributes as wire
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
-from .._model.values import Attributes
-from .._model.verdict import Coverage, Details, Finding, GroupOverlap, Outcome, Overlap, State, Verdict
-from . import findings as words
-from .ancestry import above_any
-from .attempts import Attempt
-from .overlap import judge_group, judge_overlap
-from .pauses import awaits_approval
+from .._model.snapshot import Snapshot
+from .._model.text import spell_duration
+from .._model.verdict import AttemptRow, BranchRow, Coverage, Finding, Outcome, Verdict
+from . import merge, rules
+from .authority import GAPS, BranchStatus
+from .explain import summarize
+from .feedback import todo_and_feedback
+from .groups import overlap_of
+from .requests import Requests
 from .states import REASONS, Facts, decide
 from .tally import Tally
 
 _RANK = {reason: rank for rank, reason in enumerate(REASONS)}
-_NO_PROBLEMS: frozenset[str] = frozenset()
 
 
-class Situation(msgspec.Struct, frozen=True):
-    """What is known of a run besides its steps."""
+def judge(snapshot: Snapshot) -> Verdict:
+    tally = Tally(snapshot)
+    manifest, joins = tally.manifest, merge.joins_of(tally)
+    requests = Requests(tally) if manifest.requested_calls else None
+    requested = requests.statuses() if requests else {}
 
-    run_id: str
-    outcome: Outcome
-    now: int
-    """The parent's end or, while it is open, the present."""
-    notes: Sequence[Finding] = ()
-    """Problems that the steps cannot show. One whose code is a reason counts as that reason."""
-    orphans: Callable[[int, int], Iterable[SpanRecord]] = lambda since, until: ()
-    """The steps that started without a parent between two times."""
+    deciding = _deciding_findings(tally, joins, requests)
+    covered = tally.covered and not any(status.gap for status in requested.values())
+    late = snapshot.now > tally.window.deadline_at
+    state, reason = decide(Facts(covered, snapshot.outcome, late, frozenset([each.code for each in deciding])))
 
-
-def outcome_of(parent: SpanRecord, attributes: Attributes, log: Sequence[SpanRecord]) -> Outcome:
-    if parent.end is None:
-        return "open"
-    declared = "success"
-    if wire.PARENT_OUTCOME in attributes:
-        declared = str(attributes[wire.PARENT_OUTCOME]).strip().lower()
-    # A word that is none of the known ones, such as "failed", must not be read as success.
-    if parent.failed or declared not in ("success", "suspended"):
-        return "failure"
-    return "suspended" if declared == "suspended" or parent.paused or awaits_approval(log, parent.start) else "success"
-
-
-def declared_by(parent: SpanRecord) -> list[SpanRecord]:
-    """A parent is no step of its own run, but it may say what it merged."""
-    if parent.merged is None or parent.end is None:
-        return []
-    return [SpanRecord(-parent.id, None, "", parent.end, parent.end, merged=parent.merged)]
-
-
-def judge(tally: Tally, situation: Situation, *, lazy: bool = False) -> Verdict:
-    """With `lazy`, the cost is that of the steps since the last call, and the details wait until they are read."""
-    tally.settle(brief=lazy)
-    manifest = tally.manifest
-    problems = _problems(tally, situation) if tally.codes or tally.merge or situation.notes else _NO_PROBLEMS
-    coverage = Coverage(
-        len(manifest.required), tally.required_covered, manifest.optional_quorum, tally.optional_covered
-    )
-    covered = tally.covered
-    if not covered:
-        problems |= {"required_missing" if tally.required_covered < coverage.required else "quorum_not_met"}
-    facts = Facts(covered, situation.outcome, situation.now > tally.window.deadline_at, problems)
-    state, reason = decide(facts)
-
-    details: Details | Callable[[], Details]
-    if lazy:
-        details = partial(_explain_past, tally, tally.settled, situation, facts, state, reason)
-    else:
-        details = _explain(tally, situation, facts, state, reason)
+    gaps = rules.reported_gaps(tally)
+    deciding += _about_the_parent(tally, late and not covered)
+    findings = _in_order(deciding, reason) + _in_order(rules.remarks(tally, gaps), None)
+    overlap = overlap_of(tally, requests)
+    todo, instructions = ((), "") if covered else todo_and_feedback(tally, requested)
     return Verdict(
-        state,
-        reason,
-        situation.run_id,
-        situation.outcome,
-        manifest.label,
-        manifest.digest,
-        manifest.proof_label,
-        len(tally.manifests) - 1,
-        coverage,
-        [details],
+        state=state,
+        reason=reason,
+        summary=summarize(tally, state, reason, findings, overlap, len(requests.calls) if requests else None),
+        findings=(*dict.fromkeys(findings), *[each for group in overlap.groups for each in group.findings]),
+        run_id=snapshot.run_id,
+        outcome=snapshot.outcome,
+        manifest=manifest.label,
+        manifest_digest=manifest.digest,
+        proof=manifest.proof_label,
+        revisions=len(snapshot.manifests) - 1,
+        coverage=_coverage(tally),
+        overlap=overlap,
+        branches=_branch_rows(tally, requested),
+        joins=_attempt_rows(joins),
+        unmatched=_unmatched(tally, joins, requests),
+        todo=todo,
+        instructions=instructions,
+        frozen_at=snapshot.frozen_at,
+        judged_at=snapshot.now,
+        **_by_gap([*((branch, tally.gaps[branch]) for branch in gaps), *requested.items()]),
     )
-
-
-def _problems(tally: Tally, situation: Situation) -> frozenset[str]:
-    codes = [code for code, count in tally.codes.items() if count] + [note.code for note in situation.notes]
-    if tally.merge:
-        codes += tally.merge.problems(tally, situation.outcome)
-    return frozenset(codes)
 
 
 def unjudged(run_id: str, outcome: Outcome, problem: Finding, manifest: FrozenManifest | None = None) -> Verdict:
-    """The verdict of a run whose steps were never held against a manifest."""
+    """The verdict of a run whose spans were never held against a manifest."""
     state, reason = decide(Facts(False, outcome, False, frozenset({problem.code})))
-    details = Details(problem.message, (problem,))
-    label, digest = (manifest.label, manifest.digest) if manifest else (None, None)
-    return Verdict(state, reason, run_id, outcome, label, digest, None, 0, Coverage(), [details])
+    return Verdict(
+        state=state,
+        reason=reason,
+        summary=problem.message,
+        findings=(problem,),
+        run_id=run_id,
+        outcome=outcome,
+        manifest=manifest.label if manifest else None,
+        manifest_digest=manifest.digest if manifest else None,
+    )
 
 
-def _explain_past(tally: Tally, length: int, situation: Situation, facts: Facts, state: State, reason: str) -> Details:
-    tally = tally.fork(tally.log[:length])
-    tally.settle()
-    return _explain(tally, situation, facts, state, reason)
+def _deciding_findings(tally: Tally, joins: Sequence[SpanRecord], requests: Requests | None) -> list[Finding]:
+    found = list(tally.snapshot.notes)
+    for rule in rules.RULES:
+        found += rule(tally)
+    if tally.manifest.join:
+        found += merge.join_findings(tally, joins)
+    if declaring := [record for record in tally.records.values() if record.merged is not None]:
+        found += merge.merged_findings(tally, joins, declaring)
+    if requests:
+        found += requests.findings()
+    return found
 
 
-def _explain(tally: Tally, situation: Situation, facts: Facts, state: State, reason: str) -> Details:
-    overlap = _overlap(tally)
-    unmatched = words.names_of(tally.strays.values()) if tally.strays else ()
-    found = [*situation.notes, *words.tree_findings(tally)]
-    gaps = _explain_gaps(tally, situation, found) if tally.standings or not facts.covered else {}
-    if tally.merge:
-        found += words.merge_findings(tally, tally.merge, situation.outcome)
-    if reason != "covered":
-        found += words.run_findings(tally, situation.outcome, facts.deadline_passed and not facts.covered)
-    if found:
-        found.sort(key=_importance(tally, reason))
-    summary = words.summarize(tally, state, reason, found, overlap)
-    for group in overlap.groups:
-        found += group.findings
-    return Details(summary, tuple(found), overlap, unmatched=unmatched, **gaps)
+def _about_the_parent(tally: Tally, expired: bool) -> Iterator[Finding]:
+    if expired:
+        message = f"the deadline of {spell_duration(tally.manifest.deadline_ns)} passed before the run was covered"
+        yield Finding("deadline_expired", None, message)
+    if tally.snapshot.outcome == "failure":
+        yield Finding("parent_failed", None, "the parent failed, was cancelled or was lost; see its span for the cause")
 
 
-def _importance(tally: Tally, reason: str) -> Callable[[Finding], tuple[bool, bool, int]]:
-    deciding = {None, *tally.manifest.required}.union(*(tally.merge.unproven.values() if tally.merge else ()))
-    return lambda it: (it.code != reason, it.branch not in deciding, _RANK.get(it.code, len(_RANK)))
+def _in_order(findings: Iterable[Finding], reason: str | None) -> list[Finding]:
+    return sorted(findings, key=lambda finding: (finding.code != reason, _RANK.get(finding.code, len(_RANK))))
 
 
-def _explain_gaps(tally: Tally, situation: Situation, found: list[Finding]) -> dict[str, tuple[str, ...]]:
-    """Add the branches' findings. Returns the lists of branches, by their fields of `Details`."""
+def _coverage(tally: Tally) -> Coverage:
     manifest = tally.manifest
-    gaps: dict[str, list[str]] = {}
-    hints = words.absence_hints(tally, situation.orphans(tally.window.frozen_at, situation.now))
-    short = tally.optional_covered < manifest.optional_quorum
-    for branch, terms in manifest.terms.items():
-        if branch in tally.attempts and branch not in tally.standings:
-            continue
-        standing = tally.standing(branch)
-        # An optional branch is not missed once the quorum is met.
-        if standing.gap == "missing" and not (terms.required or short or standing.clock_untrusted):
-            continue
-        if standing.gap is not None:
-            gaps.setdefault(standing.gap, []).append(branch)
-        found += words.branch_findings(tally, branch, standing, situation.outcome, hints.get(branch, hints[None]))
-        if terms.required and branch not in tally.attempts:
-            gaps.setdefault("never_started", []).append(branch)
-    return {field: tuple(branches) for field, branches in gaps.items()}
+    required = len(manifest.required) - len(tally.not_owed)
+    optional_covered = tally.count_covered(manifest.optional) if manifest.optional else 0
+    return Coverage(required, required - len(tally.required_gaps), manifest.optional_quorum, optional_covered)
 
 
-def _overlap(tally: Tally) -> Overlap:
-    manifest, terms = tally.manifest, tally.manifest.terms
-    attempts = _mark_delegations(tally) if tally.strays else tally.attempts
-    groups: list[GroupOverlap] = []
-    for group in manifest.overlap:
-        members = group.members or terms
-        groups.append(judge_group(group, members, attempts, manifest.skew_ns, manifest.counts_each_call))
-    return judge_overlap(attempts, tuple(groups), manifest.skew_ns)
+def _by_gap(statuses: Sequence[tuple[str, BranchStatus]]) -> dict[str, Any]:
+    """The verdict's lists of branches, each under the name of its gap."""
+    return {gap: tuple({id: None for id, it in statuses if it.gap == gap}) for gap in GAPS} if statuses else {}
 
 
-def _mark_delegations(tally: Tally) -> Mapping[str, Sequence[Attempt]]:
-    """A span around an agent is opened as early as that agent's."""
-    around = above_any([stray for stray in tally.strays.values() if stray.early], tally.steps)
-    if not around:
-        return tally.attempts
-    return {
-        branch: [replace(each, early=True) if each.id in around else each for each in found]
-        for branch, found in tally.attempts.items()
+def _branch_rows(tally: Tally, requested: Mapping[str, BranchStatus]) -> tuple[BranchRow, ...]:
+    rows = {
+        branch: BranchRow(
+            branch,
+            status.gap or "covered",
+            tally.is_required(branch),
+            status.codes,
+            _attempt_rows(tally.attempts.get(branch, ())),
+        )
+        for branch, status in tally.statuses.items()
     }
+    for tool, status in requested.items():
+        if tool not in rows or (status.gap and rows[tool].status == "covered"):
+            rows[tool] = BranchRow(tool, status.gap or "covered", True, status.codes, _attempt_rows(status.chosen))
+    return tuple(rows.values())
+
+
+def _attempt_rows(attempts: Sequence[SpanRecord]) -> tuple[AttemptRow, ...]:
+    if len(attempts) > 1:
+        attempts = sorted(attempts, key=lambda attempt: (attempt.start, attempt.id))
+    return tuple(
+        [
+            AttemptRow(it.start, it.end, it.failed, it.cancelled, it.paused, it.digest, it.id, it.attempt)
+            for it in attempts
+        ]
+    )
+
+
+def _unmatched(tally: Tally, joins: Sequence[SpanRecord], requests: Requests | None) -> tuple[str, ...]:
+    if not tally.unmatched:
+        return ()
+    known = {join.id for join in joins} | (requests.serving if requests else set())
+    others = [each for each in tally.unmatched if each.end is not None and each.id not in known]
+    # Without branches, an agent could fit none.
+    return tuple(sorted({each.tool or each.agent or "" for each in others if each.tool or tally.manifest.terms}))

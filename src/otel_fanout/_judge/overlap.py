@@ -1,17 +1,20 @@
 """Overlap figures and their limits, in exact arithmetic. Intervals are half-open, in integer nanoseconds."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
-from itertools import chain
+from itertools import pairwise
 from operator import sub
+from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
+from .._model.record import COARSE_ERROR
 from .._model.schema import GROUP_LIMITS, Group
-from .._model.text import MS, exact, listing, quote, show_duration
-from .._model.verdict import Finding, GroupOverlap, Overlap, Status, worst
-from .attempts import Attempt, is_receipt
+from .._model.text import MS, exact, show_duration
+from .._model.verdict import Status
+from .attempts import Attempt
 
 # A loop's heartbeat cannot vouch for less time than this.
 SHORTEST_MEASURABLE = 5 * MS
@@ -23,6 +26,7 @@ class Measure(msgspec.Struct, frozen=True, gc=False):
     shortest: int
     launch_skew: int
     length: int
+    longest: int = 0
 
 
 class Doubt(msgspec.Struct, frozen=True):
@@ -42,17 +46,17 @@ _FIGURES: dict[str, Callable[[Measure], Fraction | int]] = {
     "max_group_ms": lambda it: Fraction(it.length, MS),
 }
 _NOTHING = Measure(0, 0, 0, 0, 0)
+_ONE_BY_ONE = Measure(1, 0, 0, 0, 0)
+Waits = Mapping[int, Sequence[Attempt]]
+"""By the id of a call: the client spans that its body opened."""
 
 
 def peak_of(starts: Iterable[int], ends: Iterable[int]) -> int:
     """The most intervals in progress at once, for a positive time."""
-    return _peak_in_order(sorted(starts), sorted(ends))
-
-
-def _peak_in_order(starts: list[int], ends: list[int]) -> int:
+    ends = sorted(ends)
     # The peak grows by one whenever a start comes before the end that would have made room for it.
     peak = ended = 0
-    for start in starts:
+    for start in sorted(starts):
         if ends[ended] <= start:
             ended += 1
         else:
@@ -61,23 +65,25 @@ def _peak_in_order(starts: list[int], ends: list[int]) -> int:
 
 
 def _times(receipts: Sequence[Attempt]) -> tuple[list[int], list[int]]:
-    return [each.start for each in receipts], [each.end for each in receipts]  # type: ignore[misc]
+    """The starts, and the times until which each was surely in progress."""
+    ends = [max(it.start, (it.end or 0) - COARSE_ERROR) if it.coarse else it.end or 0 for it in receipts]
+    return [each.start for each in receipts], ends
 
 
 def measure(receipts: Sequence[Attempt]) -> Measure:
     if not receipts:
         return _NOTHING
-    starts, ends = _times(receipts)
-    shortest = min(map(sub, ends, starts))
-    starts.sort()
-    ends.sort()
-    together, length = ends[0] - starts[-1], ends[-1] - starts[0]
+    starts, sure_ends = _times(receipts)
+    ends = [each.end or 0 for each in receipts]
+    lengths = list(map(sub, ends, starts))
+    first, last = min(starts), max(starts)
     return Measure(
-        _peak_in_order(starts, ends),
-        together if together > 0 else 0,
-        shortest if shortest > 0 else 0,
-        starts[-1] - starts[0],
-        length if length > 0 else 0,
+        peak_of(starts, sure_ends) or int(max(lengths) > 0),
+        min(ends) - last if min(sure_ends) > last else 0,
+        max(min(lengths), 0),
+        last - first,
+        max(max(ends) - first, 0),
+        max(lengths),
     )
 
 
@@ -126,19 +132,38 @@ def _at_peak(receipts: Sequence[Attempt], peak: int) -> tuple[int, int]:
     return time, min(stalled, time)
 
 
+def _busy_stretches(spans: Iterable[Attempt]) -> list[list[int]]:
+    """The times during which at least one of the spans was in progress."""
+    stretches: list[list[int]] = []
+    for start, end in sorted(zip(*_times(list(spans)), strict=True)):
+        if stretches and start < stretches[-1][1]:
+            stretches[-1][1] = max(stretches[-1][1], end)
+        else:
+            stretches.append([start, end])
+    return stretches
+
+
 def _threads_prove(receipts: Sequence[Attempt], peak: int) -> bool:
     """Whether the peak holds when each thread counts once."""
-    busy: dict[object, list[list[int]]] = {}
-    for each in sorted(receipts, key=lambda each: each.start):
-        if each.thread is None or each.end is None:
+    by_thread: dict[object, list[Attempt]] = {}
+    for each in receipts:
+        if each.thread is None:
             return False
-        stretches = busy.setdefault((each.host, each.thread), [])
-        if stretches and each.start < stretches[-1][1]:
-            stretches[-1][1] = max(stretches[-1][1], each.end)
-        else:
-            stretches.append([each.start, each.end])
-    merged = [stretch for stretches in busy.values() for stretch in stretches]
-    return peak_of([start for start, _ in merged], [end for _, end in merged]) >= peak
+        by_thread.setdefault((each.host, each.thread), []).append(each)
+    busy = [stretch for spans in by_thread.values() for stretch in _busy_stretches(spans)]
+    return peak_of([start for start, _ in busy], [end for _, end in busy]) >= peak
+
+
+def _waiting_together(receipts: Sequence[Attempt], waits: Waits, seen: Measure) -> Measure:
+    """The overlap of the client spans that the calls' bodies opened, when each call counts once."""
+    busy = [stretch for each in receipts for stretch in _busy_stretches(waits.get(each.id, ()))]
+    moments = sorted([(start, 1) for start, _ in busy] + [(end, -1) for _, end in busy])
+    level = together = 0
+    for (moment, change), (following, _) in pairwise(moments):
+        level += change
+        together += following - moment if level == len(receipts) else 0
+    peak = peak_of([start for start, _ in busy], [end for _, end in busy])
+    return replace(_ONE_BY_ONE, peak=max(min(peak, seen.peak), 1), together=together, shortest=seen.shortest)
 
 
 def _hidden_serial_work(receipts: Sequence[Attempt], peak: int) -> Doubt | None:
@@ -159,47 +184,47 @@ def _hidden_serial_work(receipts: Sequence[Attempt], peak: int) -> Doubt | None:
         return Doubt(
             "loop_blocked",
             f"the event loop was stalled for {show_duration(stalled)} of the {show_duration(time)} {during}, "
-            "so the bodies may have run in turn; await inside them, or move blocking calls to asyncio.to_thread",
+            "so the bodies may have run in turn, unless another request on that loop did the blocking; await inside "
+            "them, or move blocking calls to asyncio.to_thread",
         )
     if any(each.early and (each.stalls is None or time < SHORTEST_MEASURABLE) for each in suspects):
         return Doubt(
             "overlap_unmeasured",
-            "this instrumentation opens spans before their bodies run, and no event loop was measured meanwhile; "
-            "run it with FanoutProcessor on a loop, or call attest() or branch() in bodies that run on threads",
+            "these spans can be open while their bodies wait for a turn, and no event loop was measured; trace the "
+            "HTTP or model calls in the bodies, run FanoutProcessor on the loop, or call attest() in threaded bodies",
         )
     return None
 
 
-class _Survey(msgspec.Struct, frozen=True, gc=False):
+class Survey(msgspec.Struct, frozen=True, gc=False):
+    calls: int
     seen: Measure
     bounds: tuple[Measure, Measure] | None
+    """Where the calls ran on several hosts: the least and the most that each figure could be."""
     doubt: Doubt | None
-    figures: tuple[int, float, float, float, float, str | None]
+    proven: Measure
+    """As much of the overlap as holds in spite of the doubt."""
+    figures: tuple[int, float, float, float, float, float, str | None]
     """The fields of `Figures`, in order."""
 
 
-def _survey(receipts: Sequence[Attempt], skew: int) -> _Survey:
-    seen, bounds = measure(receipts), None
-    home = receipts[0].host if receipts else None
-    for each in receipts:
-        if each.host != home:
-            bounds = _skew_bounds(receipts, seen, skew)
-            break
+def survey(receipts: Sequence[Attempt], skew: int, waits: Waits) -> Survey:
+    seen = measure(receipts)
+    bounds = _skew_bounds(receipts, seen, skew) if len({each.host for each in receipts}) > 1 else None
     doubt = _hidden_serial_work(receipts, seen.peak) if seen.peak > 1 else None
-    unproven = doubt.code if doubt else "clock_skew" if bounds and bounds[0].peak < seen.peak else None
+    proven = _waiting_together(receipts, waits, seen) if doubt and doubt.code == "overlap_unmeasured" else _ONE_BY_ONE
+    unproven = "clock_skew" if bounds and bounds[0].peak < seen.peak else None
+    if doubt and proven.peak < seen.peak:
+        unproven = doubt.code
     ratio = seen.together / seen.shortest if seen.shortest else 0.0
-    return _Survey(
-        seen, bounds, doubt, (seen.peak, seen.together / MS, ratio, seen.launch_skew / MS, seen.length / MS, unproven)
-    )
+    excess = max(seen.length - seen.longest, 0)
+    figures = seen.peak, seen.together / MS, ratio, seen.launch_skew / MS, seen.length / MS, excess / MS, unproven
+    return Survey(len(receipts), seen, bounds, doubt, proven, figures)
 
 
 @lru_cache(maxsize=1024)
-def _limits_of(*bounds: float | None) -> list[tuple[str, Fraction | int]]:
-    return [
-        (limit, int(bound) if bound == int(bound) else exact(bound))
-        for limit, bound in zip(GROUP_LIMITS, bounds, strict=True)
-        if bound is not None
-    ]
+def _exactly(bound: float) -> Fraction | int:
+    return int(bound) if bound == int(bound) else exact(bound)
 
 
 def _keeps(limit: str, bound: Fraction | int, measured: Measure) -> bool:
@@ -211,94 +236,34 @@ _REMEDY = {
     "min": "start the calls together, and let none of them block the others",
     "max": "cap the calls or speed up the slow one",
 }
-_Problem = tuple[Status, str, str | None, str]
 
 
-def _limit_problems(group: Group, survey: _Survey, skew: int) -> Iterable[_Problem]:
+class Problem(NamedTuple):
+    status: Status
+    code: str
+    branch: str | None
+    text: str
+
+
+def limit_problems(group: Group, calls: Survey, with_retries: Survey, skew: int) -> Iterable[Problem]:
+    """`max_peak` counts every attempt, and the other limits only the group's calls."""
     doubted = False
-    for limit, bound in _limits_of(*[getattr(group, limit) for limit in GROUP_LIMITS]):
-        kept = _keeps(limit, bound, survey.seen)
-        if survey.bounds and any(_keeps(limit, bound, measured) != kept for measured in survey.bounds):
+    for limit in GROUP_LIMITS:
+        if (given := getattr(group, limit)) is None:
+            continue
+        surveyed = with_retries if limit == "max_peak" else calls
+        bound = calls.calls if given == "all" else _exactly(given)
+        kept = _keeps(limit, bound, surveyed.seen)
+        if surveyed.bounds and any(_keeps(limit, bound, measured) != kept for measured in surveyed.bounds):
             message = (
                 f"ran on different hosts, whose clocks may differ by {show_duration(skew)}, enough to decide "
                 f"{limit}; lower max_clock_skew if they are closer"
             )
-            yield "inconclusive", "clock_skew", None, message
+            yield Problem("inconclusive", "clock_skew", None, message)
         elif not kept:
-            figure = f"{float(_FIGURES[limit](survey.seen)):.10g}"
+            figure = f"{float(_FIGURES[limit](surveyed.seen)):.10g}"
             message = f"breaks {limit}: {figure} against a bound of {float(bound):.10g}; {_REMEDY[limit[:3]]}"
-            yield "fail", "limit_violation", None, message
-        elif survey.doubt and limit.startswith("min_") and bound > (limit == "min_peak") and not doubted:
+            yield Problem("fail", "limit_violation", None, message)
+        elif surveyed.doubt and not _keeps(limit, bound, surveyed.proven) and not doubted:
             doubted = True
-            yield "inconclusive", survey.doubt.code, None, f"is unproven: {survey.doubt.message}"
-
-
-def _member_problems(
-    members: Iterable[str], attempts: Mapping[str, Sequence[Attempt]], repeats: Callable[[str], bool]
-) -> tuple[list[Attempt], list[_Problem]]:
-    receipts: list[Attempt] = []
-    wrong: dict[str, list[str]] = {}
-    for member in members:
-        found = attempts.get(member, ())
-        if len(found) == 1 and found[0].end is not None and not (found[0].failed or found[0].paused):
-            receipts.append(found[0])
-            continue
-        ended = [attempt for attempt in found if is_receipt(attempt)]
-        receipts += ended
-        applying = {
-            "member_running": any(attempt.end is None for attempt in found),
-            "member_missing": all(attempt.paused for attempt in found),
-            "member_repeated": len(ended) > 1 and not repeats(member),
-            "member_failed": any(attempt.failed for attempt in ended),
-        }
-        for code in filter(applying.get, applying):
-            wrong.setdefault(code, []).append(member)
-    return receipts, [
-        (
-            _MEMBER_RULES[code][0],
-            code,
-            names[0] if len(names) == 1 else None,
-            _MEMBER_RULES[code][1].format(listing(names)),
-        )
-        for code, names in wrong.items()
-    ]
-
-
-_MEMBER_RULES: dict[str, tuple[Status, str]] = {
-    "member_running": ("inconclusive", "has {} still running; wait for it"),
-    "member_missing": ("fail", "lacks {}; run it, or take it out of `members`"),
-    "member_repeated": ("fail", "saw {} run more than once; a branch that is meant to needs `authority: each`"),
-    "member_failed": ("fail", "saw {} fail or be cancelled"),
-}
-
-
-def judge_group(
-    group: Group,
-    members: Collection[str],
-    attempts: Mapping[str, Sequence[Attempt]],
-    skew: int,
-    repeats: Callable[[str], bool] = lambda member: False,
-    extra: Collection[str] = (),
-) -> GroupOverlap:
-    """Judge a manifest's group or a contract's. `repeats` tells a member whose every call is a member."""
-    receipts, problems = _member_problems(members, attempts, repeats)
-    survey = _survey(receipts, skew)
-    running = any(code == "member_running" for _, code, _, _ in problems)
-    if extra:
-        problems.append(("fail", "member_unexpected", None, f"also holds {listing(extra)}; add it to `members`"))
-    if not running:
-        problems += _limit_problems(group, survey, skew)
-    return GroupOverlap(
-        *survey.figures,
-        name=group.name,
-        status="inconclusive" if running else worst([status for status, _, _, _ in problems]),
-        findings=tuple(
-            [Finding(code, branch, f"group {quote(group.name)} {text}") for _, code, branch, text in problems]
-        ),
-    )
-
-
-def judge_overlap(attempts: Mapping[str, Sequence[Attempt]], groups: tuple[GroupOverlap, ...], skew: int) -> Overlap:
-    receipts = [each for each in chain.from_iterable(attempts.values()) if each.end is not None and not each.paused]
-    status = worst([group.status for group in groups]) if groups else None
-    return Overlap(*_survey(receipts, skew).figures, status, groups)
+            yield Problem("inconclusive", surveyed.doubt.code, None, f"is unproven: {surveyed.doubt.message}")

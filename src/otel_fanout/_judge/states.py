@@ -38,15 +38,28 @@ UNTRUSTED = (
     "limit_exceeded",
     "ledger_unavailable",
     "internal_error",
+    "context_lost",
 )
-UNPROVEN = ("stale_evidence", "missing_digest", "check_failed", "missing_check")
+BROKEN = ("forbidden_call", "too_many_calls", "out_of_order")
+UNPROVEN = (
+    "stale_evidence",
+    "content_unavailable",
+    "error_result",
+    "output_truncated",
+    "ending_unseen",
+    "missing_digest",
+    "check_failed",
+    "missing_check",
+)
 MERGE_FELL_SHORT = ("joined_early", "result_dropped", "join_missing")
-UNCOVERED = ("required_missing", "quorum_not_met")
+UNCOVERED = ("required_missing", "quorum_not_met", "request_dropped")
 _UNFINISHED = ("open", "suspended")
 
 # The first row whose condition holds and one of whose reasons applies decides, by its first such reason.
 RULES = (
     Row(None, State.UNCERTAIN, UNTRUSTED),
+    Row(lambda run: run.outcome == "success", State.FALSE_COMPLETE, BROKEN),
+    Row(None, State.INCOMPLETE, BROKEN),
     Row(None, State.INCOMPLETE, ("required_failed",)),
     Row(None, State.UNVERIFIED, UNPROVEN),
     Row(lambda run: run.covered and run.outcome == "success", State.FALSE_COMPLETE, MERGE_FELL_SHORT),

@@ -7,6 +7,8 @@ from .._model.history import Fact, Freeze, Report
 from .._model.record import SpanRecord
 
 ENVIRONMENT_VARIABLE = "OTEL_FANOUT_LEDGER"
+FINAL = 2
+"""The last stage of a `Listing`."""
 
 Cursor = Any
 """How far a reader has got in a run. It starts at 0; any other value is the ledger's own."""
@@ -45,14 +47,11 @@ class Ledger(Protocol):
     offset: int
     """How far this process's clock is ahead of the ledger's."""
 
-    def log(self, run: str, own: list[SpanRecord]) -> list[SpanRecord]:
-        """The list in which this process collects the run's steps."""
-
-    def append(self, run: str, steps: Sequence[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
-        """Store steps, or keep them until the ledger is back. False if they had to be given up."""
+    def append(self, run: str, records: Sequence[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
+        """Store records, or keep them until the ledger is back. False if they had to be given up."""
 
     def exchange(self, run: str, entry: Entry | None, cursor: Cursor | None) -> tuple[Sequence[Fact], Cursor]:
-        """Store the entry, then read at least the facts past the cursor (None: no steps). Raises LedgerError."""
+        """Store the entry, then read at least the facts past the cursor (None: no records). Raises LedgerError."""
 
     def overdue(self, grace: int) -> Sequence[str]:
         """The runs whose deadline passed more than `grace` ago, and that nobody has reported."""

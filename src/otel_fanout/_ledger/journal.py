@@ -1,49 +1,51 @@
-"""One run's dealings with a ledger: freezing, resuming, revising and reporting. The same for every ledger."""
+"""One run's dealings with a ledger: freezing, resuming, revising, reporting and correcting."""
 
 import os
 import time
+from collections.abc import Iterable
 
-from .._model.history import FINALIZED, Freeze, History, Report, refusal, run_key
+from .._background import native
+from .._model.history import FINALIZED, Fact, Freeze, History, Report, refusal
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
 from .._model.text import printable
 from .._model.verdict import Finding, Outcome, Verdict
-from .base import Entry, Ledger, Listing
+from .._runs.assembly import Assembly
+from .._runs.recorded import recorded_verdict
+from .base import FINAL, Cursor, Entry, Ledger, LedgerError, Listing
 
-_STAGES = {"deadline": 1, "final": 2}
+_STAGES = {"deadline": 1, "final": FINAL, "corrected": FINAL}
 
 
 class Journal:
-    """Every method but `store` raises LedgerError if the ledger does not answer."""
+    """What it reads goes into the assembly. All but `store` raise LedgerError if the ledger does not answer."""
 
-    __slots__ = ("_cursor", "_known", "history", "key", "ledger", "log", "remote_end", "remote_running")
+    __slots__ = ("_cursor", "_known", "_lock", "assembly", "history", "key", "ledger", "remote_end", "remote_running")
 
-    def __init__(self, ledger: Ledger, key: str, log: list[SpanRecord]) -> None:
-        self.ledger, self.key, self.log = ledger, key, log
+    def __init__(self, ledger: Ledger, key: str, assembly: Assembly) -> None:
+        self.ledger, self.key, self.assembly = ledger, key, assembly
         self.history = History()
         self.remote_running: set[int] = set()
-        """The steps that matter, and have begun in other processes but not ended."""
+        """The spans that matter, and have begun in other processes but not ended."""
         self.remote_end = 0
-        self._known: set[tuple[int, int, str | None]] = set()
-        self._cursor = 0
-
-    @classmethod
-    def of(cls, ledger: Ledger, run_id: str, log: list[SpanRecord]) -> "Journal":
-        return cls(ledger, run_key(run_id), log)
+        self._known: set[object] = set()
+        self._cursor: Cursor = 0
+        self._lock = native.RLock()
 
     def now(self) -> int:
         return time.time_ns() - self.ledger.offset
 
-    def open(self, run_id: str, manifest: FrozenManifest, at: int) -> Finding | None:
-        """Freeze a new run, or resume the one with this id. Returns the reason if that is refused."""
-        freeze = Freeze(run_id, manifest.to_json(), at)
-        self.log = self.ledger.log(self.key, self.log)
-        self.sync(Entry(freeze, _listing(run_id, manifest, at, at)), manifest)
+    def open(self) -> Finding | None:
+        """Freeze the assembly's run, or resume the one with its id. Returns the reason if that is refused."""
+        run_id, at, (manifest, *revisions) = self.assembly.run_id, self.assembly.frozen_at, self.assembly.manifests
+        self.sync(Entry(Freeze(run_id, manifest.to_json(), at), _listing(run_id, manifest, at, at)), manifest)
         history = self.history
         if refused := refusal(history.manifests, manifest, history.report("final") is not None):
             return refused
         if manifest not in history.manifests:
             return self.revise(manifest, at)
+        for revision in revisions:
+            self.revise(revision, self.now())
         if history.last_turn in ("suspended", "lost"):
             self._report("resumed", "waiting", "resumed", "", "open", at)
         return None
@@ -62,45 +64,70 @@ class Journal:
         """Put a verdict on record. False if another parent or process was first."""
         return self._report(occasion, verdict.state.value, verdict.reason, verdict.summary, verdict.outcome, at)
 
+    def correct(self) -> Verdict | None:
+        """If what has been read changes the state of a final verdict: the new one, unless another process was first."""
+        if (final := self.history.report("final")) is None:
+            return None
+        verdict = recorded_verdict(self.history, self.assembly, self.now())
+        is_news = verdict.state != [final, *self.history.corrections][-1].state
+        return verdict if is_news and self.claim("corrected", verdict, self.now()) else None
+
     def _report(self, occasion: str, state: str, reason: str, summary: str, outcome: Outcome, at: int) -> bool:
         history, manifest = self.history, self.history.manifests[-1]
-        report = Report(occasion, manifest.version, state, reason, summary, outcome, at, os.urandom(8).hex())
+        number = len(history.corrections) + 1 if occasion == "corrected" else 0
+        report = Report(occasion, manifest.version, state, reason, summary, outcome, at, os.urandom(8).hex(), number)
         stage = _STAGES.get(occasion, 1 if history.report("deadline") else 0)
         listing = _listing(history.first.run_id, manifest, history.first.at, at)
         due_at = None if stage or occasion == "lost" else listing.due_at
-        self.sync(
-            Entry(
-                report,
-                listing._replace(stage=stage, state=state, reason=reason, due_at=due_at),
-            )
-        )
+        self.sync(Entry(report, listing._replace(stage=stage, state=state, reason=reason, due_at=due_at)))
         return history.reports.get(report.key) == report
 
-    def sync(self, entry: Entry | None = None, known: FrozenManifest | None = None) -> None:
+    def sync(self, entry: Entry | None = None, *known: FrozenManifest) -> None:
         """Take in what others have stored."""
-        facts, self._cursor = self.ledger.exchange(self.key, entry, self._cursor)
-        for step in self.history.learn(facts, known):
-            if self._is_new(step):
-                self.log.append(step)
-                if step.end is not None:
-                    self.remote_running.discard(step.id)
-                    self.remote_end = max(self.remote_end, step.end)
-                elif step.name and (step.id, step.start + step.offset, None) not in self._known:
-                    self.remote_running.add(step.id)
+        facts, cursor = self.ledger.exchange(self.key, entry, self._cursor)
+        self.learn(facts, *known)
+        self._cursor = cursor
 
-    def store(self, steps: list[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
-        """False if the steps had to be given up."""
-        new = [*filter(self._is_new, steps)]
+    def share_freezes(self, known: History) -> None:
+        """Begin with the manifests that another journal of the run has read."""
+        self.learn(known.freezes.values(), *known.manifests)
+
+    def learn(self, facts: Iterable[Fact], *known: FrozenManifest) -> None:
+        history = self.history
+        with self._lock:
+            for record in filter(self._is_new, history.learn(facts, *known)):
+                self.assembly.add(record)
+                if record.end is not None:
+                    self.remote_running.discard(record.id)
+                    self.remote_end = max(self.remote_end, record.end)
+                elif record.name and _identity(record) not in self._known:
+                    self.remote_running.add(record.id)
+            if 0 in history.freezes and self.assembly.manifests is not history.manifests:
+                self.assembly.adopt(history.first.run_id, history.manifests, history.first.at)
+
+    def store(self, records: Iterable[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
+        """False if the records had to be given up."""
+        new = [*filter(self._is_new, records)]
         return not new or self.ledger.append(self.key, new, durable=durable, wait=wait)
 
-    def _is_new(self, step: SpanRecord) -> bool:
+    def _is_new(self, record: SpanRecord) -> bool:
         # A start may be noted again, once more is known of it.
-        identity = step.id, step.start + step.offset, step.name if step.end is None else None
+        identity = _identity(record)
+        if record.end is None:
+            identity += record.name, record.key, record.refused
         new = identity not in self._known
         self._known.add(identity)
         return new
 
 
+def _identity(record: SpanRecord) -> tuple[object, ...]:
+    return record.id, record.start + record.offset
+
+
 def _listing(run_id: str, manifest: FrozenManifest, frozen_at: int, at: int) -> Listing:
     due_at = frozen_at + manifest.deadline_ns
     return Listing(printable(run_id), printable(manifest.name), manifest.version, 0, "waiting", "open", due_at, at)
+
+
+def unavailable(error: LedgerError | str) -> Finding:
+    return Finding("ledger_unavailable", None, f"the ledger did not answer ({error}); resume the run once it is back")

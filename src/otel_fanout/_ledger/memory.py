@@ -1,15 +1,15 @@
 """The default ledger. It remembers finished runs up to a bound, and nothing past the process."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 
+from .._background import native
 from .._model import limits
-from .._model.history import Fact, Freeze, Report
+from .._model.history import Fact, Freeze
 from .._model.record import SpanRecord
-from .base import Entry
+from .base import Cursor, Entry
 
-# About the size of one step.
+# About the size of one span's record.
 _BYTES_PER_FACT = 400
 
 
@@ -18,40 +18,37 @@ class MemoryLedger:
     offset = 0
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._facts: dict[str, dict[str, Freeze | Report]] = {}
-        self._logs: dict[str, list[SpanRecord]] = {}
+        self._lock = native.RLock()
+        self._facts: dict[str, list[Fact]] = {}
+        self._keys: dict[str, set[str]] = {}
         self._finished: OrderedDict[str, int] = OrderedDict()
         """Their weights in facts, oldest first."""
         self._weight = 0
 
-    def log(self, run: str, own: list[SpanRecord]) -> list[SpanRecord]:
-        # All parents of a run share one list, so a step needs no storing.
-        return self._logs.setdefault(run, own)
-
-    def append(self, run: str, steps: Sequence[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
+    def append(self, run: str, records: Sequence[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
+        self._facts.get(run, []).extend(records)  # a run that has been forgotten stays so
         return True
 
-    def exchange(self, run: str, entry: Entry | None, cursor: int | None) -> tuple[Sequence[Fact], int]:
-        if entry is None:
-            return list(self._facts.get(run, {}).values()), 0
+    def exchange(self, run: str, entry: Entry | None, cursor: Cursor | None) -> tuple[Sequence[Fact], Cursor]:
         with self._lock:
-            if entry.fact.key not in self._facts.setdefault(run, {}):
-                self._facts[run][entry.fact.key] = entry.fact
+            if entry is not None and entry.fact.key not in self._keys.setdefault(run, set()):
+                self._keys[run].add(entry.fact.key)
+                self._facts.setdefault(run, []).append(entry.fact)
                 self._weight -= self._finished.pop(run, 0)
                 if entry.listing.due_at is None:
                     self._finish(run)
-            return list(self._facts[run].values()), 0
+            facts = self._facts.get(run, [])[cursor:]
+        return facts, (cursor or 0) + len(facts)
 
     def _finish(self, run: str) -> None:
-        text = sum(len(fact.manifest) for fact in self._facts[run].values() if isinstance(fact, Freeze))
-        self._finished[run] = weight = len(self._logs.get(run, ())) + text // _BYTES_PER_FACT
+        facts = self._facts[run]
+        text = sum(len(fact.manifest) for fact in facts if isinstance(fact, Freeze))
+        self._finished[run] = weight = len(facts) - len(self._keys[run]) + text // _BYTES_PER_FACT
         self._weight += weight
         while len(self._finished) > (1 if self._weight > limits.REMEMBERED_FACTS else limits.REMEMBERED_RUNS):
             oldest, weight = self._finished.popitem(last=False)
             self._weight -= weight
-            del self._facts[oldest]
-            self._logs.pop(oldest, None)
+            del self._facts[oldest], self._keys[oldest]
 
     def overdue(self, grace: int) -> Sequence[str]:
         return ()

@@ -68,9 +68,6 @@ class SharedLedger:
         self._using_store = native.allocate_lock()
         self.down = False
 
-    def log(self, run: str, own: list[SpanRecord]) -> list[SpanRecord]:
-        return own
-
     def append(self, run: str, records: Sequence[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
         if self._is_full():
             return False

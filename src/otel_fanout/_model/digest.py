@@ -28,6 +28,11 @@ def digest(value: object) -> str:
         raise ValueError("cannot digest a value that contains itself or is nested this deep") from None
 
 
+def json_form(value: object) -> object:
+    """The JSON data that stands for the value in its digest. Raises TypeError or RecursionError."""
+    return _Form().of(value)
+
+
 def _canonical(value: object) -> bytes:
     form = _Form()
     data = form.of(value)

@@ -28,11 +28,11 @@ class Freeze(msgspec.Struct, frozen=True, gc=False, tag="freeze"):
         return f"freeze:{self.revision}"
 
 
-class Report(msgspec.Struct, frozen=True, gc=False, tag="report"):
+class Report(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag="report"):
     """A verdict on record. Each version of the manifest has at most one `final` and one `deadline`."""
 
     occasion: str
-    """`final`, `deadline`, or a turn: `suspended`, `lost` (its parent was dropped without ending) or `resumed`."""
+    """`final`, `corrected`, `deadline`, or a turn: `suspended`, `resumed` or `lost` (its parent never ended)."""
     version: int
     state: str
     reason: str
@@ -41,10 +41,13 @@ class Report(msgspec.Struct, frozen=True, gc=False, tag="report"):
     at: int
     author: str
     """Tells the writer who won a race."""
+    number: int = 0
+    """Of a correction, from 1."""
 
     @property
     def key(self) -> str:
-        return f"{self.occasion}:{self.version}" + (f":{self.author}" if self.occasion in _TURNS else "")
+        which = self.author if self.occasion in _TURNS else self.number
+        return f"{self.occasion}:{self.version}" + (f":{which}" if which else "")
 
 
 Fact = Freeze | Report | SpanRecord
@@ -66,20 +69,20 @@ class History:
         """Oldest first."""
         self.reports: dict[str, Report] = {}
 
-    def learn(self, facts: Iterable[Fact], known: FrozenManifest | None = None) -> list[SpanRecord]:
-        """Take in the facts, and return the steps among them. A `known` manifest is not parsed again."""
-        steps = []
+    def learn(self, facts: Iterable[Fact], *known: FrozenManifest) -> list[SpanRecord]:
+        """Take in the facts, and return the records among them. A `known` manifest is not parsed again."""
+        records = []
         for fact in facts:
             if isinstance(fact, SpanRecord):
-                steps.append(fact)
+                records.append(fact)
             elif isinstance(fact, Report):
-                self.reports[fact.key] = fact
+                self.reports = self.reports | {fact.key: fact}  # other threads may be reading it
             elif fact.revision not in self.freezes:
                 self.freezes[fact.revision] = fact
-                same = known is not None and known.to_json() == fact.manifest
-                manifest = known if known and same else FrozenManifest.from_json(fact.manifest)
+                same = next((each for each in known if each.to_json() == fact.manifest), None)
+                manifest = same or FrozenManifest.from_json(fact.manifest)
                 self.manifests = sorted([*self.manifests, manifest], key=lambda each: each.version)
-        return steps
+        return records
 
     @property
     def first(self) -> Freeze:
@@ -88,6 +91,12 @@ class History:
     def report(self, occasion: str) -> Report | None:
         """The `final` or `deadline` report under the manifest in force."""
         return self.reports.get(f"{occasion}:{self.manifests[-1].version}") if self.manifests else None
+
+    @property
+    def corrections(self) -> list[Report]:
+        """Of the final verdict under the manifest in force, oldest first."""
+        found = [it for it in self.reports.values() if it.number and it.version == self.manifests[-1].version]
+        return sorted(found, key=lambda report: report.number)
 
     @property
     def last_turn(self) -> str | None:
@@ -148,11 +157,17 @@ def _settings(manifest: FrozenManifest) -> dict[str, object]:
         "optional_quorum": manifest.optional_quorum,
         "max_clock_skew": spell_duration(manifest.skew_ns),
         "join": manifest.join,
+        "forbidden": manifest.forbidden,
+        "quorums": [quorum for quorum in manifest.quorums if quorum.name],
+        "requested_calls": manifest.requested_calls,
     }
     settings |= {f"overlap {group.name}": group for group in manifest.overlap}
     for branch, terms in manifest.terms.items():
         selector = manifest.selectors.get(branch)
-        settings |= {f"{branch}.{key}": value for key, value in msgspec.structs.asdict(terms).items()}
+        own = msgspec.structs.asdict(terms) | {"items": terms.items and sorted(terms.items.values())}
+        expressions, _ = own.pop("expressions"), own.pop("keyed")
+        own |= {key: getattr(expressions, key, None) for key in ("expect", "evidence", "key")}
+        settings |= {f"{branch}.{key}": value for key, value in own.items()}
         settings[f"{branch}.selector"] = selector and (
             selector.tool,
             selector.agent,

@@ -12,21 +12,23 @@ import msgspec
 from . import limits, schema
 from .matching import Index
 from .record import SpanRecord
-from .schema import Branch, Group, ManifestError, ManifestKeys, NamedAttempt, Proof, Revision, Rule, Selector, refuse
+from .schema import (
+    Branch,
+    Group,
+    ManifestError,
+    ManifestKeys,
+    Proof,
+    RequestedCalls,
+    Revision,
+    Rule,
+    Selector,
+    refuse,
+)
+from .terms import Quorum, Terms, read_branches, read_quorums
 from .text import quote, spell_duration
 
-
-class Terms(msgspec.Struct, frozen=True, gc=False):
-    """What one branch owes, with the manifest's defaults filled in."""
-
-    required: bool
-    authority: Rule | NamedAttempt
-    proof: Proof
-    min_calls: int = 1
-
-
 M = TypeVar("M", bound="FrozenManifest")
-_LISTS = ("required", "optional", "overlap")
+_LISTS = ("required", "optional", "overlap", "forbidden", "quorums")
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -46,6 +48,10 @@ class FrozenManifest:
     parent: Selector | None
     join: Selector | None
     revision: Revision | None
+    forbidden: tuple[str | Selector, ...]
+    quorums: tuple[Quorum, ...]
+    """`optional_quorum` is the first of them."""
+    requested_calls: bool | RequestedCalls
 
     label: str
     """`name@version`."""
@@ -57,12 +63,18 @@ class FrozenManifest:
     """Of the branches that have selector keys."""
     index: Index
     join_index: Index | None
+    forbidden_index: Index | None
     attribute_keys: frozenset[str]
     """The span attributes that its selectors look at."""
     proof_label: str
     """`verified`, `status` or `mixed`."""
-    minds_running: bool
-    """Whether an attempt that still runs can take coverage away."""
+    running_matters: bool
+    """Whether a call that still runs can take coverage away, or break a rule."""
+    rules_calls: bool
+    """Whether any branch has `after` or `max_calls`."""
+    has_expressions: bool
+    conditional: list[str]
+    """The branches that have `when`."""
     _json: str
 
     def __init__(
@@ -81,6 +93,9 @@ class FrozenManifest:
         parent: Mapping[str, Any] | None = None,
         join: Mapping[str, Any] | None = None,
         revision: Mapping[str, str] | None = None,
+        forbidden: Iterable[str | Mapping[str, Any]] = (),
+        quorums: Iterable[Mapping[str, Any]] = (),
+        requested_calls: bool | Mapping[str, Any] = False,
     ) -> None: ...
 
     if not TYPE_CHECKING:
@@ -99,6 +114,15 @@ class FrozenManifest:
         return manifest
 
     @classmethod
+    def auto(cls: type[M]) -> M:
+        """The model's own plan as the manifest: every tool call that it asks for, in each outermost agent."""
+        return cls.from_data({"name": "auto", "deadline": "1d", "parent": {"agent": "*"}, "requested_calls": True})
+
+    @property
+    def is_auto(self) -> bool:
+        return self.name == "auto" and self.parent == Selector(agent="*")
+
+    @classmethod
     def from_json(cls: type[M], text: str) -> M:
         return cls.from_data(schema.parse_json(text))
 
@@ -110,54 +134,65 @@ class FrozenManifest:
         """A copy with some keys changed, as for a revision."""
         return type(self)(**{**msgspec.json.decode(self._json), **changes})
 
-    def branch_of(self, step: SpanRecord) -> str | None:
-        if step.branch is not None:
-            return step.branch if step.branch in self.terms else None
-        fits = self.index.fits(step)
-        return fits[0] if len(fits) == 1 and fits[0] != step.check else None
+    def fits(self, record: SpanRecord) -> tuple[str, ...]:
+        """The branch that the span names, or else those whose selectors it fits. A check is no attempt of its own."""
+        if record.branch is not None:
+            return (record.branch,)
+        found = self.index.fits(record)
+        return () if record.check is not None and found == (record.check,) else found
 
-    def counts_each_call(self, branch: str) -> bool:
-        return self.terms[branch].authority == "each"
+    def branch_of(self, record: SpanRecord) -> str | None:
+        found = self.fits(record)
+        return found[0] if len(found) == 1 and found[0] in self.terms else None
 
-    def selects(self, step: SpanRecord) -> bool:
-        """Whether the step fits a branch or the join."""
-        return bool(self.index.fits(step) or (self.join_index and self.join_index.fits(step)))
+    def forbids(self, record: SpanRecord) -> tuple[str, ...]:
+        """The entries of `forbidden` that the span fits."""
+        return self.forbidden_index.fits(record) if self.forbidden_index else ()
 
-    def minds(self, step: SpanRecord) -> bool:
-        """Whether a verdict could depend on more than the step's place in the tree."""
-        declares = step.has_evidence or step.merged is not None or step.inner is not None
-        return not step.is_plain or declares or self.selects(step)
+    def selects(self, record: SpanRecord) -> bool:
+        """Whether the span fits a branch, the join or something forbidden."""
+        return bool(
+            self.index.fits(record) or self.forbids(record) or (self.join_index and self.join_index.fits(record))
+        )
+
+    def is_relevant(self, record: SpanRecord) -> bool:
+        """Whether a verdict could depend on more than the span's place in the tree."""
+        declares = record.has_evidence or record.merged is not None or record.inner is not None or record.paused
+        return not record.is_plain or declares or record.model or record.protocol_call or self.selects(record)
 
     def _compile(self, data: object) -> None:
         keys = schema.convert(data, ManifestKeys)
         if "@" in keys.name or keys.name.lstrip().startswith("{"):
             refuse("name", f"{quote(keys.name)} could not be told from `name@version` or JSON; leave out '@' and '{{'")
-        if len(keys.required) + len(keys.optional) > limits.BRANCHES:
-            refuse("required", f"more branches than the limit of {limits.BRANCHES:,}; split the run")
         deadline = schema.nanos_of("deadline", keys.deadline, 1)
         skew = schema.nanos_of("max_clock_skew", keys.max_clock_skew, 0)
-        terms: dict[str, Terms] = {}
-        selectors: dict[str, Branch] = {}
-        required = _read_branches(keys, "required", terms, selectors)
-        optional = _read_branches(keys, "optional", terms, selectors)
-        if len(terms) < len(required) + len(optional):
-            schema.refuse_repeats(
-                "required" if len(set(required)) < len(required) else "optional", "id", required + optional
-            )
-        _check_rules(keys, terms)
+        terms, selectors = read_branches(keys)
+        kinds = {id(each): each for each in terms.values()}.values()
+        rules_calls = any(each.after or each.max_calls for each in kinds)
+        quorums = read_quorums(keys, terms)
+        _check_rules(keys, terms, rules_calls)
 
         keys = msgspec.structs.replace(keys, deadline=spell_duration(deadline), max_clock_skew=spell_duration(skew))
         encoded = _canonical(keys)
         index = Index(selectors.items(), [name for name in terms if name not in selectors] if selectors else terms)
         join_index = Index([("join", keys.join)]) if keys.join else None
-        kinds = {id(each): each for each in terms.values()}.values()
-        proofs = {each.proof for each in kinds}
+        forbidden_index = _forbidden_index(keys.forbidden) if keys.forbidden else None
+        indexes = [each for each in (index, join_index, forbidden_index) if each]
+        if sum(len(each.patterns) for each in indexes) > limits.PATTERNS:
+            refuse("", f"more selectors with `*` than the limit of {limits.PATTERNS:,}; name them in full")
+        proofs = {each.proof for each in kinds} | ({"status"} if keys.requested_calls else set()) or {keys.proof}
+        ids = tuple(terms)
         vars(self).update(
             msgspec.structs.asdict(keys),
             deadline=timedelta(microseconds=deadline / 1000),
             max_clock_skew=timedelta(microseconds=skew / 1000),
-            required=required,
-            optional=optional,
+            required=ids[: len(keys.required)],
+            optional=ids[len(keys.required) :],
+            quorums=quorums,
+            forbidden_index=forbidden_index,
+            rules_calls=rules_calls,
+            conditional=[it.id for it in keys.required if not isinstance(it, str) and it.when],
+            has_expressions=any(each.expressions for each in kinds),
             label=f"{keys.name}@{keys.version}",
             digest="sha256:" + hashlib.sha256(encoded).hexdigest(),
             deadline_ns=deadline,
@@ -166,9 +201,10 @@ class FrozenManifest:
             selectors=selectors,
             index=index,
             join_index=join_index,
-            attribute_keys=index.attribute_keys.union(keys.join.attributes if keys.join else ()),
+            attribute_keys=frozenset().union(*(each.attribute_keys for each in indexes)),
             proof_label=proofs.pop() if len(proofs) == 1 else "mixed",
-            minds_running=any(each.authority in ("each", "last_attempt") for each in kinds),
+            running_matters=bool(rules_calls or keys.forbidden)
+            or any(each.keyed or each.when or each.authority in ("each", "last_attempt") for each in kinds),
             _json=encoded.decode(),
         )
 
@@ -187,8 +223,10 @@ class FrozenManifest:
 
     def _meaning(self) -> tuple[object, ...]:
         # The order of the branches is left out: one built from a set differs from process to process.
-        limits = self.deadline_ns, self.skew_ns, self.optional_quorum, self.overlap
-        return self.label, self.terms, self.selectors, limits, self.parent, self.join, self.revision
+        selectors = {id: (it.tool, it.agent, it.span, it.attributes) for id, it in self.selectors.items()}
+        quorums = [(quorum.name, set(quorum.members), quorum.at_least) for quorum in self.quorums]
+        rules = self.deadline_ns, self.skew_ns, quorums, self.overlap, self.forbidden, self.requested_calls
+        return self.label, self.terms, selectors, rules, self.parent, self.join, self.revision
 
     def __repr__(self) -> str:
         return f"<Manifest {self.label}: {len(self.required)} required, {len(self.optional)} optional>"
@@ -217,35 +255,24 @@ def _defaults_in(keys: ManifestKeys) -> dict[str, object]:
     return {key: default for key, default in defaults.items() if getattr(keys, key) == default}
 
 
-def _read_branches(
-    keys: ManifestKeys, key: str, terms: dict[str, Terms], selectors: dict[str, Branch]
-) -> tuple[str, ...]:
-    usual = Terms(key == "required", keys.authority, keys.proof)
-    ids = []
-    for branch in getattr(keys, key):
-        if isinstance(branch, str):
-            terms[branch] = usual
-            ids.append(branch)
-            continue
-        own = Terms(usual.required, branch.authority or usual.authority, branch.proof or usual.proof, branch.min_calls)
-        if own.min_calls > 1 and own.authority != "each":
-            refuse(f"{key}[{len(ids)}].min_calls", "counts calls only under `authority: each`; add that to the branch")
-        terms[branch.id] = usual if own == usual else own
-        if not branch.is_empty():
-            selectors[branch.id] = branch
-        ids.append(branch.id)
-    return tuple(ids)
+def _forbidden_index(forbidden: Iterable[str | Selector]) -> Index:
+    """A name stands for a tool, and for an agent."""
+    selectors: list[tuple[str, Selector]] = []
+    for each in forbidden:
+        given = (Selector(tool=each), Selector(agent=each)) if isinstance(each, str) else (each,)
+        selectors += [(_describe(selector), selector) for selector in given]
+    return Index(selectors)
 
 
-def _check_rules(keys: ManifestKeys, terms: Mapping[str, Terms]) -> None:
-    if keys.optional_quorum > len(keys.optional):
-        refuse(
-            "optional_quorum",
-            f"{keys.optional_quorum} is above the {len(keys.optional)} optional branches; lower it or add branches",
-        )
-    if not keys.required and not keys.optional_quorum:
+def _describe(selector: Selector) -> str:
+    return selector.tool or selector.agent or selector.span or ", ".join(selector.attributes)
+
+
+def _check_rules(keys: ManifestKeys, terms: Mapping[str, Terms], rules_calls: bool) -> None:
+    checks = any(own.expressions for own in terms.values()) if not keys.required else True
+    if not (checks or rules_calls or keys.optional_quorum or keys.quorums or keys.forbidden or keys.requested_calls):
         refuse("required", "the manifest owes nothing; add a required branch, or an optional_quorum of 1 or more")
-    for key, selector in (("parent", keys.parent), ("join", keys.join)):
-        if selector and selector.is_empty():
+    for key, selector in (("parent", keys.parent), ("join", keys.join), *(("forbidden", it) for it in keys.forbidden)):
+        if isinstance(selector, Selector) and selector.is_empty():
             refuse(key, "the selector is empty; give it tool, agent, span or attributes")
     schema.check_groups("overlap", keys.overlap, terms)

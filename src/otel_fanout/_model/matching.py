@@ -1,6 +1,8 @@
-"""Finds the selectors that a step fits, by look-up rather than by scanning."""
+"""Finds the selectors that a span's record fits. Exact ones are looked up; only those with a `*` are scanned."""
 
-from collections.abc import Iterable
+import fnmatch
+import re
+from collections.abc import Callable, Iterable
 
 from .record import SpanRecord
 from .schema import Selector
@@ -11,43 +13,66 @@ _Shape = tuple[bool, bool, bool, tuple[str, ...]]
 _Table = dict[tuple[object, ...], list[str]]
 
 
+def glob(pattern: str) -> Callable[[str], object]:
+    """Tests a name against a pattern in which `*` matches any text, and no other character is special."""
+    return re.compile(fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", pattern))).match
+
+
+class _Pattern:
+    """A selector with a `*`."""
+
+    def __init__(self, selector: Selector) -> None:
+        given = {"tool": selector.tool, "agent": selector.agent, "name": selector.span}
+        self._names = [(field, glob(pattern)) for field, pattern in given.items() if pattern]
+        self._attributes = {key: attribute_text(value) for key, value in selector.attributes.items()}
+
+    def fits(self, record: SpanRecord) -> bool:
+        return (
+            all((name := getattr(record, field)) and matches(name) for field, matches in self._names)
+            and self._attributes.items() <= (record.attributes or {}).items()
+        )
+
+
 class Index:
     """Selectors under their ids. Each of `by_name` fits the tool or agent that is named like it."""
 
     def __init__(self, selectors: Iterable[tuple[str, Selector]], by_name: Iterable[str] = ()) -> None:
         self._by_name: dict[str, tuple[str, ...]] = {name: (name,) for name in by_name}
-        # Shapes are filed under their first attribute key, so a step meets only those it could fit.
+        # Shapes are filed under their first attribute key, so a record meets only those it could fit.
         self._shapes: dict[str | None, dict[_Shape, _Table]] = {}
+        self.patterns: list[tuple[str, _Pattern]] = []
         attribute_keys: set[str] = set()
-        self.span_names: set[str] = set()
         for id, selector in selectors:
+            attribute_keys.update(selector.attributes)
+            names = selector.tool, selector.agent, selector.span
+            if any(name and "*" in name for name in names):
+                self.patterns.append((id, _Pattern(selector)))
+                continue
             keys = tuple(sorted(selector.attributes))
             shape = bool(selector.tool), bool(selector.agent), bool(selector.span), keys
-            values = (
-                selector.tool,
-                selector.agent,
-                selector.span,
-                *[attribute_text(selector.attributes[k]) for k in keys],
-            )
             table = self._shapes.setdefault(keys[0] if keys else None, {}).setdefault(shape, {})
-            table.setdefault(values, []).append(id)
-            attribute_keys.update(keys)
-            if selector.span:
-                self.span_names.add(selector.span)
+            table.setdefault((*names, *[attribute_text(selector.attributes[key]) for key in keys]), []).append(id)
         self.attribute_keys = frozenset(attribute_keys)
 
-    def fits(self, step: SpanRecord) -> tuple[str, ...]:
-        found = self._by_name.get(step.tool or step.agent or "", ())
-        if not self._shapes:
-            return found
-        held = step.attributes or {}
+    def fits(self, record: SpanRecord) -> tuple[str, ...]:
+        found = self._by_name.get(record.tool or record.agent or "", ())
+        if self._shapes:
+            found += self._looked_up(record)
+        for id, pattern in self.patterns:
+            if pattern.fits(record):
+                found += (id,)
+        return found
+
+    def _looked_up(self, record: SpanRecord) -> tuple[str, ...]:
+        found: list[str] = []
+        held = record.attributes or {}
         for first_key in (None, *held):
             for (tool, agent, span, keys), table in self._shapes.get(first_key, {}).items():
                 values = (
-                    (step.tool or "") if tool else None,
-                    (step.agent or "") if agent else None,
-                    step.name if span else None,
+                    (record.tool or "") if tool else None,
+                    (record.agent or "") if agent else None,
+                    record.name if span else None,
                     *map(held.get, keys),
                 )
-                found += tuple(table.get(values, ()))
-        return found
+                found += table.get(values, ())
+        return tuple(found)

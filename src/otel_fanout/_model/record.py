@@ -11,6 +11,8 @@ import msgspec
 UNREADABLE = -(2**63)
 """In place of a source time that could not be read."""
 
+COARSE_ERROR = 10**6 - 1
+
 
 class Request(NamedTuple):
     """A tool call that a model asked for."""
@@ -48,6 +50,8 @@ class SpanRecord(msgspec.Struct, gc=False, omit_defaults=True, rename={"parent_i
     check: str | None = None
     """The branch that it checks."""
     merged: tuple[str, ...] | None = None
+    merged_from: tuple[str, ...] = ()
+    """For each merged digest, the branch that it is said to come from, or nothing."""
     inner: bool | None = None
     """On the parent of an inner run: whether that run is complete."""
     offset: int = 0
@@ -88,13 +92,29 @@ class SpanRecord(msgspec.Struct, gc=False, omit_defaults=True, rename={"parent_i
     alias: str | None = None
     """Another name that it answers to: `search` for the tool `kit-search`, or the only name of a task."""
 
+    wrapper_id: int | None = None
+    """On an attempt: the outermost span that was folded into it."""
+
     @property
     def attempt_id(self) -> str:
         return self.attempt or f"{self.id & (2**64 - 1):016x}"
 
+    def ended_by(self, moment: int) -> bool:
+        """On a coarse clock, an end that is less than a millisecond later is not believed to be later."""
+        return self.end is not None and self.end - self.coarse * COARSE_ERROR <= moment
+
     @property
     def is_plain(self) -> bool:
         return not (self.tool or self.agent or self.branch is not None or self.check is not None)
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Records of one kind fit the same branches."""
+        return self.name, self.tool, self.agent, self.branch, self.check, *sorted((self.attributes or {}).items())
+
+    @property
+    def is_bad_news(self) -> bool:
+        return self.failed or self.verified is False or self.unreadable_check
 
     @property
     def has_evidence(self) -> bool:

@@ -31,7 +31,7 @@ class _Keys(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
 
 
 class Selector(_Keys, frozen=True, kw_only=True):
-    """Picks spans. Every key that is given must fit."""
+    """Picks spans. Every key that is given must fit. In tool, agent and span, `*` matches any text."""
 
     tool: Name | None = None
     agent: Name | None = None
@@ -55,6 +55,27 @@ class Branch(Selector, frozen=True, kw_only=True):
     authority: Rule | NamedAttempt | None = None
     min_calls: Count = 1
     proof: Proof | None = None
+    expect: Annotated[Name, Meta(description="CEL over `args` and `result` that must be true.")] | None = None
+    evidence: Annotated[Name, Meta(description="CEL: what `expect` digests. Default: result.")] | None = None
+    key: Annotated[Name, Meta(description="CEL: what a call is for, such as args.order.")] | None = None
+    items: tuple[str | int, ...] | None = None
+    max_calls: Count | None = None
+    after: tuple[Name, ...] = ()
+    when: Name | None = None
+
+
+class QuorumKeys(_Keys, frozen=True, kw_only=True):
+    """How many of some optional branches must be covered. A share is rounded up."""
+
+    name: Name
+    of: Annotated[tuple[Name, ...], Meta(min_length=1)]
+    at_least: Count | Annotated[str, Meta(pattern=r"^[0-9]{1,3}(\.[0-9]{1,6})? ?%$")]
+
+
+class RequestedCalls(_Keys, frozen=True, kw_only=True):
+    """Every tool call that the model asks for is owed, but for these tools."""
+
+    ignore: tuple[Name, ...] = ()
 
 
 class Group(_Keys, frozen=True, kw_only=True):
@@ -62,7 +83,7 @@ class Group(_Keys, frozen=True, kw_only=True):
 
     name: Name
     members: Annotated[tuple[Name, ...], Meta(min_length=1)] | None = None
-    min_peak: Count | None = None
+    min_peak: Count | Literal["all"] | None = None
     max_peak: Count | None = None
     min_overlap_ms: Millis | None = None
     min_overlap_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None
@@ -96,6 +117,9 @@ class ManifestKeys(_Keys, frozen=True, kw_only=True):
     parent: Selector | None = None
     join: Selector | None = None
     revision: Revision | None = None
+    forbidden: tuple[Name | Selector, ...] = ()
+    quorums: tuple[QuorumKeys, ...] = ()
+    requested_calls: bool | RequestedCalls = False
 
 
 class Contract(_Keys, frozen=True, kw_only=True):
@@ -116,6 +140,9 @@ _OWNERS: dict[str, type[_Keys]] = {
     "join": Selector,
     "revision": Revision,
     "authority": NamedAttempt,
+    "forbidden": Selector,
+    "quorums": QuorumKeys,
+    "requested_calls": RequestedCalls,
 }
 _BRANCHES = "write a list of ids or mappings, such as [docs, {id: eu, tool: crawl}], and quote an id that is a number"
 _REMEDIES = {
@@ -127,7 +154,18 @@ _REMEDIES = {
     "version": "write a whole number from 1 (a contract's is 1)",
     "members": "write a list of ids, such as [docs, code]",
     "min_overlap_ratio": "write a number from 0 to 1, such as 0.8",
-    **dict.fromkeys(("min_peak", "max_peak", "min_calls", "optional_quorum"), "write a whole number, without quotes"),
+    **dict.fromkeys(("min_calls", "optional_quorum"), "write a whole number"),
+    **dict.fromkeys(
+        ("max_peak", "max_calls"), "write a whole number from 1; list what must never run under `forbidden`"
+    ),
+    "min_peak": "write a whole number from 1, or all",
+    "at_least": "write a whole number from 1, or a share such as 60%",
+    **dict.fromkeys(("after", "of"), "write a list of ids, such as [docs, code]"),
+    **dict.fromkeys(("expect", "evidence", "key"), 'write CEL as text, such as "size(result) > 0" or args.order'),
+    "items": "write a list of keys, such as [eu, us]",
+    "when": "write the id of one other branch",
+    "forbidden": "write a list of names or selectors, such as [delete_account]",
+    "requested_calls": "write true, or {ignore: [names]}",
     **dict.fromkeys(("min_overlap_ms", "max_launch_skew_ms", "max_group_ms"), "write milliseconds as a plain number"),
     "revision": "write revision: {reason: ..., approved_by: ...}",
     "name": "write a name as text, such as name: research",
@@ -230,9 +268,9 @@ def check_groups(key: str, groups: Sequence[Group], branches: Iterable[str] | No
         if not bounds:
             refuse(place, f"group {quote(group.name)} has no limit; add one of {', '.join(GROUP_LIMITS)}")
         for limit, bound in bounds.items():
-            if not math.isfinite(bound):
+            if bound != "all" and not math.isfinite(bound):
                 refuse(f"{place}.{limit}", "must be a finite number; leave the limit out to have none")
-        if group.min_peak and group.max_peak and group.min_peak > group.max_peak:
+        if isinstance(group.min_peak, int) and group.max_peak and group.min_peak > group.max_peak:
             refuse(place, "min_peak is above max_peak, so nothing could pass; change one of them")
         if branches is None and not group.members:
             refuse(place, f"group {quote(group.name)} has no members; {_REMEDIES['members']}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from enum import Enum
 from typing import Literal
 
@@ -53,7 +53,7 @@ class Finding(msgspec.Struct, frozen=True, gc=False):
     message: str
 
 
-class Figures(msgspec.Struct, frozen=True):
+class Figures(msgspec.Struct, frozen=True, gc=False):
     """How a set of calls overlapped."""
 
     peak: int = 0
@@ -61,6 +61,8 @@ class Figures(msgspec.Struct, frozen=True):
     ratio: float = 0.0
     launch_skew_ms: float = 0.0
     group_ms: float = 0.0
+    excess_ms: float = 0.0
+    """The group's time less its longest call: the most that running them all at once could save."""
     unproven: str | None = None
     """Why the spans may overlap more than the work did: `loop_blocked`, `overlap_unmeasured` or `clock_skew`."""
 
@@ -71,11 +73,18 @@ class GroupOverlap(Figures, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
 
 
+class Batch(Figures, frozen=True, kw_only=True):
+    """The calls that a model asked for in one turn."""
+
+    tools: tuple[str, ...]
+
+
 class Overlap(Figures, frozen=True):
     """The figures over all of a run's receipts. `status` is None where no group is declared."""
 
     status: Status | None = None
     groups: tuple[GroupOverlap, ...] = ()
+    batches: tuple[Batch, ...] = ()
 
     @property
     def finding(self) -> Finding | None:
@@ -92,41 +101,89 @@ class Coverage(msgspec.Struct, frozen=True, gc=False):
     optional_covered: int = 0
 
 
-class Details(msgspec.Struct, frozen=True):
-    summary: str
-    findings: tuple[Finding, ...] = ()
-    overlap: Overlap = Overlap()
-    missing: tuple[str, ...] = ()
-    failed: tuple[str, ...] = ()
-    unverified: tuple[str, ...] = ()
-    conflicting: tuple[str, ...] = ()
-    never_started: tuple[str, ...] = ()
-    unmatched: tuple[str, ...] = ()
+class AttemptRow(msgspec.Struct, frozen=True, gc=False):
+    """One try at a branch. Times are Unix nanoseconds."""
+
+    start: int
+    end: int | None
+    """None while it runs."""
+    failed: bool
+    cancelled: bool
+    paused: bool
+    digest: str | None
+    span_id: int
+    given_id: str | None
+
+    @property
+    def id(self) -> str:
+        """What `authority: {attempt: ID}` names."""
+        return self.given_id or f"{self.span_id & (2**64 - 1):016x}"
 
 
-class Verdict(msgspec.Struct, frozen=True, eq=False):
+class BranchRow(msgspec.Struct, frozen=True, gc=False):
+    """How one branch stands, or one tool that the model asked for."""
+
+    id: str
+    status: Literal["covered", "missing", "failed", "unverified", "conflicting"]
+    required: bool
+    """Whether it is owed. A branch whose `when` did not come true is not."""
+    reasons: tuple[str, ...]
+    """Why it is not covered. For a missing branch: `never_started`, `running`, `paused`, `late`, `too_few_calls`,
+    `attempt_absent`, `items_missing` or `request_dropped`."""
+    attempts: tuple[AttemptRow, ...]
+
+
+class Permission(msgspec.Struct, frozen=True):
+    """The answer of `allows`. It is true only if the call would break no rule."""
+
+    reason: str | None = None
+    """Why not, such as `out_of_order`."""
+    message: str = ""
+    """The same as a sentence that a model can act on."""
+
+    def __bool__(self) -> bool:
+        return self.reason is None
+
+    def __str__(self) -> str:
+        return self.message or "allowed"
+
+
+class Verdict(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
     """A run's state at one moment. It is true only if it is `ok`."""
 
     state: State
     reason: str
+    summary: str
+    """One sentence for a person."""
+    findings: tuple[Finding, ...]
+    """Every problem, the one that decided the state first."""
     run_id: str
     outcome: Outcome
     """How the parent stands."""
-    manifest: str | None
+    manifest: str | None = None
     """`name@version`."""
-    manifest_digest: str | None
-    proof: str | None
-    revisions: int
-    coverage: Coverage
-    _details: list[Details | Callable[[], Details]]
-    """A gate leaves the details until they are read, since they cost time for every branch."""
-
-    @property
-    def details(self) -> Details:
-        details = self._details[0]
-        if not isinstance(details, Details):
-            details = self._details[0] = details()
-        return details
+    manifest_digest: str | None = None
+    proof: str | None = None
+    """None if the run was never held against its manifest."""
+    revisions: int = 0
+    coverage: Coverage = Coverage()
+    overlap: Overlap = Overlap()
+    branches: tuple[BranchRow, ...] = ()
+    joins: tuple[AttemptRow, ...] = ()
+    missing: tuple[str, ...] = ()
+    failed: tuple[str, ...] = ()
+    unverified: tuple[str, ...] = ()
+    conflicting: tuple[str, ...] = ()
+    unmatched: tuple[str, ...] = ()
+    """The tools and agents that fit no branch."""
+    todo: tuple[str, ...] = ()
+    """The branches still to do."""
+    instructions: str = ""
+    frozen_at: int = 0
+    judged_at: int = 0
+    """The parent's end or, while it was open, the moment of the verdict. Both are Unix nanoseconds."""
+    corrected: bool = False
+    """Whether it replaces a final verdict, because facts came late."""
 
     @property
     def ok(self) -> bool:
@@ -139,40 +196,9 @@ class Verdict(msgspec.Struct, frozen=True, eq=False):
         own = self.state.status
         return own if own != "pass" else self.overlap.status or own
 
-    @property
-    def summary(self) -> str:
-        """One sentence for a person."""
-        return self.details.summary
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        """Every problem, the one that decided the state first."""
-        return self.details.findings
-
-    @property
-    def overlap(self) -> Overlap:
-        return self.details.overlap
-
-    @property
-    def missing(self) -> tuple[str, ...]:
-        return self.details.missing
-
-    @property
-    def failed(self) -> tuple[str, ...]:
-        return self.details.failed
-
-    @property
-    def unverified(self) -> tuple[str, ...]:
-        return self.details.unverified
-
-    @property
-    def conflicting(self) -> tuple[str, ...]:
-        return self.details.conflicting
-
-    @property
-    def unmatched(self) -> tuple[str, ...]:
-        """The tools and agents that fit no branch."""
-        return self.details.unmatched
+    def feedback(self) -> str:
+        """A short text that tells a model what is still to do. Empty if nothing is."""
+        return self.instructions
 
     def __bool__(self) -> bool:
         # `if current_verdict():` must not be a gate that is always open.

@@ -1,42 +1,36 @@
 """A verdict as span attributes, span events and placeholder spans."""
 
-from __future__ import annotations
-
-import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from opentelemetry.sdk.trace import Span
 from opentelemetry.trace import StatusCode
 
 from .. import attributes as wire
-from .._judge.tally import Tally
 from .._model.history import changes_between
 from .._model.manifest import FrozenManifest
 from .._model.text import clip, printable, to_json
-from .._model.verdict import Figures, GroupOverlap, Verdict
-from . import sdk
-
-if TYPE_CHECKING:
-    from .report import Reporter
-    from .run import Run
+from .._model.verdict import Figures, Verdict
+from . import compat
+from .run import Run
 
 LISTED = 20
 """The most branches in a list, placeholder spans, and groups with an event."""
 RUNNING_RECORDED = 200
 
 
-def facts_of(verdict: Verdict) -> sdk.Values:
-    details, coverage = verdict.details, verdict.coverage
-    facts: sdk.Values = {
-        wire.STATE: verdict.state._value_,
+def facts_of(verdict: Verdict) -> compat.Values:
+    coverage, overlap = verdict.coverage, verdict.overlap
+    facts: compat.Values = {
+        wire.STATE: verdict.state.value,
         wire.REASON: verdict.reason,
-        wire.SUMMARY: details.summary,
+        wire.SUMMARY: verdict.summary,
         wire.RUN_ID: verdict.run_id,
     }
     if verdict.manifest is not None:
         facts[wire.RUN_MANIFEST] = verdict.manifest
         facts[wire.RUN_MANIFEST_DIGEST] = verdict.manifest_digest
+    if verdict.corrected:
+        facts[wire.RUN_CORRECTED] = True
     if verdict.proof is None:
         return facts
     facts[wire.PROOF] = verdict.proof
@@ -47,94 +41,99 @@ def facts_of(verdict: Verdict) -> sdk.Values:
         facts[wire.OPTIONAL_COVERED] = coverage.optional_covered
     if verdict.revisions:
         facts[wire.RUN_REVISIONS] = verdict.revisions
-    if details.findings:
-        lists = {
-            wire.BRANCHES_MISSING: details.missing,
-            wire.BRANCHES_FAILED: details.failed,
-            wire.BRANCHES_UNVERIFIED: details.unverified,
-            wire.BRANCHES_CONFLICTING: details.conflicting,
-        }
-        facts |= {key: _capped(branches) for key, branches in lists.items() if branches}
-    overlap = details.overlap
+    lists = (
+        (wire.BRANCHES_MISSING, verdict.missing),
+        (wire.BRANCHES_FAILED, verdict.failed),
+        (wire.BRANCHES_UNVERIFIED, verdict.unverified),
+        (wire.BRANCHES_CONFLICTING, verdict.conflicting),
+    )
+    facts |= {key: _capped(branches) for key, branches in lists if branches}
     _add_figures(facts, overlap)
     if overlap.status is not None:
         facts[wire.OVERLAP_STATUS] = overlap.status
-        if finding := overlap.finding:
-            facts[wire.OVERLAP_FINDING] = finding.message
+    if finding := overlap.finding:
+        facts[wire.OVERLAP_FINDING] = finding.message
     return facts
+
+
+def group_facts(verdict: Verdict) -> list[compat.Values]:
+    """The attributes of an event for each group. Where there are too many, passing ones are left out first."""
+    groups = verdict.overlap.groups
+    events = []
+    for group in groups if len(groups) <= LISTED else sorted(groups, key=lambda it: it.status == "pass")[:LISTED]:
+        facts: compat.Values = {wire.GROUP_NAME: group.name, wire.OVERLAP_STATUS: group.status}
+        _add_figures(facts, group)
+        if group.findings:
+            facts[wire.OVERLAP_FINDING] = group.findings[0].message
+        events.append(facts)
+    return events
 
 
 def _capped(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(clip(name, 200) for name in names[:LISTED])
 
 
-def _add_figures(facts: sdk.Values, figures: Figures) -> None:
+def _add_figures(facts: compat.Values, figures: Figures) -> None:
     facts[wire.OVERLAP_PEAK] = figures.peak
     facts[wire.OVERLAP_DURATION_MS] = figures.duration_ms
     facts[wire.OVERLAP_RATIO] = figures.ratio
     facts[wire.OVERLAP_LAUNCH_SKEW_MS] = figures.launch_skew_ms
     facts[wire.OVERLAP_GROUP_MS] = figures.group_ms
+    facts[wire.OVERLAP_EXCESS_MS] = figures.excess_ms
     if figures.unproven:
         facts[wire.OVERLAP_UNPROVEN] = figures.unproven
 
 
-def completion(span: Span, verdict: Verdict, facts: sdk.Values, end: int) -> None:
-    if (limit := sdk.length_limit(span)) is not None:
-        facts = _clipped(facts, limit)
-    sdk.attributes_of(span).update(facts)
-    if groups := verdict.details.overlap.groups:
-        _group_events(span, groups, end)
-    sdk.add_event(span, wire.COMPLETION_EVENT, facts, end)
+def completion(span: Span, verdict: Verdict, facts: compat.Values, end: int) -> None:
+    if (limit := compat.length_limit(span)) is not None:
+        facts = facts | {key: clip(facts[key], limit) for key in (wire.SUMMARY, wire.OVERLAP_FINDING) if key in facts}
+    compat.attributes_of(span).update(facts)
+    for group in group_facts(verdict):
+        compat.add_event(span, wire.OVERLAP_EVENT, group, end)
+    compat.add_event(span, wire.COMPLETION_EVENT, facts, end)
 
 
-def _clipped(facts: sdk.Values, limit: int) -> sdk.Values:
-    return facts | {key: clip(facts[key], limit) for key in (wire.SUMMARY, wire.OVERLAP_FINDING) if key in facts}
-
-
-def _group_events(span: Span, groups: Sequence[GroupOverlap], end: int) -> None:
-    for group in groups if len(groups) <= LISTED else sorted(groups, key=lambda it: it.status == "pass")[:LISTED]:
-        figures: sdk.Values = {wire.GROUP_NAME: group.name, wire.OVERLAP_STATUS: group.status}
-        _add_figures(figures, group)
-        if group.findings:
-            figures[wire.OVERLAP_FINDING] = group.findings[0].message
-        sdk.add_event(span, wire.OVERLAP_EVENT, figures, end)
-
-
-def replay_record(span: Span, run: Run, tally: Tally | None) -> None:
+def for_replay(span: Span, run: Run) -> None:
     """What a trace file could not otherwise show."""
-    values = sdk.attributes_of(span)
-    if wire.MANIFEST not in values and run.reference is not None:
-        values[wire.MANIFEST] = run.reference
-    if run.journal is not None or run.frozen_at != span.start_time:
-        values[wire.REPLAY_FROZEN_AT] = run.frozen_at
-    if tally is None:
+    values, assembly, conclusion = compat.attributes_of(span), run.assembly, run.conclusion
+    if run.journal is not None or assembly.frozen_at != span.start_time:
+        values[wire.REPLAY_FROZEN_AT] = assembly.frozen_at
+    if conclusion is None or (snapshot := conclusion.snapshot) is None:
         return
-    if len(run.manifests) > 1:
-        values[wire.REPLAY_MANIFESTS] = tuple(manifest.to_json() for manifest in run.manifests)
+    if conclusion.until != snapshot.now:
+        values[wire.REPLAY_JUDGED_AT] = conclusion.until
+    if len(snapshot.manifests) > 1:
+        values[wire.REPLAY_MANIFESTS] = tuple(manifest.to_json() for manifest in snapshot.manifests)
     # A span that never ends is never exported.
-    if tally.running:
-        values[wire.REPLAY_RUNNING] = _still_running(tally)
+    if running := [record for record in snapshot.records.values() if record.end is None]:
+        rows = [row for row in conclusion.verdict.branches if row.status != "covered"]
+        deciding = {attempt.span_id for row in rows for attempt in row.attempts}
+        running.sort(key=lambda record: record.id not in deciding)
+        values[wire.REPLAY_RUNNING] = tuple(to_json(record).decode() for record in running[:RUNNING_RECORDED])
 
 
-def _still_running(tally: Tally) -> tuple[str, ...]:
-    gaps = {attempt.id for branch in tally.standings for attempt in tally.attempts[branch]}
-    running = sorted(tally.running.values(), key=lambda step: step.id not in gaps)
-    return tuple(to_json(step).decode() for step in running[:RUNNING_RECORDED])
+def never_started(verdict: Verdict) -> list[tuple[str, str, str]]:
+    """The branch, the span name and the status description of each placeholder."""
+    if not verdict.missing or verdict.outcome == "suspended":
+        return []
+    absent = {"never_started", "items_missing", "request_dropped"}
+    branches = [row.id for row in verdict.branches if row.required and not absent.isdisjoint(row.reasons)][:LISTED]
+    messages = {it.branch: it.message for it in verdict.findings if it.code in ("required_missing", "request_dropped")}
+    return [
+        (branch, f"missing: {printable(clip(branch, 200))}", f"{verdict.state}: {messages[branch]}")
+        for branch in branches
+    ]
 
 
 def placeholders(parent: Span, verdict: Verdict) -> None:
     """A branch that never started leaves no span, so one stands in for it at the top of the waterfall."""
-    start = parent.start_time
-    branches = verdict.details.never_started[:LISTED]
-    messages = {finding.branch: finding.message for finding in verdict.findings if finding.code == "required_missing"}
-    for branch in branches:
-        name = f"missing: {printable(clip(branch, 200))}"
-        span = sdk.start_child(parent, name, {wire.PLACEHOLDER_BRANCH: branch}, start_time=start)
-        span.set_status(StatusCode.ERROR, f"{verdict.state}: {messages[branch]}")
-        span.end(start)
+    for branch, name, description in never_started(verdict):
+        span = compat.start_child(parent, name, {wire.PLACEHOLDER_BRANCH: branch}, start_time=parent.start_time)
+        span.set_status(StatusCode.ERROR, description)
+        span.end(parent.start_time)
 
 
-def revision(span: Span, old: FrozenManifest, new: FrozenManifest, reporter: Reporter) -> None:
+def revision_facts(old: FrozenManifest, new: FrozenManifest) -> compat.Values:
     assert new.revision is not None
     changes = changes_between(old, new)
     lists = {
@@ -142,13 +141,9 @@ def revision(span: Span, old: FrozenManifest, new: FrozenManifest, reporter: Rep
         wire.REVISION_REMOVED: changes.removed,
         wire.REVISION_CHANGED: changes.changed,
     }
-    facts: sdk.Values = {
+    return {
         wire.RUN_MANIFEST: new.label,
         wire.REVISION_REASON: new.revision.reason,
         wire.REVISION_APPROVED_BY: new.revision.approved_by,
         **{key: _capped(names) for key, names in lists.items() if names},
     }
-    now = time.time_ns()
-    sdk.add_event(span, wire.REVISION_EVENT, facts, now)
-    body = f"{old.label} was revised to version {new.version}"
-    reporter.log_event(wire.REVISION_EVENT, False, body, facts, span, now)

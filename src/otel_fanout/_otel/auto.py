@@ -10,14 +10,17 @@ from .._faults import logger
 from .._files import load_catalog
 from .._ledger.base import LedgerError
 from .._model.schema import ManifestError
-from .processor import FanoutProcessor, manifests_in_environment
+from .processor import AUTO_VARIABLE, FanoutProcessor, is_switched_on, manifests_in_environment
 
 
 class FanoutInstrumentor:
     """Adds a processor to the global provider, and to each one that the application makes later."""
 
     def instrument(self, **_: object) -> None:
-        if not (paths := manifests_in_environment()) or hasattr(TracerProvider.__init__, "adds_fanout"):
+        paths = manifests_in_environment()
+        if not (paths or is_switched_on(AUTO_VARIABLE, default=False)) or hasattr(
+            TracerProvider.__init__, "adds_fanout"
+        ):
             return
         manifests: list[Any] = []
         try:

@@ -1,6 +1,5 @@
 """Where the helpers are: the span that they belong to, and the provider that they start spans with."""
 
-import gc
 import sys
 import weakref
 from contextlib import suppress
@@ -12,10 +11,12 @@ from opentelemetry.sdk.trace import Span, TracerProvider
 from .._dialects.table import SPAN_FINDERS
 from .._faults import log_fault
 from ..attributes import MANIFEST
-from . import sdk
-from .processor import PROCESSORS, run_around
-from .run import NOTHING
-from .tree import node_of, peek
+from . import compat
+from .follower import all_runs, followers
+from .open_span import OpenSpan
+from .run import Run
+from .span_start import peek, remote_run, run_above
+from .tree import node_of
 
 _SEARCHES = 3
 _found: weakref.WeakKeyDictionary[object, weakref.ref[TracerProvider] | int] = weakref.WeakKeyDictionary()
@@ -27,6 +28,30 @@ def real(span: trace.Span) -> Span | None:
     node = node_of(span)
     found = node() if node is not None else None
     return found or (span if isinstance(span, Span) else None)
+
+
+def open_span(span: trace.Span) -> OpenSpan | None:
+    """Of a span that is open and in a run, or the parent of one."""
+    node = node_of(span)
+    if node is None or node.values is None:
+        return None
+    return node.member or (node.root_of.parent if node.root_of else None)
+
+
+def write(span: trace.Span, attributes: compat.Values) -> None:
+    """Set attributes so that the SDK's limits neither cut nor drop them."""
+    if (target := open_span(span)) is not None:
+        target.write(attributes)
+    elif (whole := real(span)) is not None and whole.is_recording():
+        compat.write(whole, attributes)
+    else:
+        span.set_attributes(attributes)
+
+
+def run_around(span: trace.Span) -> Run | None:
+    if (node := node_of(span)) is not None:
+        return run_above(node)
+    return next(filter(None, (remote_run(runs, span.get_span_context()) for runs in all_runs())), None)
 
 
 def current_span() -> trace.Span:
@@ -51,15 +76,15 @@ def _opened_within(current: trace.Span, outer: Span) -> bool:
     while node is not None and (span := node()) is not None and span is not outer:
         if (span.start_time or 0) < (outer.start_time or 0):
             return False
-        if node.heads is not None or ((step := peek(node, NOTHING)) is not None and not step.is_plain):
+        if node.root_of is not None or ((record := peek(node)) is not None and not record.is_plain):
             return True
-        node = node.above
+        node = node.parent
     return node is not None and node() is outer
 
 
 def start_span(
     name: str,
-    attributes: sdk.Values,
+    attributes: compat.Values,
     parent: trace.Span | None = None,
     context: Context | None = None,
     provider: trace.TracerProvider | None = None,
@@ -68,12 +93,12 @@ def start_span(
     try:
         parent = current_span() if parent is None else parent
         if provider is None and (above := real(parent)) is not None:
-            return sdk.start_child(above, name, attributes, context)
-        tracer = (provider or _provider()).get_tracer(sdk.SCOPE.name)
+            return compat.start_child(above, name, attributes, context)
+        tracer = (provider or _provider()).get_tracer(compat.SCOPE.name)
         span = tracer.start_span(name, trace.set_span_in_context(parent, context), attributes=attributes)
         if (started := real(span)) is not None:
             # Whole again, had a length limit cut them. A manifest stays as the limit allows: it can be large.
-            sdk.write(started, {key: value for key, value in attributes.items() if key != MANIFEST})
+            write(started, {key: value for key, value in attributes.items() if key != MANIFEST})
         return span
     except Exception:
         note_fault("starting a span", parent)
@@ -85,21 +110,18 @@ def note_fault(doing: str, span: trace.Span | None = None) -> None:
     finding = log_fault(doing)
     with suppress(Exception):
         if (run := run_around(span or current_span())) is not None:
-            run.note(finding)
+            run.assembly.note(finding)
 
 
 def _provider() -> trace.TracerProvider:
     """The global provider if it has a FanoutProcessor, else the provider of the newest processor."""
-    processors = list(PROCESSORS.values())
-    default = trace.get_tracer_provider()
-    if isinstance(default, TracerProvider) and any(each in processors for each in sdk.processors_of(default)):
+    processors, default = followers(), trace.get_tracer_provider()
+    if isinstance(default, TracerProvider) and any(each in processors for each in compat.processors_of(default)):
         return default
     for processor in reversed(processors):
         known = _found.get(processor, 0)
         if isinstance(known, int) and known < _SEARCHES:
-            # The SDK never tells a processor which provider it was added to.
-            holders = (each for each in gc.get_objects() if issubclass(type(each), TracerProvider))
-            holder = next((each for each in holders if processor in sdk.processors_of(each)), None)
+            holder = compat.search_provider(processor)
             known = _found[processor] = weakref.ref(holder) if holder else known + 1
         if not isinstance(known, int) and (provider := known()) is not None:
             return provider

@@ -1,29 +1,26 @@
-"""`fan_out` opens a run, and `current_verdict` asks the enclosing one."""
+"""`fan_out` opens a run, and `FanOut` is the application's handle on it."""
 
-from __future__ import annotations
+import time
+from functools import partial
+from types import TracebackType
 
 from opentelemetry import context, trace
 
 from .. import attributes as wire
-from .._faults import log_fault
-from .._judge.judge import unjudged
 from .._model.manifest import FrozenManifest
-from .._model.verdict import Finding, Verdict
-from . import sdk
-from .current import current_span, real, start_span
+from .._model.text import clip
+from .._model.verdict import Finding, Permission, Verdict
+from .._runs.lifecycle import Stage
+from .._timer import TIMER
+from .current import current_span, open_span, real, start_span
+from .gates import permission_of, verdict_of, without_blocking
 from .ids import new_run_id
-from .parents import MANIFEST_IN_CONTEXT
-from .processor import run_around
-from .run import RevisionError, Run
-from .scopes import Branch, Scope
+from .offload import awaited
+from .run import RevisionError
+from .scopes import Branch, Scope, close, mark_failure
+from .span_end import parent_record
+from .span_start import HANDOVER, Handover
 from .tree import node_of
-
-_NOT_RECORDING = Finding(
-    "not_recording",
-    None,
-    "no open run is being recorded here; check that a span above has a manifest, that its provider has a "
-    "FanoutProcessor, that the trace context got here, and that the sampler records the trace",
-)
 
 
 class FanOut:
@@ -32,20 +29,27 @@ class FanOut:
     def __init__(self, span: trace.Span, run_id: str | None) -> None:
         self.span = span
         """The parent span."""
-        node = node_of(span)
-        self._run = node.heads if node is not None and node() is real(span) else None
-        self._last: Verdict | None = None
+        self._node = node_of(span)
+        self._run = self._node.root_of if self._node is not None else None
         self.id: str = self._run.id if self._run else run_id or new_run_id()
         """Give it to `fan_out` to resume the run."""
-        if self._run is not None:
-            self._run.on_close = self._closed
-
-    def _closed(self, verdict: Verdict) -> None:
-        self._last = verdict
 
     def verdict(self) -> Verdict:
         """The verdict now or, once the parent has ended, the one given then."""
-        return _ask(self._run, self.id) if self._last is None else self._last
+        conclusion = self._run and self._run.conclusion
+        return conclusion.verdict if conclusion else verdict_of(self._run, self.id)
+
+    async def averdict(self) -> Verdict:
+        """`verdict`, without blocking the event loop on a ledger."""
+        return await without_blocking(self._run, self.verdict)
+
+    def allows(self, branch: str, args: object = None) -> Permission:
+        """Like `allows`, and also where the trace context is missing."""
+        return permission_of(self._run, branch, args)
+
+    async def aallows(self, branch: str, args: object = None) -> Permission:
+        """`allows`, without blocking the event loop on a ledger."""
+        return await without_blocking(self._run, partial(self.allows, branch, args))
 
     def branch(self, id: str, attempt: str | int | None = None) -> Branch:
         """Like `branch`, and also where the trace context is missing, as in a thread pool."""
@@ -54,9 +58,8 @@ class FanOut:
     def _parent_of_branch(self) -> trace.Span:
         current = current_span()
         node = node_of(current)
-        if node is None or node() is None or node.heads is not None or node.run is None:
-            return self.span
-        return current if node.run is self._run else self.span
+        is_inside = node is not None and node() is not None and node.root_of is None and node.run is not None
+        return current if is_inside and node and node.run is self._run else self.span
 
     def revise(self, manifest: FrozenManifest | str) -> None:
         """Replace the frozen manifest. The freeze time and the receipts stay.
@@ -64,48 +67,83 @@ class FanOut:
         Raises:
             RevisionError: The version is not higher, or `revision` is missing. The frozen manifest stands.
         """
-        run, span = self._run, real(self.span)
-        if run is None or span is None:
+        node, run, span = self._node, self._run, real(self.span)
+        if node is None or run is None or span is None:
             if isinstance(manifest, FrozenManifest) and manifest.revision is None:
                 raise RevisionError("a revision needs `revision: {reason, approved_by}`")
             return
-        revised = run.runs.catalog.resolve(manifest) if isinstance(manifest, str) else manifest
+        revised = node.runs.catalog.resolve(manifest) if isinstance(manifest, str) else manifest
         if isinstance(revised, Finding):
             raise RevisionError(revised.message)
-        run.runs.revise(run, span, revised)
+        node.runs.revise(run, span, revised)
 
     def suspend(self) -> None:
         """Let the parent span end without finalizing the run. Its deadline goes on."""
-        if (span := real(self.span)) is not None and span.is_recording():
-            sdk.write(span, {wire.PARENT_OUTCOME: "suspended"})
-        if self._run is not None:
-            self._run.suspending = True
+        if (parent := open_span(self.span)) is not None and parent.get(wire.PARENT_FAILURE) is None:
+            parent.write({wire.PARENT_OUTCOME: "suspended"})
+
+    def fail(self, reason: str) -> None:
+        """Give up without raising: the run ends `incomplete`, not `false_complete`. The reason goes into telemetry."""
+        if (parent := open_span(self.span)) is not None:
+            parent.write({wire.PARENT_OUTCOME: "failure", wire.PARENT_FAILURE: clip(str(reason), 300)})
 
 
 class _Opening(Scope[FanOut]):
     def __init__(
         self, manifest: FrozenManifest | str, run_id: str | None, provider: trace.TracerProvider | None
     ) -> None:
+        super().__init__()
         self._manifest, self._provider = manifest, provider
         self._run_id = None if run_id is None else str(run_id)
 
-    def _open(self) -> tuple[trace.Span, FanOut]:
-        manifest, handover = self._manifest, None
-        if isinstance(manifest, FrozenManifest):
-            name, reference = manifest.name, manifest.to_json()
-            handover = context.set_value(MANIFEST_IN_CONTEXT, manifest)
-        else:
-            reference = str(manifest)
-            name = "inline" if reference.lstrip().startswith("{") else reference
+    def _start(self, *, begins_itself: bool) -> trace.Span:
+        manifest = self._manifest if isinstance(self._manifest, FrozenManifest) else None
+        reference = manifest.to_json() if manifest else str(self._manifest)
+        name = manifest.name if manifest else "inline" if reference.lstrip().startswith("{") else reference
         attributes = {wire.MANIFEST: reference} | ({wire.RUN_ID: self._run_id} if self._run_id else {})
-        span = start_span(f"fan_out {name}", attributes, context=handover, provider=self._provider)
+        handover = context.set_value(HANDOVER, Handover(manifest, begins_itself))
+        return start_span(f"fan_out {name}", attributes, context=handover, provider=self._provider)
+
+    def _open(self) -> tuple[trace.Span, FanOut]:
+        span = self._start(begins_itself=False)
         return span, FanOut(span, self._run_id)
+
+    async def __aenter__(self) -> FanOut:
+        span = self._start(begins_itself=True)
+        node, whole = node_of(span), real(span)
+        if node is not None and whole is not None and (run := node.root_of) is not None:
+            begin = partial(node.runs.begin, run, whole, has_id=bool(self._run_id))
+            if run.ledger.shared:
+                await awaited(begin, if_cancelled=partial(close, span, GeneratorExit()))
+            else:
+                begin()
+        self._make_current(span)
+        return FanOut(span, self._run_id)
+
+    async def __aexit__(self, kind: object, exception: BaseException | None, traceback: TracebackType | None) -> None:
+        span, end = self._leave(), time.time_ns()
+        node, whole = node_of(span), real(span)
+        run = node.root_of if node is not None else None
+        if node is None or whole is None or run is None or run.stage is not Stage.OPEN or not run.ledger.shared:
+            close(span, exception)
+        elif isinstance(exception, GeneratorExit):  # a coroutine that is being closed cannot await
+            TIMER.soon(partial(close, span, exception, end))
+        else:
+            mark_failure(span, exception)
+            finish = partial(close, span, None, end)
+
+            def conclude() -> None:
+                run.members.await_futures(end)
+                node.runs.conclude(run, parent_record(run, whole, end, None))
+
+            await awaited(conclude, if_cancelled=finish)
+            finish()
 
 
 def fan_out(
     manifest: FrozenManifest | str, run_id: str | None = None, *, tracer_provider: trace.TracerProvider | None = None
 ) -> Scope[FanOut]:
-    """Open a parent span, for `with` or `async with`.
+    """Open a parent span, for `with` or `async with`. With `async with`, the event loop never waits for a ledger.
 
     Args:
         manifest: A `Manifest`, or a loaded one's `name` or `name@version`.
@@ -113,21 +151,3 @@ def fan_out(
         tracer_provider: Default: that of the current span, else the one that has a FanoutProcessor.
     """
     return _Opening(manifest, run_id, tracer_provider)
-
-
-def current_verdict() -> Verdict:
-    """The enclosing run's verdict now: the gate before a parent finalizes. Outside a recorded run it is `uncertain`."""
-    try:
-        run = run_around(current_span())
-    except Exception:
-        return unjudged("", "open", log_fault("finding the current run"))
-    return _ask(run, "")
-
-
-def _ask(run: Run | None, run_id: str) -> Verdict:
-    try:
-        if run is None or not (run.accepting or run.refusal):
-            return unjudged(run.id if run else run_id, "open", _NOT_RECORDING)
-        return run.verdict(patient=True)
-    except Exception:
-        return unjudged(run_id, "open", log_fault("judging a run"))

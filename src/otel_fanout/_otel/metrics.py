@@ -1,24 +1,20 @@
 """A verdict as metrics. Every label has a bounded set of values."""
 
-from __future__ import annotations
-
 import weakref
 from collections import Counter
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
 
+from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observation, get_meter_provider
-from opentelemetry.metrics import Counter as ApiCounter
-from opentelemetry.trace import NonRecordingSpan, SpanContext
 
 from .. import attributes as wire
 from .._faults import log_fault
-from .._model.verdict import Details, Verdict
-from .sdk import SCOPE, context_of
-from .sdk.series import Series, flush_all
+from .._model.manifest import FrozenManifest
+from .._model.verdict import State, Verdict
+from .compat import SCOPE
 
-if TYPE_CHECKING:
-    from .runs import Runs
+OpenRuns = Callable[[], Iterable[tuple[str | None, bool, State]]]
+"""A method that gives, for each open run, its manifest's label, whether that manifest is loaded, and its state."""
 
 OTHER = "(other)"
 RUNTIME_NAMES = 50
@@ -35,13 +31,11 @@ _HISTOGRAMS = (
     (wire.OVERLAP_RATIO_METRIC, "1", _RATIOS, "Time with all calls in progress, over the shortest call."),
     (wire.OVERLAP_DURATION_METRIC, "s", _SECONDS, "Time with all calls in progress."),
 )
-_RUN_LABELS = (wire.MANIFEST, wire.STATE, wire.REASON, wire.PARENT_OUTCOME)
-_CHECK_LABELS = (wire.MANIFEST, wire.GROUP_NAME, wire.OVERLAP_STATUS, wire.REASON)
 
 
 class Metrics:
     def __init__(self, meter: Meter) -> None:
-        self.sources: weakref.WeakSet[Runs] = weakref.WeakSet()
+        self._sources: list[weakref.WeakMethod[OpenRuns]] = []
         self._runtime_names: set[str] = set()
         self._observed: set[tuple[str, str]] = set()
         self._runs = meter.create_counter(wire.RUNS_METRIC, "{run}", "Runs by completion state.")
@@ -52,7 +46,6 @@ class Metrics:
             meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets)
             for name, unit, buckets, description in _HISTOGRAMS
         ]
-        self._series: dict[tuple[object, ...], Series] = {}
 
     def _name(self, label: str | None, loaded: bool) -> str:
         if label is None:
@@ -64,50 +57,43 @@ class Metrics:
             self._runtime_names.add(name)
         return name
 
-    def record(self, verdict: Verdict, loaded: bool, span: SpanContext, count: bool, final: bool) -> None:
-        """With `count` the run is counted, and with `final` its overlap is recorded."""
-        name, details, series = self._name(verdict.manifest, loaded), verdict.details, self._series
-        if count:
-            self._add(self._runs, _RUN_LABELS, (name, verdict.state._value_, verdict.reason, verdict.outcome), span)
-            # What a waiting run lacks is no gap yet.
-            if details.findings and verdict.state != "waiting":
-                self._count_gaps(details, name, loaded, span)
-        if not final:
+    def observe(self, source: OpenRuns) -> None:
+        """For as long as the method's object lives."""
+        self._sources = [*(each for each in self._sources if each() not in (None, source)), weakref.WeakMethod(source)]
+
+    def count(self, verdict: Verdict, loaded: FrozenManifest | None, context: Context) -> None:
+        """`loaded` is the verdict's manifest, unless that was built at run time. Exemplars lead to `context`."""
+        name = self._name(verdict.manifest, loaded is not None)
+        labels = {wire.MANIFEST: name, wire.STATE: verdict.state.value, wire.REASON: verdict.reason}
+        self._runs.add(1, labels | {wire.PARENT_OUTCOME: verdict.outcome}, context)
+        # What a waiting run lacks is no gap yet.
+        if not verdict.findings or verdict.state is State.WAITING:
             return
-        overlap = details.overlap
+        for gap in ("missing", "failed", "unverified", "conflicting"):
+            known = (branch if loaded and branch in loaded.terms else OTHER for branch in getattr(verdict, gap))
+            for branch, amount in Counter(known).items():
+                self._gaps.add(amount, {wire.MANIFEST: name, wire.BRANCH_ID: branch, wire.GAP: gap}, context)
+
+    def record_overlap(self, verdict: Verdict, loaded: FrozenManifest | None, context: Context) -> None:
+        labels, overlap = {wire.MANIFEST: self._name(verdict.manifest, loaded is not None)}, verdict.overlap
         for group in overlap.groups:
             reason = group.findings[0].code if group.findings else "within_limits"
-            self._add(self._checks, _CHECK_LABELS, (name, group.name if loaded else OTHER, group.status, reason), span)
+            own = {wire.GROUP_NAME: group.name if loaded else OTHER, wire.OVERLAP_STATUS: group.status}
+            self._checks.add(1, labels | own | {wire.REASON: reason}, context)
         if overlap.peak:
             values = [overlap.launch_skew_ms / 1000, overlap.group_ms / 1000]
             if not overlap.unproven:
                 values += overlap.peak, overlap.ratio, overlap.duration_ms / 1000
-            key = name, len(values)
-            if key not in series:
-                series.setdefault(key, Series(self._figures[: len(values)], "record", {wire.MANIFEST: name}))
-            series[key].record(values, span)
-
-    def _add(self, counter: ApiCounter, keys: tuple[str, ...], labels: tuple[str, ...], span: SpanContext) -> None:
-        if (series := self._series.get((counter, labels))) is None:
-            new = Series([counter], "add", dict(zip(keys, labels, strict=True)))
-            series = self._series.setdefault((counter, labels), new)
-        series.record((1,), span)
-
-    def _count_gaps(self, details: Details, name: str, loaded: bool, span: SpanContext) -> None:
-        context = context_of(NonRecordingSpan(span))
-        for gap in ("missing", "failed", "unverified", "conflicting"):
-            branches = getattr(details, gap)
-            for branch, amount in Counter(branches if loaded else [OTHER] * len(branches)).items():
-                self._gaps.add(amount, {wire.MANIFEST: name, wire.BRANCH_ID: branch, wire.GAP: gap}, context)
+            for histogram, value in zip(self._figures, values, strict=False):
+                histogram.record(value, labels, context)
 
     def _collect(self, options: CallbackOptions) -> Iterable[Observation]:
-        flush_all()
         # A series that was seen falls to zero, instead of keeping its last value.
         counts = Counter(dict.fromkeys(self._observed, 0))
         try:
-            for runs in list(self.sources):
-                for label, digest, state in runs.states():
-                    counts[self._name(label, runs.catalog.holds(label, digest)), state.value] += 1
+            for source in filter(None, (each() for each in self._sources)):
+                for label, loaded, state in source():
+                    counts[self._name(label, loaded), state.value] += 1
         except Exception:
             log_fault("counting open runs")
         self._observed = set(counts)

@@ -1,54 +1,79 @@
 """What an integration may tell the engine about a framework's span. Outside a run, each call does nothing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from opentelemetry import trace
 
 from .. import attributes as wire
+from .._dialects.content import ABSENT, ARGUMENTS, RESULT
+from .._model.digest import json_form
 from .._model.record import Request
 from .._model.text import to_json
-from . import sdk, stalls
-from .current import current_span, real, start_span
+from .current import current_span, open_span, start_span
+from .span_end import UNSEEN_SCOPES
+from .span_start import START_HOOKS
+from .stalls import running_loop
 from .tree import node_of
 
-START_HOOKS: dict[str, Callable[[trace.Span], None]] = {}
-"""By instrumentation scope: called with each span of a run as it starts, perhaps on a pool's thread."""
-UNSEEN_SCOPES: set[str] = set()
-"""The scopes of frameworks whose integration could not attach. Their tools are `ending_unseen`."""
+__all__ = ["START_HOOKS", "UNSEEN_SCOPES"]
 
 
 def in_run(span: trace.Span) -> bool:
     """Whether the span is in a run, or the parent of one, under a processor that wants integrations."""
     node = node_of(span)
-    return node is not None and (node.run or node.heads) is not None
+    return node is not None and node.runs.integrations and (node.run or node.root_of) is not None
 
 
 def set_ending(span: trace.Span, how: str | None) -> None:
     """Say how a span that is still open will have ended: one of the endings in `_dialects.table`, or None."""
-    if in_run(span) and (target := real(span)) is not None and target.is_recording():
+    if in_run(span) and (target := open_span(span)) is not None:
         if how is None:
-            sdk.attributes_of(target).pop(wire.REPLAY_ENDED_BY, None)
+            target.erase(wire.REPLAY_ENDED_BY)
         else:
-            sdk.write(target, {wire.REPLAY_ENDED_BY: how})
+            target.write({wire.REPLAY_ENDED_BY: how})
 
 
 def set_arguments(span: trace.Span, arguments: object) -> None:
-    """Hand over an open span's arguments, as JSON text or any Python value. They are read at once, if needed."""
+    """Hand over an open span's arguments, as JSON text or any Python value. They are copied at once."""
+    if _needs_content(span) and (target := open_span(span)) is not None:
+        target.hand_over(ARGUMENTS, as_content(arguments))
 
 
 def set_result(span: trace.Span, result: object) -> None:
     """Hand over an open span's result, as text or any Python value. It is dropped at the span's end."""
+    # Without expressions, only an object or its text is of interest: it may say that it is an error.
+    if in_run(span) and (target := open_span(span)) and (_needs_content(span) or not isinstance(result, list | tuple)):
+        target.hand_over(RESULT, as_content(result))
+
+
+def as_content(value: object) -> object:
+    """Text or JSON data, or ABSENT for a value that has neither form."""
+    try:
+        return json_form(value)
+    except (TypeError, ValueError, RecursionError):
+        return ABSENT
+
+
+def _needs_content(span: trace.Span) -> bool:
+    node = node_of(span)
+    if node is None or node.run is None or not node.runs.integrations:
+        return False
+    manifest = node.run.assembly.manifest
+    return manifest is None or manifest.has_expressions  # a worker may not have the manifest yet
 
 
 def wants_requests(span: trace.Span) -> bool:
     """Whether the span's run has `requested_calls`."""
-    return in_run(span)
+    node = node_of(span)
+    if node is None or not node.runs.integrations or (run := node.root_of or node.run) is None:
+        return False
+    return run.assembly.manifest is None or bool(run.assembly.manifest.requested_calls)
 
 
 def set_requests(span: trace.Span, requests: Iterable[Request]) -> None:
     """Say which calls a model asked for, on its open span. They replace what its recorded output says."""
-    if wants_requests(span) and (target := real(span)) is not None and target.is_recording():
-        sdk.write(target, {wire.REPLAY_REQUESTS: to_json(list(requests)).decode()})
+    if wants_requests(span) and (target := open_span(span)) is not None:
+        target.write({wire.REPLAY_REQUESTS: to_json(list(requests)).decode()})
 
 
 def add_span(parent: trace.Span, name: str, attributes: dict[str, object]) -> None:
@@ -59,6 +84,6 @@ def add_span(parent: trace.Span, name: str, attributes: dict[str, object]) -> No
 
 def watch_loop() -> None:
     """Measure the running event loop for the current run, where a framework starts all spans on other threads."""
-    node, loop = node_of(current_span()), stalls.running_loop()
-    if node is not None and loop is not None and (run := node.heads or node.run) is not None:
-        run.watch(loop)
+    node, loop = node_of(current_span()), running_loop()
+    if node is not None and loop is not None and (run := node.root_of or node.run) is not None:
+        run.members.loops.watch(loop)

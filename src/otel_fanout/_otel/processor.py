@@ -1,43 +1,38 @@
 """The span processor, as users see it."""
 
-from __future__ import annotations
-
 import os
-import time
-import weakref
 from collections.abc import Callable
 from typing import Any
 
-from opentelemetry import trace
 from opentelemetry.metrics import MeterProvider
 
 from .._faults import log_fault
-from .._files import Sources, load_catalog
+from .._files import Manifest, Sources, load_catalog
 from .._ledger import base as ledgers
 from .._model.verdict import Verdict
-from .parents import Parents
-from .report import Reporter
-from .run import Run
+from .._runs.catalog import Catalog
+from ..integrations import attach
+from .follower import FOLLOWERS, Follower
+from .reporter import Reporter
 from .runs import Runs
-from .sdk.hooks import Hooks, catch_up, run_above, shadow
-from .sdk.series import flush_all
-from .tree import node_of
 
 MANIFESTS_VARIABLE = "OTEL_FANOUT_MANIFESTS"
-PROCESSORS: weakref.WeakValueDictionary[int, FanoutProcessor] = weakref.WeakValueDictionary()
-"""Those that are not shut down, oldest first."""
+AUTO_VARIABLE = "OTEL_FANOUT_AUTO"
+INTEGRATIONS_VARIABLE = "OTEL_FANOUT_INTEGRATIONS"
 
 
-class FanoutProcessor(Hooks):
+class FanoutProcessor(Follower):
     """Judges every span that has a manifest. Add it to a provider before or after the exporters.
 
     Args:
         manifests: A file, a folder, a `Manifest`, or a list of these. Default: `OTEL_FANOUT_MANIFESTS`.
+            With `OTEL_FANOUT_AUTO=true`, `Manifest.auto()` is added to them.
         meter_provider: Default: the global one.
         logger_provider: For the log-based events. Default: the global one.
         ledger: `sqlite:///path` or `postgresql://...`. Default: `OTEL_FANOUT_LEDGER`, else memory.
-        on_verdict: Called with each verdict, on the thread that ends the parent or on the timer's.
+        on_verdict: Called with each verdict, on the thread that ends the parent or on one of otel-fanout's.
         placeholders: Whether a required branch that never started gets a span that stands in for it.
+        integrations: Whether to hook into agent frameworks. Default: `OTEL_FANOUT_INTEGRATIONS`, else true.
 
     Raises:
         ManifestError: A manifest cannot be used.
@@ -56,39 +51,39 @@ class FanoutProcessor(Hooks):
         integrations: bool | None = None,
     ) -> None:
         catalog = load_catalog(manifests_in_environment() if manifests is None else manifests)
+        if is_switched_on(AUTO_VARIABLE, default=False):
+            catalog = Catalog([Manifest.auto(), *catalog.manifests])
         url = os.environ.get(ledgers.ENVIRONMENT_VARIABLE, "").strip() if ledger is None else ledger
-        reporter = Reporter(
-            meter_provider, logger_provider, [on_verdict] if on_verdict is not None else [], placeholders
+        reporter = Reporter(meter_provider, logger_provider, [on_verdict] if on_verdict is not None else [])
+        if integrations is None:
+            integrations = is_switched_on(INTEGRATIONS_VARIABLE, default=True)
+        super().__init__(
+            Runs(catalog, ledgers.open_ledger(url), reporter, placeholders=placeholders, integrations=integrations)
         )
-        self._runs = Runs(catalog, ledgers.open_ledger(url), reporter)
-        self._parents = Parents(self._runs, shadow, catch_up)
-        PROCESSORS[id(self)] = self
-        if integrations is not False:
-            from ..integrations import attach
-
+        if integrations:
             attach()
 
     def shutdown(self) -> None:
         """Report the runs that are still open, and write out what the ledger has waiting."""
-        PROCESSORS.pop(id(self), None)
+        FOLLOWERS.pop(id(self), None)
         try:
-            self._runs.shutdown()
-            flush_all()
+            self._fanout_runs.shutdown()
         except Exception:
             log_fault("shutting down")
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        """Whether the ledger has everything."""
-        return self._runs.ledger.flush(max(timeout_millis, 0) / 1000)
+        """Give the ledger a moment to store what is waiting.
 
-
-def run_around(span: trace.Span) -> Run | None:
-    if (node := node_of(span)) is not None:
-        return run_above(node, time.time_ns())
-    context = span.get_span_context()
-    remote = (processor._parents.remote_run(context, None) for processor in list(PROCESSORS.values()))
-    return next(filter(None, remote), None)
+        It is always true: up to SDK 1.41, a provider would otherwise not flush the exporters after this processor.
+        """
+        self._fanout_runs.flush(max(timeout_millis, 0) / 1000)
+        return True
 
 
 def manifests_in_environment() -> list[str]:
     return [path.strip() for path in os.environ.get(MANIFESTS_VARIABLE, "").split(os.pathsep) if path.strip()]
+
+
+def is_switched_on(variable: str, *, default: bool) -> bool:
+    value = os.environ.get(variable, "").strip().lower()
+    return value in ("true", "1", "yes", "on") if value else default

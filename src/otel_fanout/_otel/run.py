@@ -1,347 +1,291 @@
-"""One run as this process sees it: it collects the steps, and judges them when asked."""
-
-from __future__ import annotations
+"""One run as this process sees it: its stage, its dealings with the ledger, and its verdicts."""
 
 import time
-from collections.abc import Callable, Sequence
-from threading import RLock
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
+import msgspec
+from msgspec.structs import replace
 from opentelemetry.sdk.trace import Span
-from opentelemetry.trace import SpanContext
+from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
 
 from .. import attributes as wire
-from .._judge.judge import Situation, judge, unjudged
-from .._judge.tally import Tally
-from .._ledger.base import LedgerError
-from .._ledger.journal import Journal
-from .._model import limits
-from .._model.history import FINALIZED, revision_problem
+from .._background import native
+from .._judge.judge import judge, unjudged
+from .._ledger.base import Ledger, LedgerError
+from .._ledger.journal import Journal, unavailable
+from .._model.history import FINALIZED, revision_problem, run_key
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
+from .._model.snapshot import Snapshot
 from .._model.text import MS, show_duration
-from .._model.verdict import Finding, Outcome, Verdict
-from .._timer import TIMER, Alarm
-from . import futures, sdk, stalls
-from .tree import Node, forget, peek
+from .._model.verdict import Finding, Outcome, State, Verdict
+from .._runs.assembly import Assembly, declared_by, gave_up, outcome_of, with_outcome
+from .._runs.lifecycle import COLLECTING, TRANSITIONS, WITH_PARENT, Event, Stage
+from .members import Members
+from .open_span import OpenSpan
+from .sharing import Sharing
 
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
-
-    from .runs import Runs
-    from .sharing import Sharing
-
-NOTHING: frozenset[str] = frozenset()
 _CHANGED = Finding(
     "manifest_changed", None, "fanout.manifest was changed after the freeze; set it once, or use run.revise()"
 )
+_BACKWARDS = Finding("clock_untrusted", None, "the parent ended before it started; the clock was set back")
+FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
 
 
 class RevisionError(ValueError):
     """A revision was refused. The frozen manifest stands."""
 
 
+class Conclusion(msgspec.Struct, frozen=True):
+    """The verdict at a parent's end."""
+
+    verdict: Verdict
+    snapshot: Snapshot | None = None
+    until: int = 0
+    """What had ended by then counted. It is past the parent's end if a worker's receipt was."""
+    changes: int = 0
+    """The assembly's count of them when the snapshot was taken."""
+
+
 class Run:
-    """Steps are added without the lock, since appending to a list is atomic. Judging takes it."""
+    """Only its own methods change it. Its lock guards the stage alone, and is never held across a wait."""
 
-    __slots__ = (
-        "_clocks",
-        "_gated",
-        "_tally",
-        "_unsure",
-        "accepting",
-        "alarm",
-        "context",
-        "counted",
-        "earlier",
-        "entry",
-        "frozen_at",
-        "heartbeats",
-        "id",
-        "journal",
-        "lock",
-        "log",
-        "manifests",
-        "nodes",
-        "notes",
-        "on_close",
-        "outcome",
-        "parent",
-        "reference",
-        "refusal",
-        "remembers",
-        "runs",
-        "sharing",
-        "suspending",
-        "wanted",
-    )
-
-    def __init__(self, runs: Runs, id: str, frozen_at: int) -> None:
-        self.runs, self.id, self.frozen_at = runs, id, frozen_at
-        self.manifests: Sequence[FrozenManifest] = ()
-        self.wanted = NOTHING
+    def __init__(
+        self,
+        assembly: Assembly,
+        ledger: Ledger,
+        parent: OpenSpan | None = None,
+        context: SpanContext = INVALID_SPAN_CONTEXT,
+    ) -> None:
+        """A worker has neither the parent span nor its context."""
+        self.assembly, self.ledger, self.parent, self.context = assembly, ledger, parent, context
+        self.members = Members(assembly, in_worker=parent is None)
+        self.stage = Stage.JOINING if parent is None else Stage.FREEZING
         self.refusal: Finding | None = None
-        """Why its steps are not judged at all."""
-        self.notes: tuple[Finding, ...] = ()
-        self.outcome: Outcome = "open"
-        self.suspending = False
-        """Whether `suspend()` was called. An older SDK may evict the attribute that says so."""
-        self.accepting = False
-        """Whether spans that start below it become its steps."""
-        self.parent: Node | None = None
-        self.earlier: tuple[Run, ...] = ()
-        """The same run under the parents that have suspended it in this process."""
-        self.entry: Node | None = None
-        """In a worker: the span through which the run came in."""
-        self.context: SpanContext | None = None
-        self.reference: object = None
+        """Why its spans are not judged at all."""
+        self.reference: object = parent and parent.get(wire.MANIFEST)
         """The attribute `fanout.manifest` at the freeze."""
-        self.log: list[SpanRecord] = []
-        self.nodes: list[Node] = []
-        """Of its steps in the order of their start and, once it has ended, of its parent."""
-        self.remembers = False
-        """Whether those nodes stay in the tree when their spans are gone."""
-        self.heartbeats: tuple[stalls.Heartbeat, ...] | None = ()
-        """None once measuring is over."""
         self.journal: Journal | None = None
+        """A run that has no id of the application's needs none until it is suspended, unless the ledger is shared."""
         self.sharing: Sharing | None = None
-        self.alarm: Alarm | None = None
-        self.counted: tuple[str, str] | None = None
-        self.on_close: Callable[[Verdict], None] | None = None
-        self.lock = RLock()
-        self._tally: Tally | None = None
-        self._gated = 0
-        """How many of the nodes a gate has seen."""
-        self._unsure: list[Node] = []
-        self._clocks = time.time_ns() - time.monotonic_ns()
+        self.conclusion: Conclusion | None = None
+        self._lock = native.RLock()
+        self._clock_gap = time.time_ns() - time.monotonic_ns()
+        self._last_state: tuple[object, State] | None = None
 
     @property
-    def manifest(self) -> FrozenManifest | None:
-        """The one in force."""
-        return self.manifests[-1] if self.manifests else None
-
-    def adopt(self, manifests: Sequence[FrozenManifest]) -> None:
-        self.manifests, self.wanted = manifests, manifests[-1].attribute_keys
-
-    def note(self, finding: Finding) -> None:
-        if all(note.code != finding.code for note in self.notes):
-            self.notes += (finding,)
+    def id(self) -> str:
+        return self.assembly.run_id
 
     def now(self) -> int:
-        return self.journal.now() if self.journal else time.time_ns()
+        return time.time_ns() - self.ledger.offset
 
-    def minds(self, step: SpanRecord) -> bool:
-        """Whether a verdict could depend on more than the step's place in the tree. Without a manifest, any could."""
-        return not self.manifests or self.manifests[-1].minds(step)
+    def advance(self, event: Event) -> bool:
+        """False if the event cannot happen at this stage, as when another thread was first."""
+        with self._lock:
+            stage = TRANSITIONS[self.stage].get(event)
+            self.stage = stage or self.stage
+        return stage is not None
 
-    def accepts_after_all(self) -> bool:
-        """Wait for a freeze that another thread may have under way."""
-        if self.parent is None:
-            return False
-        with self.lock:
-            return self.accepting
+    def refuse(self, refusal: Finding) -> None:
+        self.refusal = refusal
+        self.advance(Event.REFUSE)
 
-    def dismiss(self, node: Node) -> None:
-        """Take back `admit`."""
-        node.run = node.held = None
-        if self.entry is node:
-            self.leave()
+    def collects(self, span: Span) -> bool:
+        """Whether a span that has started below it is a part of it. One that is recorded after the fact can be."""
+        if self.stage in COLLECTING:
+            return self.refusal is None
+        return (
+            self.conclusion is not None
+            and (span.start_time or 0) < self.conclusion.until
+            and wire.PLACEHOLDER_BRANCH not in (span.attributes or {})
+        )
 
-    def admit(self, node: Node, span: Span, scope: str) -> None:
-        """Make a span that has just started a step of this run."""
-        if len(self.nodes) >= limits.SPANS_PER_RUN:
-            message = f"the run has more than the limit of {limits.SPANS_PER_RUN:,} spans; split it"
-            self.note(Finding("limit_exceeded", None, message))
-            return
-        node.kept = node.heartbeat = None
-        if (loop := stalls.running_loop()) is not None or self.heartbeats:
-            self._measure(node, loop)
-        node.run = self
-        node.held = span
-        self.nodes.append(node)
-        if self.parent is None:
-            node.held = None
-        from .observed import START_HOOKS
-
-        if scope in START_HOOKS:
-            START_HOOKS[scope](span)
-        if self.sharing is not None:
-            self.sharing.started(node, span)
-
-    def _measure(self, node: Node, loop: AbstractEventLoop | None) -> None:
-        """Note how long the step's event loop has stood still so far."""
-        if (heartbeats := self.heartbeats) is None:
-            return
-        heartbeat: stalls.Heartbeat | None
-        if loop is None:
-            # Frameworks start spans on executor threads on behalf of a loop.
-            heartbeat = (node.above.heartbeat if node.above and node.above.run is self else None) or heartbeats[0]
-        elif not heartbeats or (heartbeat := heartbeats[0]).loop() is not loop:
-            heartbeat = self.watch(loop)
-        if heartbeat is not None:
-            node.stalled = heartbeat.stir()
-            node.heartbeat = heartbeat
-
-    def watch(self, loop: AbstractEventLoop) -> stalls.Heartbeat | None:
-        """Measure a loop until `release()`."""
-        for heartbeat in self.heartbeats or ():
-            if heartbeat.loop() is loop:
-                return heartbeat
-        heartbeat = stalls.join(loop)
-        with stalls.lock:
-            if self.heartbeats is not None:
-                self.heartbeats += (heartbeat,)
-                return heartbeat
-        heartbeat.leave()
-        return None
-
-    def lose_parent(self) -> None:
-        TIMER.soon(lambda: self.runs.abandon(self))
-
-    def disown(self, refusal: Finding) -> None:
+    def disown(self) -> None:
         """In a forked child, where the run's spans and its lock are only copies."""
-        self.lock, self.refusal, self.accepting = RLock(), refusal, False
-        self.journal = self.sharing = self.heartbeats = self.alarm = None
+        self._lock, self.journal, self.sharing = native.RLock(), None, None
+        self.members = Members(self.assembly)
+        self.refuse(FORKED)
 
-    def forget_spans(self) -> None:
-        """From here on, a context that names one of its collected spans no longer leads to the run."""
-        for run in (*self.earlier, self):
-            run.remembers = False
-            nodes, run.nodes, run.earlier, run._gated = run.nodes, [], (), 0
-            for node in nodes:
-                if node() is None:
-                    forget(node)
+    def use_journal(self, journal: Journal) -> None:
+        self.journal = journal
+        self.sharing = Sharing(journal, self.parent.id if self.parent else None) if self.ledger.shared else None
+        self.members.store_in(journal, self.sharing)
 
-    def release(self) -> None:
-        """Let go of all that only an open parent needs."""
-        parent, self.parent = self.parent, None
-        for node in self.nodes:
-            node.held = None
-        if parent is not None:
-            parent.above = None
-            self.nodes.append(parent)
-        self.entry = self._tally = self.on_close = None
-        self._gated, self._unsure = len(self.nodes), []
-        with stalls.lock:
-            heartbeats, self.heartbeats = self.heartbeats, None
-        for heartbeat in heartbeats or ():
-            heartbeat.leave()
-
-    def leave(self) -> None:
-        """In a worker: the span through which the run came in has ended."""
-        self.release()
-        self.forget_spans()
-
-    def running(self, nodes: Sequence[Node]) -> list[SpanRecord]:
-        steps = []
-        for node in nodes:
-            if node.store is not None and node.run is self:
-                _let_end(node)
-                if step := peek(node, self.wanted):
-                    steps.append(step)
-        return self.sharing.on_ledger_clock(steps) if self.sharing else steps
+    def enter_in_ledger(self) -> Finding | None:
+        """Freeze the run there, or resume it. Returns the reason if that is refused."""
+        journal, earlier = Journal(self.ledger, run_key(self.id), self.assembly), self.assembly.records()
+        try:
+            refusal = journal.open()
+        except LedgerError as error:
+            return unavailable(error)
+        self.use_journal(journal)
+        for record in () if refusal else earlier:
+            self.members.store(record)
+        return refusal
 
     def sync(self) -> tuple[Finding, ...]:
         """Take in what the ledger has. Returns the finding if it does not answer."""
-        if self.journal is None:
-            return ()
         try:
-            self.journal.sync()
+            if self.journal is not None:
+                self.journal.sync()
         except LedgerError as error:
             return (unavailable(error),)
-        if self.journal.history.manifests:
-            self.adopt(self.journal.history.manifests)
+        if self.members.unread and self.assembly.manifests:
+            self.members.read_postponed()
         return ()
-
-    def verdict(
-        self, *, at_least: int = 0, patient: bool = False, synced: bool = True, notes: tuple[Finding, ...] = ()
-    ) -> Verdict:
-        """The verdict while the run goes on. `patient` gives results from workers a moment to reach the ledger."""
-        with self.lock:
-            if self.refusal:
-                return unjudged(self.id, self.outcome, self.refusal, self.manifest)
-            fresh = self.nodes[self._gated :]
-            self._gated += len(fresh)
-            self.log += self.running(fresh)
-            notes += self.sync() if synced else ()
-            verdict = self._so_far(notes, at_least)
-            if self.manifests[-1].minds_running:
-                # Attributes may come late, and show that a span is an attempt which takes coverage away.
-                self._unsure += fresh
-                if verdict.ok and self._peek_again():
-                    verdict = self._so_far(notes, at_least)
-            if patient and self.sharing:
-                verdict = self.sharing.await_workers(verdict, lambda: self._so_far(self.sync(), at_least), once=True)
-            return verdict
-
-    def _peek_again(self) -> bool:
-        assert self._tally is not None
-        manifest, known = self._tally.manifest, self._tally.steps
-        self._unsure = [
-            node
-            for node in self._unsure
-            if node.store is not None and (node.id not in known or manifest.branch_of(known[node.id]) is None)
-        ]
-        attempts = [step for step in self.running(self._unsure) if manifest.branch_of(step) is not None]
-        self.log += attempts
-        return bool(attempts)
-
-    def _so_far(self, notes: tuple[Finding, ...], at_least: int) -> Verdict:
-        if self._tally is None or self._tally.manifests is not self.manifests:
-            self._tally = Tally(self.manifests, self.frozen_at, self.log)
-        if self.journal and self.journal.history.report("final"):
-            notes += (FINALIZED,)
-        situation = self.situation(self._tally, self.outcome, max(self.now(), at_least), notes)
-        return judge(self._tally, situation, lazy=True)
-
-    def situation(self, tally: Tally, outcome: Outcome, now: int, notes: tuple[Finding, ...]) -> Situation:
-        store = self.parent and self.parent.store
-        # An attribute that is gone was evicted by the SDK's limit, not changed.
-        if store is not None and sdk.values_of(store).get(wire.MANIFEST, self.reference) != self.reference:
-            self.note(_CHANGED)
-        set_back = self._clocks - (time.time_ns() - time.monotonic_ns())
-        if set_back > 50 * MS:
-            tally.settle()
-            if set_back > tally.window.skew or tally.too_early or tally.manifest.minds_running:
-                message = f"the clock was set back by {show_duration(set_back)} during the run; run it again"
-                self.note(Finding("clock_untrusted", None, message))
-        return Situation(self.id, outcome, now, self.notes + notes, self.runs.orphans)
 
     def revise(self, manifest: FrozenManifest) -> FrozenManifest:
         """Returns the manifest that was replaced."""
-        with self.lock:
-            if self.refusal and self.refusal is not FINALIZED:
-                raise RevisionError(f"the run cannot be revised: {self.refusal.message}")
-            if trouble := self.sync():
-                raise RevisionError(trouble[0].message)
-            current = self.manifests[-1]
-            if problem := revision_problem(current, manifest):
-                raise RevisionError(f"the frozen manifest {current.label} stands: {problem}")
+        if self.stage not in WITH_PARENT:
+            raise RevisionError("the parent has ended; resume the run with the revised manifest instead")
+        if self.refusal and self.refusal is not FINALIZED:
+            raise RevisionError(f"the run cannot be revised: {self.refusal.message}")
+        if trouble := self.sync():
+            raise RevisionError(trouble[0].message)
+        assembly, current = self.assembly, self.assembly.manifests[-1]
+        if problem := revision_problem(current, manifest):
+            raise RevisionError(f"the frozen manifest {current.label} stands: {problem}")
+        try:
             if self.journal is None:
-                self.adopt([*self.manifests, manifest])
-                return current
-            try:
-                refused = self.journal.revise(manifest, self.now())
-            except LedgerError as error:
-                raise RevisionError(f"the revision may not have been stored: {error}") from None
-            self.adopt(self.journal.history.manifests)
-            if refused:
+                assembly.adopt(self.id, [*assembly.manifests, manifest], assembly.frozen_at)
+            elif refused := self.journal.revise(manifest, self.now()):
                 raise RevisionError(refused.message)
-            self.refusal = None
-            return current
+        except LedgerError as error:
+            raise RevisionError(f"the revision may not have been stored: {error}") from None
+        self.refusal = None
+        self.advance(Event.REVISE)
+        return current
+
+    def gate(self) -> Verdict:
+        """The verdict now, with all that the ledger has. Results from workers get a moment to reach it."""
+        self.members.await_futures(time.time_ns())
+        verdict = self.verdict(self.sync() if self.refusal is None else ())
+        if self.sharing is not None and self.refusal is None and self.assembly.manifests:
+            return self.sharing.await_workers(verdict, lambda: self.verdict(self.sync()), gate=True)
+        return verdict
+
+    def verdict(self, notes: Sequence[Finding] = (), *, outcome: Outcome | None = None, at_least: int = 0) -> Verdict:
+        """The verdict on what this process knows while the run goes on."""
+        outcome = outcome or self._outcome_so_far()
+        if problem := self.refusal or (None if self.assembly.manifests else [*notes, _NOT_FETCHED][0]):
+            return unjudged(self.id, outcome, problem, self.assembly.manifest)
+        return judge(self.snapshot(outcome, max(self.now(), at_least), notes))
+
+    def snapshot(self, outcome: Outcome, now: int, notes: Sequence[Finding] = ()) -> Snapshot:
+        if self.journal and self.journal.history.report("final"):
+            notes = (*notes, FINALIZED)
+        if self.parent and (reason := self.parent.get(wire.PARENT_FAILURE)) is not None:
+            notes = (*notes, gave_up(reason))
+        return self._with_own_doubts(self.assembly.snapshot(outcome, now, running=self.members.running(), notes=notes))
+
+    def state(self) -> State:
+        """For the metric of open runs, most of which have not changed since the last collection."""
+        signs = self.assembly.changes, len(self.members.ids), self.stage, self.now() > self.assembly.deadline_at
+        if self._last_state is None or self._last_state[0] != signs:
+            self._last_state = signs, self.verdict().state
+        return self._last_state[1]
+
+    def _outcome_so_far(self) -> Outcome:
+        if self.conclusion is not None:
+            return self.conclusion.verdict.outcome
+        return "failure" if self.parent and self.parent.get(wire.PARENT_FAILURE) is not None else "open"
+
+    def _with_own_doubts(self, snapshot: Snapshot) -> Snapshot:
+        """Adds what only this process can notice. Once noticed, it stays."""
+        manifest, doubts = snapshot.manifests[-1], []
+        if self.parent is not None and self.parent.get(wire.MANIFEST) != self.reference and self.conclusion is None:
+            doubts.append(_CHANGED)
+        set_back = self._clock_gap - (time.time_ns() - time.monotonic_ns())
+        if set_back > 50 * MS and (set_back > manifest.skew_ns or snapshot.too_early or manifest.running_matters):
+            message = f"the clock was set back by {show_duration(set_back)} during the run; run it again"
+            doubts.append(Finding("clock_untrusted", None, message))
+        new = [doubt for doubt in doubts if all(note.code != doubt.code for note in snapshot.notes)]
+        for doubt in new:
+            self.assembly.note(doubt)
+        return replace(snapshot, notes=(*snapshot.notes, *new)) if new else snapshot
+
+    def conclude(self, parent: SpanRecord) -> None:
+        """Work out the verdict at the parent's end, and put it on record. It may wait for the ledger."""
+        assert self.parent is not None
+        if self.refusal is None:
+            self.conclusion = self._conclusion(parent)
+        if self.refusal is not None:
+            self.conclude_with(self.refusal, outcome_of(parent, self.parent.values, ()))
+
+    def conclude_with(self, problem: Finding, outcome: Outcome) -> None:
+        self.conclusion = Conclusion(unjudged(self.id, outcome, problem, self.assembly.manifest))
+
+    def _conclusion(self, parent: SpanRecord) -> Conclusion:
+        running = self.members.running()
+        for record in declared_by(parent):
+            self.members.add(record)
+        if self.journal is None:
+            conclusion = self._judge_at_end(parent, running, ())
+            if conclusion.verdict.outcome != "suspended":
+                return conclusion
+            self.refusal = self.enter_in_ledger()
+        self.members.store_running(running)
+        conclusion = self._judge_at_end(parent, running, trouble := self.sync())
+
+        def again() -> Verdict:
+            nonlocal conclusion
+            conclusion = self._judge_at_end(parent, running, self.sync())
+            return conclusion.verdict
+
+        if self.sharing is not None and not trouble:
+            self.sharing.await_workers(conclusion.verdict, again, gate=False)
+        if problem := self._claim(conclusion):
+            return self._judge_at_end(parent, running, (problem,))
+        return conclusion
+
+    def _judge_at_end(self, parent: SpanRecord, running: list[SpanRecord], notes: Sequence[Finding]) -> Conclusion:
+        assert self.parent is not None
+        assert parent.end is not None
+        # What workers have stored by now counts, even if the parent's own end was stamped a moment earlier.
+        until = max(parent.end, self.journal.remote_end if self.journal else 0)
+        notes = (*notes, _BACKWARDS) if parent.end < parent.start else notes
+        changes = self.assembly.changes
+        snapshot = self.assembly.snapshot("open", parent.end, until=until, running=running, notes=notes)
+        snapshot = self._with_own_doubts(with_outcome(snapshot, parent, self.parent.values))
+        return Conclusion(judge(snapshot), snapshot, until, changes)
+
+    def _claim(self, conclusion: Conclusion) -> Finding | None:
+        """Store the verdict, unless another parent was first."""
+        verdict, journal = conclusion.verdict, self.journal
+        if journal is None or any(finding.code == "ledger_unavailable" for finding in verdict.findings):
+            return None
+        occasion = "suspended" if verdict.outcome == "suspended" else "final"
+        try:
+            won = not journal.history.report("final") and journal.claim(occasion, verdict, conclusion.until)
+        except LedgerError as error:
+            return unavailable(error)
+        return None if won else FINALIZED
+
+    def has_late_facts(self) -> bool:
+        """Whether anything has come in since the final verdict was worked out."""
+        conclusion = self.conclusion
+        if conclusion is None or conclusion.snapshot is None or conclusion.verdict.outcome == "suspended":
+            return False
+        return self.assembly.changes != conclusion.changes
+
+    def correct(self) -> Verdict | None:
+        """The final verdict again, if late facts have changed its state. It may wait for the ledger."""
+        assert self.conclusion is not None
+        before = self.conclusion.snapshot
+        assert before is not None
+        if self.journal is not None:
+            verdict = None if self.conclusion.verdict.reason == "run_finalized" else self.journal.correct()
+        else:
+            running = [record for record in before.records.values() if record.end is None]
+            snapshot = self.assembly.snapshot(before.outcome, before.now, until=before.now, running=running)
+            verdict = replace(judge(replace(snapshot, notes=before.notes)), corrected=True)
+            verdict = verdict if verdict.state is not self.conclusion.verdict.state else None
+        if verdict is not None:
+            self.conclusion = replace(self.conclusion, verdict=verdict)
+        return verdict
 
 
-def _let_end(node: Node) -> None:
-    """Keep a span that is as good as over from being taken for one that runs."""
-    futures.await_callbacks(node.id)
-    # Something has called the class's `end`, or replaced the instance's.
-    if (span := node()) is not None and span.end_time is not None:
-        node.owner.catch_up(span)
-
-
-def unavailable(error: LedgerError | str) -> Finding:
-    return Finding(
-        "ledger_unavailable",
-        None,
-        f"the ledger did not answer ({error}); resume the run once it is back",
-    )
+_NOT_FETCHED = Finding(
+    "not_recording", None, "the ledger has no run for this trace context; give every process one ledger"
+)

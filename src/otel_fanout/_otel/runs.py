@@ -1,284 +1,282 @@
-"""The life of runs: frozen, revised, suspended, reported at their deadline, and finalized."""
-
-from __future__ import annotations
+"""The runs of one processor, and what happens at each turn of their lives: freeze, revision, deadline, end and loss."""
 
 import os
-import threading
+import time
 import weakref
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
 from opentelemetry.sdk.trace import Span
+from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
 
 from .. import attributes as wire
 from .._faults import log_fault
-from .._judge.judge import outcome_of, unjudged
 from .._ledger.base import Ledger, LedgerError, open_ledger
-from .._ledger.journal import Journal
+from .._ledger.journal import unavailable
 from .._model import limits
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
 from .._model.text import MS, SECOND
 from .._model.verdict import Finding, State, Verdict
 from .._runs.catalog import Catalog
-from .._timer import TIMER
-from . import annotate, sdk, stalls
-from .conclusion import conclude
-from .ids import new_run_id
-from .report import Reporter
-from .run import NOTHING, RevisionError, Run, unavailable
-from .sharing import NO_RUN, TRACE_STATE_KEY, Sharing
-from .tree import Node
+from .._runs.lifecycle import Event, Stage
+from .._timer import TIMER, Alarm
+from . import annotate, compat
+from .offload import off_loop, outside_the_collector
+from .reporter import Reporter
+from .run import FORKED, Run
+from .sharing import NO_RUN, TRACE_STATE_KEY
 from .workers import Workers
 
 _MOMENT = 50 * MS
-FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
+RUN_OF_SPAN: dict[int, Run] = {}
+"""For every span of a run that goes on. Its context may arrive in a carrier long after the span itself is gone."""
 
 
 class Runs:
-    """The runs of one processor."""
-
-    def __init__(self, catalog: Catalog, ledger: Ledger, reporter: Reporter) -> None:
+    def __init__(
+        self, catalog: Catalog, ledger: Ledger, reporter: Reporter, *, placeholders: bool, integrations: bool
+    ) -> None:
         self.catalog, self.ledger, self.reporter = catalog, ledger, reporter
-        self.open: dict[Run, None] = {}
-        self._freezing = threading.RLock()
-        self._suspended: dict[str, Run] = {}
-        """With a shared ledger none are kept here, as any process may resume them."""
-        self.recent_orphans: deque[SpanRecord] = deque(maxlen=256)
-        self.span_names: set[str] = set()
-        self.wanted = NOTHING
-        """The span names and the attributes that the selectors of open runs ask for."""
-        self.workers = Workers(self) if ledger.shared else None
-        reporter.observe(self)
+        self.placeholders, self.integrations = placeholders, integrations
+        self.open: dict[Run, Alarm | None] = {}
+        """Each with the alarm for its deadline."""
+        self.newest: deque[weakref.ref[Run]] = deque(maxlen=16)
+        self.suspended: dict[str, list[Run]] = {}
+        """By run id, under each parent so far. With a shared ledger none are kept, as any process may resume them."""
+        self._counted: weakref.WeakKeyDictionary[Run, tuple[State, str]] = weakref.WeakKeyDictionary()
+        """What was counted of a run before its parent ended."""
+        self._deadline_reported: weakref.WeakSet[Run] = weakref.WeakSet()
+        self._absorbed: weakref.WeakSet[Runs] = weakref.WeakSet([self])
+        self.workers = self._workers()
+        reporter.observe(self._states)
         _ALL.add(self)
 
-    def orphans(self, since: int, until: int) -> Iterable[SpanRecord]:
-        return [step for step in tuple(self.recent_orphans) if since <= step.start <= until]
+    def _workers(self) -> Workers | None:
+        return (
+            Workers(self.ledger, self._report_for_another, self._has_reported_deadline) if self.ledger.shared else None
+        )
 
-    def states(self) -> Iterable[tuple[str | None, str | None, State]]:
-        """The manifest, its digest and the state of each open run, without waiting for a lock or a ledger."""
-        for run in tuple(self.open):
-            if run.lock.acquire(blocking=False):
-                try:
-                    if run in self.open:
-                        verdict = run.verdict(synced=False)
-                        yield verdict.manifest, verdict.manifest_digest, verdict.state
-                finally:
-                    run.lock.release()
+    def absorb(self, other: "Runs") -> bool:
+        """Do the work of a second processor on the provider too, so that nothing is done twice. False if it does."""
+        if other in self._absorbed:
+            return False
+        self._absorbed.add(other)
+        self.catalog = Catalog([*self.catalog.manifests, *other.catalog.manifests])
+        self.reporter = self.reporter.joined_with(other.reporter)
+        self.reporter.observe(self._states)
+        self.placeholders &= other.placeholders
+        self.integrations &= other.integrations
+        if other.ledger.shared and not self.ledger.shared:
+            self.ledger, self.workers = other.ledger, other.workers
+        return True
 
-    def freeze(
-        self, node: Node, span: Span, manifest: FrozenManifest | Finding | None, at: int, refusal: Finding | None = None
-    ) -> Run:
-        """Make the span a parent. Without a `manifest`, its attribute names one."""
-        values = sdk.attributes_of(span)
-        given_id = values.get(wire.RUN_ID)
-        named = given_id is not None and given_id != ""
-        run = Run(self, str(given_id) if named else new_run_id(), int(at) - self.ledger.offset)
-        run.parent, run.context, run.reference = node, span.get_span_context(), values.get(wire.MANIFEST)
-        with run.lock:
-            # Two threads may start the first spans after a late manifest together. The second waits for this lock.
-            with self._freezing:
-                if node.heads is not None:
-                    return node.heads
-                node.heads = run
-            try:
-                manifest = manifest or self.catalog.resolve(run.reference)
-                if isinstance(manifest, Finding):
-                    run.refusal = manifest
-                else:
-                    run.adopt([manifest])
-                    run.refusal = refusal or (_over_limit() if len(self.open) >= limits.OPEN_RUNS else None)
-                if run.refusal is None and (named or self.ledger.shared):
-                    run.refusal = self._enter_in_ledger(run, span)
-                if run.refusal is None:
-                    self._activate(run, span)
-            except Exception:
-                run.refusal = log_fault("freezing a manifest")
-            if run.refusal and TRACE_STATE_KEY in span.get_span_context().trace_state:
-                sdk.set_trace_state(span, TRACE_STATE_KEY, NO_RUN)
-        return run
+    def is_busy(self) -> bool:
+        return bool(self.open or (self.workers and self.workers.serving))
 
-    def _enter_in_ledger(self, run: Run, span: Span) -> Finding | None:
-        offered = run.manifests[-1]
-        journal = Journal.of(self.ledger, run.id, run.log)
+    def _states(self) -> Iterator[tuple[str | None, bool, State]]:
+        for run in self.open.copy():
+            manifest = run.assembly.manifests[-1]
+            yield manifest.label, self.catalog.loaded(manifest.label, manifest.digest) is not None, run.state()
+
+    def begin(self, run: Run, span: Span, *, has_id: bool) -> None:
+        """Take a run from FREEZING to OPEN or REFUSED. It may wait for the ledger."""
         try:
-            refusal = journal.open(run.id, run.manifests[0], run.frozen_at)
-            for revision in run.manifests[1:]:
-                journal.revise(revision, journal.now())
-        except LedgerError as error:
-            return unavailable(error)
-        history = journal.history
-        if len(history.manifests) > 1 and history.freezes.get(offered.version, history.first).at == run.frozen_at:
-            annotate.revision(span, history.manifests[-2], history.manifests[-1], self.reporter)
-        run.journal, run.log, run.frozen_at = journal, journal.log, history.first.at
-        run.adopt(history.manifests)
-        return refusal
+            if run.refusal is None and len(self.open) >= limits.OPEN_RUNS:
+                message = f"more than {limits.OPEN_RUNS:,} runs are open; end their parent spans"
+                run.refuse(Finding("limit_exceeded", None, message))
+            if run.refusal is None and (has_id or self.ledger.shared):
+                self._enter_in_ledger(run, span)
+            if run.refusal is None and run.advance(Event.ADMIT):
+                self._follow(run, span)
+        except Exception:
+            run.refuse(log_fault("freezing a manifest"))
+        if run.refusal and TRACE_STATE_KEY in span.get_span_context().trace_state:
+            compat.set_trace_state(span, TRACE_STATE_KEY, NO_RUN)
 
-    def _activate(self, run: Run, span: Span) -> None:
+    def _enter_in_ledger(self, run: Run, span: Span) -> None:
+        offered, at = run.assembly.manifests[-1], run.assembly.frozen_at
+        if refusal := run.enter_in_ledger():
+            run.refuse(refusal)
+        if run.journal is not None and len(manifests := run.assembly.manifests) > 1:
+            freeze = run.journal.history.freezes.get(offered.version)
+            if freeze is not None and freeze.at == at:  # this parent brought the revision
+                self._report_revision(span, manifests[-2], manifests[-1])
+
+    def _follow(self, run: Run, span: Span) -> None:
         """Begin to follow a run, or go on under a revised manifest."""
-        if run.journal is not None:
-            if self.ledger.shared:
-                run.sharing = run.sharing or Sharing(run, run.journal)
-                run.sharing.mark(span)
-            if (earlier := self._suspended.get(run.id)) is not None:
-                self._take_over(earlier, run)
-        run.accepting = run.remembers = True
-        self.open[run] = None
-        if run.manifests[-1].selectors:
-            self.span_names |= run.manifests[-1].index.span_names
-            self.wanted |= run.wanted
-        if (loop := stalls.running_loop()) is not None:
-            run.watch(loop)
-        self._arm(run)
+        if run.sharing is not None:
+            run.sharing.mark(span)
+        for earlier in self.suspended.get(run.id, ()):
+            self._stop_following(earlier)
+        RUN_OF_SPAN[span.get_span_context().span_id] = run
+        self.newest.append(weakref.ref(run))
+        self._set_alarm(run)
 
-    def _arm(self, run: Run) -> None:
-        if run.alarm is not None:
-            TIMER.cancel(run.alarm)
-        deadline = run.manifests[-1].deadline_ns
-        delay = run.frozen_at + deadline - run.now()
+    def _set_alarm(self, run: Run) -> None:
+        self._stop_following(run)
+        manifest = run.assembly.manifests[-1]
         # A parent that is recorded after the fact, with times in the past, gets a moment to end.
-        if delay < _MOMENT:
-            delay = max(delay, min(deadline, _MOMENT))
-        run.alarm = TIMER.after(delay / SECOND, partial(self._expire, run, len(run.manifests)))
+        delay = max(run.assembly.deadline_at - run.now(), min(manifest.deadline_ns, _MOMENT))
+        self._deadline_reported.discard(run)
+        self.open[run] = None  # the alarm may go off at once
+        self.open[run] = TIMER.after(delay / SECOND, partial(self._expire, run, manifest))
 
-    def _close(self, run: Run) -> None:
-        if run.alarm is not None:
-            TIMER.cancel(run.alarm)
-            run.alarm = None
-        self.open.pop(run, None)
-        if self._suspended and self._suspended.get(run.id) is run:
-            self._suspended.pop(run.id, None)
-        if (self.span_names or self.wanted) and (
-            not self.open or len(self.span_names) + len(self.wanted) > limits.BRANCHES
-        ):
-            self.span_names, self.wanted = set(), NOTHING
+    def _stop_following(self, run: Run) -> None:
+        if (alarm := self.open.pop(run, None)) is not None:
+            TIMER.cancel(alarm)
 
     def revise(self, run: Run, span: Span, manifest: FrozenManifest) -> None:
-        with run.lock:
-            if run.parent is None:
-                raise RevisionError("the parent has ended; resume the run with the revised manifest instead")
-            replaced = run.revise(manifest)
-            self._activate(run, span)
-        annotate.revision(span, replaced, manifest, self.reporter)
+        replaced = run.revise(manifest)
+        self._follow(run, span)
+        self._report_revision(span, replaced, manifest)
 
-    def finish(self, run: Run, span: Span, parent: SpanRecord, values: sdk.Values) -> Verdict:
-        """The parent is about to end."""
-        assert parent.end is not None
-        tally = None
-        with run.lock:
+    def _report_revision(self, span: Span, old: FrozenManifest, new: FrozenManifest) -> None:
+        facts, now = annotate.revision_facts(old, new), time.time_ns()
+        compat.add_event(span, wire.REVISION_EVENT, facts, now)
+        body = f"{old.label} was revised to version {new.version}"
+        self.reporter.log_event(wire.REVISION_EVENT, False, body, facts, span.get_span_context(), now)
+
+    def conclude(self, run: Run, parent: SpanRecord) -> None:
+        """The first half of a parent's end, and the only one that may wait for the ledger. It happens once."""
+        if run.advance(Event.END):
             try:
-                if run.suspending:
-                    values.setdefault(wire.PARENT_OUTCOME, "suspended")
-                run.outcome = outcome_of(parent, values, run.log)
-                if run.refusal is None and run.outcome == "suspended" and run.journal is None:
-                    run.refusal = self._enter_in_ledger(run, span)
-                verdict, tally = conclude(run, parent, values) if run.refusal is None else (run.verdict(), None)
+                run.conclude(parent)
             except Exception:
-                verdict = unjudged(run.id, run.outcome, log_fault("judging a run"), run.manifest)
-            if run.on_close is not None:
-                run.on_close(verdict)
-            self._part(run)
-        if run.refusal is not FORKED:
-            self.reporter.at_parent_end(run, verdict, tally, span, parent.end + parent.offset)
+                run.conclude_with(log_fault("judging a run"), "failure" if parent.failed else "success")
+
+    def finish(self, run: Run, span: Span, parent: SpanRecord, end: int) -> Verdict:
+        """The parent is about to end."""
+        self.conclude(run, parent)
+        if run.conclusion is None:
+            run.conclude_with(Finding("internal_error", None, "the parent was ended twice at once"), "failure")
+        assert run.conclusion is not None
+        verdict = run.conclusion.verdict
+        self._part(run, suspended=verdict.outcome == "suspended" and run.refusal is None)
+        if run.refusal is FORKED:
+            return verdict
+        try:
+            annotate.completion(span, verdict, annotate.facts_of(verdict), end)
+            annotate.for_replay(span, run)
+            if self.placeholders:
+                annotate.placeholders(span, verdict)
+        except Exception:
+            log_fault("writing a verdict on its parent span")
+        self._report(run, verdict, end, final=verdict.outcome != "suspended")
+        self.correct(run)
         return verdict
 
-    def _part(self, run: Run) -> None:
+    def _part(self, run: Run, *, suspended: bool) -> None:
         """The parent is gone. Only a suspended run goes on."""
-        goes_on = run.outcome == "suspended" and run.refusal is None
-        kept = goes_on and not self.ledger.shared and run.alarm is not None
-        run.accepting = goes_on
-        run.release()
-        if kept:
-            if (earlier := self._suspended.get(run.id)) is not None:
-                self._take_over(earlier, run)
-            self._suspended[run.id] = run
-            return
-        self._close(run)
-        run.forget_spans()
-        if run.journal is None:
-            run.log = []
+        run.members.release()
+        run.advance(Event.SUSPEND if suspended else Event.CLOSE)
+        if suspended and not self.ledger.shared and run in self.open and run not in self._deadline_reported:
+            for earlier in self.suspended.setdefault(run.id, []):
+                self._stop_following(earlier)
+            self.suspended[run.id].append(run)
+        else:
+            self._forget(run)
 
-    def _take_over(self, earlier: Run, run: Run) -> None:
-        run.earlier, earlier.earlier = (*run.earlier, *earlier.earlier, earlier), ()
-        self._close(earlier)
+    def _forget(self, run: Run) -> None:
+        for each in (run, *(self.suspended.pop(run.id, ()) if run in self.open else ())):
+            self._stop_following(each)
+            for id in (*each.members.ids, each.parent.id if each.parent else 0):
+                if RUN_OF_SPAN.get(id) is each:
+                    RUN_OF_SPAN.pop(id, None)
+
+    def correct(self, run: Run) -> None:
+        """Report a final verdict again if facts that came late change its state."""
+
+        def work() -> None:
+            with suppress(LedgerError):
+                if (verdict := run.correct()) is not None:
+                    self._report(run, verdict, time.time_ns())
+
+        if run.has_late_facts():
+            off_loop(work) if run.sharing else work()
 
     def abandon(self, run: Run) -> None:
         """The parent span was collected without having ended. A run with a ledger can still be resumed."""
-        with run.lock:
-            if run.outcome != "open":  # the collector has ended it, by closing a generator
-                return
-            if run.context is None or run.refusal is FORKED:
-                run.leave()
-                return
-            run.outcome = "failure"
-            verdict = run.verdict()
-            if run.journal is not None and run.refusal is None:
-                with suppress(LedgerError):
-                    run.journal.claim("lost", verdict, run.now())
-            self._part(run)
-        self.reporter.report(run, verdict)
+        if run.refusal is FORKED or not run.advance(Event.END):
+            return
+        verdict = run.verdict(run.sync() if run.refusal is None else (), outcome="failure")
+        if run.journal is not None and run.refusal is None:
+            with suppress(LedgerError):
+                run.journal.claim("lost", verdict, run.now())
+        self._part(run, suspended=False)
+        self._report(run, verdict, time.time_ns())
 
-    def _expire(self, run: Run, manifests: int) -> None:
-        with run.lock:
-            if run not in self.open or run.alarm is None:
-                return
-            # Waiting for a ledger that is away would make the deadlines of other runs late.
-            trouble = (unavailable("it is down"),) if self.ledger.down else run.sync()
-            if len(run.manifests) != manifests:
-                self._arm(run)
-                return
-            run.alarm = None
-            verdict = run.verdict(
-                at_least=run.frozen_at + run.manifests[-1].deadline_ns + 1, synced=False, notes=trouble
-            )
-            first = True
-            if run.journal is not None and not trouble:
-                with suppress(LedgerError):
-                    first = not run.journal.history.report("final") and run.journal.claim(
-                        "deadline", verdict, run.now()
-                    )
-            if run.parent is None:
-                self._close(run)
-                run.forget_spans()
+    def _expire(self, run: Run, manifest: FrozenManifest) -> None:
+        if run not in self.open or run.stage not in (Stage.OPEN, Stage.SUSPENDED):
+            return
+        # Waiting for a ledger that is away would make the deadlines of other runs late.
+        trouble = (unavailable("it is down"),) if self.ledger.down else run.sync()
+        if run.assembly.manifests[-1].version != manifest.version:
+            if run in self.open:
+                self._set_alarm(run)
+            return
+        verdict = run.verdict(trouble, at_least=run.assembly.deadline_at + 1)
+        first = run in self.open and run.stage in (Stage.OPEN, Stage.SUSPENDED)
+        if first and run.journal is not None and not trouble:
+            with suppress(LedgerError):
+                first = not run.journal.history.report("final") and run.journal.claim("deadline", verdict, run.now())
+        self._deadline_reported.add(run)
+        if run.stage is Stage.SUSPENDED:
+            self._forget(run)
         if first:
-            self.reporter.report(run, verdict)
+            self._report(run, verdict, time.time_ns(), count=not verdict.ok)
+
+    def _has_reported_deadline(self, run_id: str) -> bool:
+        return any(run.id == run_id and run in self._deadline_reported for run in self.open.copy())
+
+    def _report(self, run: Run, verdict: Verdict, at: int, *, count: bool = True, final: bool = False) -> None:
+        # A run that was counted at its deadline is not counted again for the same thing.
+        count = count and not (self._counted and self._counted.get(run) == (verdict.state, verdict.reason))
+        if count and run.stage is Stage.OPEN:
+            self._counted[run] = verdict.state, verdict.reason
+        self._send(verdict, run.context, at, count=count, final=final)
+
+    def _report_for_another(self, verdict: Verdict) -> None:
+        self._send(
+            verdict, INVALID_SPAN_CONTEXT, time.time_ns(), count=verdict.corrected or not verdict.ok, final=False
+        )
+
+    def _send(self, verdict: Verdict, parent: SpanContext, at: int, *, count: bool, final: bool) -> None:
+        loaded = self.catalog.loaded(verdict.manifest, verdict.manifest_digest)
+        outside_the_collector(partial(self.reporter.send, verdict, loaded, parent, at, count=count, final=final))
+
+    def flush(self, timeout: float) -> None:
+        if self.ledger.flush(timeout) and self.workers:
+            self.workers.review()
 
     def shutdown(self) -> None:
-        for run in tuple(self.open):
-            with run.lock:
-                if run not in self.open:
-                    continue
-                # A suspended run was reported when its parent ended.
-                verdict = run.verdict(synced=not self.ledger.down) if run.parent is not None else None
-                self._close(run)
-                if verdict is None:
-                    run.forget_spans()
-            if verdict is not None:
-                self.reporter.report(run, verdict, count=True)
+        for run in self.open.copy():
+            # A suspended run was reported when its parent ended.
+            if run.stage is Stage.OPEN:
+                self._report(run, run.verdict(() if self.ledger.down else run.sync()), time.time_ns())
+            self._forget(run)
         if self.workers:
             self.workers.stop()
+            self.workers.review()
         self.ledger.close()
 
     def _after_fork(self) -> None:
         for run in self.open:
-            run.disown(FORKED)
-        self.open, self._suspended, self._freezing = {}, {}, threading.RLock()
+            run.disown()
+        self.open, self.suspended = {}, {}
         if self.workers:
             self.workers.after_fork()
         else:
             self.ledger = open_ledger(None)
 
 
-def _over_limit() -> Finding:
-    return Finding("limit_exceeded", None, f"more than {limits.OPEN_RUNS:,} runs are open; end their parent spans")
-
-
 _ALL: weakref.WeakSet[Runs] = weakref.WeakSet()
 
 
 def _after_fork() -> None:
+    RUN_OF_SPAN.clear()
     for runs in _ALL:
         runs._after_fork()
 

@@ -7,6 +7,7 @@ import functools
 import inspect
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 from types import TracebackType
 from typing import Any, Generic, TypeVar, cast
@@ -15,11 +16,13 @@ from opentelemetry import context, trace
 from opentelemetry.trace import StatusCode
 
 from .. import attributes as wire
-from .._dialects.reading import ERROR_TYPE, PAUSE
+from .._dialects.reading import ERROR_TYPE
+from .._dialects.table import PAUSE
 from .._faults import log_fault
-from . import futures, sdk
-from .current import real, start_span
+from . import compat
+from .current import start_span, write
 from .ending import kind_of
+from .futures import FutureEnding
 from .tree import node_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,29 +30,29 @@ T = TypeVar("T")
 
 
 def close(span: trace.Span, exception: BaseException | None, end_time: int | None = None) -> None:
-    """End one of the helpers' own spans. Of an exception it keeps the type, never the message."""
+    """End one of the helpers' own spans."""
     try:
-        if exception is not None and kind_of(exception) == PAUSE:
-            _set(span, {wire.REPLAY_ENDED_BY: PAUSE})
-        elif exception is not None:
-            _set(span, {ERROR_TYPE: type(exception).__qualname__})
-            span.set_status(StatusCode.ERROR)
+        mark_failure(span, exception)
         span.end(end_time)
     except Exception:
         log_fault("ending a span")
 
 
-def _set(span: trace.Span, attributes: sdk.Values) -> None:
-    if (target := real(span)) is not None and target.is_recording():
-        sdk.write(target, attributes)
-    else:
-        span.set_attributes(attributes)
+def mark_failure(span: trace.Span, exception: BaseException | None) -> None:
+    """Of an exception it keeps the type, never the message."""
+    if (how := kind_of(exception)) == PAUSE:
+        write(span, {wire.REPLAY_ENDED_BY: PAUSE})
+    elif how is not None:
+        write(span, {ERROR_TYPE: type(exception).__qualname__})
+        span.set_status(StatusCode.ERROR)
 
 
 class Scope(Generic[T]):
     """Makes a span current for a `with` or `async with` block, and ends it afterwards."""
 
-    _entered: tuple[trace.Span, Any]
+    def __init__(self) -> None:
+        self._entered: dict[int, tuple[trace.Span, Any]] = {}
+        """Several tasks or threads may be inside one scope at once, each with a span of its own."""
 
     def _open(self) -> tuple[trace.Span, T]:
         raise NotImplementedError
@@ -57,15 +60,25 @@ class Scope(Generic[T]):
     def _end_time(self) -> int | None:
         return None
 
+    def _make_current(self, span: trace.Span) -> None:
+        if not span.is_recording():  # it may be an object that all callers share
+            span = trace.NonRecordingSpan(span.get_span_context())
+        self._entered[id(span)] = span, context.attach(trace.set_span_in_context(span))
+
+    def _leave(self) -> trace.Span:
+        """A generator may be closed from another context. Its entry is then taken to be the latest."""
+        current = id(trace.get_current_span())
+        span, token = self._entered.pop(current) if current in self._entered else self._entered.popitem()[1]
+        context.detach(token)
+        return span
+
     def __enter__(self) -> T:
         span, result = self._open()
-        self._entered = span, context.attach(trace.set_span_in_context(span))
+        self._make_current(span)
         return result
 
     def __exit__(self, kind: object, exception: BaseException | None, traceback: TracebackType | None) -> None:
-        span, token = self._entered
-        context.detach(token)
-        close(span, exception, self._end_time())
+        close(self._leave(), exception, self._end_time())
 
     async def __aenter__(self) -> T:
         return self.__enter__()
@@ -76,15 +89,14 @@ class Scope(Generic[T]):
 
 class Branch(Scope[trace.Span]):
     def __init__(self, id: str, attempt: str | int | None, parent: Callable[[], trace.Span] | None = None) -> None:
+        super().__init__()
         self._id, self._attempt, self._parent = str(id), attempt, parent
 
     def _open(self) -> tuple[trace.Span, trace.Span]:
-        attributes: sdk.Values = {wire.BRANCH_ID: self._id, wire.REPLAY_THREAD: threading.get_native_id()}
+        attributes: compat.Values = {wire.BRANCH_ID: self._id, wire.REPLAY_THREAD: threading.get_native_id()}
         if self._attempt is not None:
             attributes[wire.ATTEMPT_ID] = str(self._attempt)
         span = start_span(f"branch {self._id}", attributes, self._parent() if self._parent else None)
-        if (node := node_of(span)) is not None and node.run is not None:
-            node.kept = attributes
         return span, span
 
     def __call__(self, function: F) -> F:
@@ -121,7 +133,7 @@ class Branch(Scope[trace.Span]):
             close(span, error)
             raise
         if hasattr(type(result), "add_done_callback"):
-            futures.when_done(result, span, functools.partial(close, span))
+            _end_with(result, span)
         elif inspect.isawaitable(result):
             return _awaited(span, result)
         elif inspect.isgenerator(result):
@@ -131,6 +143,14 @@ class Branch(Scope[trace.Span]):
         else:
             close(span, None)
         return result
+
+
+def _end_with(future: Any, span: trace.Span) -> None:
+    ending, node = FutureEnding(future, functools.partial(close, span)), node_of(span)
+    # An asyncio future runs its callbacks on the loop's next turn, for which nothing on that loop can wait.
+    if isinstance(future, Future) and node is not None and node.run is not None and node.member is not None:
+        node.run.members.futures[node.id] = ending
+    future.add_done_callback(ending)
 
 
 def _relay(

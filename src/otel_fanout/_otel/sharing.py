@@ -1,13 +1,10 @@
-"""What a run does besides when its ledger is shared: it stores its steps, and tells workers which run they serve."""
-
-from __future__ import annotations
+"""What a run does besides when its ledger is shared: it tells workers of itself, and stores only what they need."""
 
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from opentelemetry.sdk.trace import Span
@@ -18,12 +15,8 @@ from .._ledger.journal import Journal
 from .._model.record import SpanRecord
 from .._model.text import MS
 from .._model.verdict import Finding, State, Verdict
-from .._timer import TIMER
-from . import sdk
-from .tree import NODES, Node, peek
-
-if TYPE_CHECKING:
-    from .run import Run
+from . import compat
+from .stalls import running_loop
 
 TRACE_STATE_KEY = "fanout"
 NO_RUN = "0"
@@ -32,128 +25,91 @@ GRACE = 1.0
 _DRIFT = 50 * MS
 """A worker's span times that are further than this from its present are on a clock of their own."""
 _PLAIN_PER_COMMIT = 50
-_SECOND_LOOK = 0.05
 _BACKLOG_FULL = Finding("ledger_unavailable", None, "the ledger was away for so long that receipts were given up")
 
 
 class Sharing:
-    __slots__ = ("_awaited", "_begun", "_marked", "_plain", "host", "journal", "run")
-
-    def __init__(self, run: Run, journal: Journal) -> None:
-        self.run, self.journal = run, journal
-        self.host = socket.gethostname()
-        self._begun: set[int] = {run.context.span_id} if run.context else set()
+    def __init__(self, journal: Journal, parent_id: int | None) -> None:
+        """`parent_id` is that of the run's parent span, or None in a worker."""
+        self._journal, self._in_worker = journal, parent_id is None
+        self._host = socket.gethostname()
+        self._stored: set[int | None] = {parent_id, None}
         """The spans that the ledger knows of, or need not."""
         self._plain: deque[SpanRecord] = deque()
         self._awaited: set[int] = set()
-        self._marked: tuple[object, object] = None, None
-        """The last `tracestate` that was found or made right, and the manifests that it is right for."""
 
     def mark(self, span: Span) -> None:
         """`tracestate` carries the run to workers with the ordinary context, so other spans cost them no query."""
-        manifests, (state, then) = self.run.manifests, self._marked
-        # A span mostly inherits the very object from its parent.
-        if sdk.trace_state_of(span) is not state or manifests is not then:
-            sdk.set_trace_state(
-                span, TRACE_STATE_KEY, f"{self.journal.key}.{manifests[-1].version if manifests else 0}"
-            )
-            self._marked = sdk.trace_state_of(span), manifests
+        manifest = self._journal.assembly.manifest
+        compat.set_trace_state(span, TRACE_STATE_KEY, f"{self._journal.key}.{manifest.version if manifest else 0}")
 
-    def started(self, node: Node, span: Span) -> None:
-        self.mark(span)
-        run = self.run
-        # A start tells the parent to wait a moment, and a resumed run that a call went unfinished.
-        if run.manifests and (run.context is None or run.manifests[-1].minds_running):
-            self._note_start(node)
-
-    def _note_start(self, node: Node, again: bool = False) -> None:
-        run = self.run
-        manifest = run.manifests[-1]
-        if (step := peek(node, run.wanted)) is None:
-            return
-        (step,) = self.on_ledger_clock([step], 0 if again else self._drift(step.start))
-        if step.branch is not None or manifest.selects(step):
-            self.store_running([step])
-        elif run.entry is node and not again:
-            # Its attributes may come later, and make it an attempt.
-            self._store([replace(_bare(step), name="(worker)")], durable=False, wait=True)
-            if manifest.minds_running:
-                TIMER.after(_SECOND_LOOK, lambda: self._note_start(node, again=True))
-
-    def stamp(self, values: sdk.Values, end: int) -> str:
-        """Write what puts the span on the ledger's clock, and ties it to its run in a file. Returns the host."""
-        values[wire.REPLAY_RUN] = self.journal.key
-        values[wire.REPLAY_HOST] = self.host
-        if offset := self.journal.ledger.offset + self._drift(end):
+    def stamp(self, values: compat.Values, end: int) -> None:
+        """Write what puts a span on the ledger's clock, and ties it to its run in a file."""
+        values[wire.REPLAY_RUN] = self._journal.key
+        values[wire.REPLAY_HOST] = self._host
+        if offset := self._journal.ledger.offset + self.drift(end):
             values[wire.REPLAY_CLOCK_OFFSET] = offset
-        return self.host
 
-    def _drift(self, moment: int) -> int:
-        drift = int(moment) - time.time_ns() if self.run.context is None else 0
+    def drift(self, moment: int) -> int:
+        """Of a time that a span has been given just now."""
+        drift = int(moment) - time.time_ns() if self._in_worker else 0
         return drift if abs(drift) > _DRIFT else 0
 
-    def on_ledger_clock(self, running: list[SpanRecord], drift: int = 0) -> list[SpanRecord]:
-        offset = self.journal.ledger.offset + drift
-        return [replace(step, start=step.start - offset, offset=offset, host=self.host) for step in running]
+    def on_ledger_clock(self, running: SpanRecord, drift: int = 0) -> SpanRecord:
+        offset = self._journal.ledger.offset + drift
+        return replace(running, start=running.start - offset, offset=offset, host=self._host)
 
-    def ended(self, step: SpanRecord) -> None:
-        """Plain steps wait for the next commit. Their place in the tree ties other processes' spans to a branch."""
-        run = self.run
-        if run.minds(step):
-            steps = self._waiting() + self._above(step) if self._plain or step.parent_id not in self._begun else []
-            steps.append(self._to_store(step))
-            self._store(steps, durable=True, wait=True)
-            return
-        self._plain.append(_bare(step))
-        if step.id in self._begun or len(self._plain) >= _PLAIN_PER_COMMIT or (run.parent or run.entry) is None:
-            self._store(self._waiting(), durable=False, wait=False)
+    def store(
+        self, records: Iterable[SpanRecord], peek: Callable[[int], SpanRecord | None], *, durable: bool = False
+    ) -> None:
+        """With the open spans above them, which a reader needs to find wrappers and to let evidence rise."""
+        rows = self._waiting()
+        for record in records:
+            chain = [record]
+            while (id := chain[-1].parent_id) not in self._stored and (above := peek(id or 0)) is not None:
+                self._stored.add(id)
+                chain.append(above)
+            rows += map(self._without_secrets, reversed(chain))
+        # A loop never waits. The ledger's thread commits the rows a moment later.
+        self._append(rows, durable=durable, wait=running_loop() is None)
+
+    def store_plain(self, record: SpanRecord, *, last: bool) -> None:
+        """Plain spans wait for the next commit. Their place in the tree ties other processes' spans to a branch."""
+        self._plain.append(_bare(record))
+        if last or record.id in self._stored or len(self._plain) >= _PLAIN_PER_COMMIT:
+            self._append(self._waiting(), durable=False, wait=False)
+
+    def announce(self, entry: SpanRecord) -> None:
+        """Tell the parent that a worker has begun, with a span whose attributes may yet make it an attempt."""
+        self._append([replace(_bare(entry), name="(worker)")], durable=False, wait=running_loop() is None)
 
     def _waiting(self) -> list[SpanRecord]:
-        steps: list[SpanRecord] = []
+        records: list[SpanRecord] = []
         while self._plain:
             with suppress(IndexError):  # another thread took the last
-                steps.append(self._plain.popleft())
-        return steps
+                records.append(self._plain.popleft())
+        return records
 
-    def store_running(self, steps: list[SpanRecord]) -> None:
-        rows = [each for step in steps for each in (*self._above(step), self._to_store(step))]
-        self._store([*self._waiting(), *rows], durable=False, wait=True)
-
-    def _to_store(self, step: SpanRecord) -> SpanRecord:
+    def _without_secrets(self, record: SpanRecord) -> SpanRecord:
         """The name of a plain span may hold a URL or a query, so it is stored only if a selector asks for it."""
-        if not self.run.minds(step):
-            return _bare(step)
-        manifests = self.run.manifests
-        if step.is_plain and manifests and not manifests[-1].selects(step):
-            return replace(step, name="(span)")
-        return step
+        manifest = self._journal.assembly.manifest
+        if manifest is not None and not manifest.is_relevant(record):
+            return _bare(record)
+        return (
+            replace(record, name="(span)") if record.is_plain and manifest and not manifest.selects(record) else record
+        )
 
-    def _store(self, steps: list[SpanRecord], *, durable: bool, wait: bool) -> None:
-        for step in steps:
-            self._begun.add(step.id)
-        if not self.journal.store(steps, durable=durable, wait=wait):
+    def _append(self, records: list[SpanRecord], *, durable: bool, wait: bool) -> None:
+        self._stored.update(record.id for record in records)
+        if not self._journal.store(records, durable=durable, wait=wait):
             warn(_BACKLOG_FULL.message)
-            self.run.note(_BACKLOG_FULL)
+            self._journal.assembly.note(_BACKLOG_FULL)
 
-    def _above(self, step: SpanRecord) -> list[SpanRecord]:
-        """The steps above, that the ledger lacks: a reader needs them to find wrappers and to let evidence rise."""
-        found: list[SpanRecord] = []
-        id = step.parent_id
-        while id is not None and id not in self._begun:
-            node = NODES.get(id)
-            if node is None or node.run is not self.run or not (running := self.run.running([node])):
-                break
-            (above,) = running
-            self._begun.add(id)
-            found.append(self._to_store(above))
-            id = above.parent_id
-        return found
-
-    def await_workers(self, verdict: Verdict, again: Callable[[], Verdict], *, once: bool = False) -> Verdict:
-        """A task's result can reach the parent just before the task's span ends. With `once`, wait once for each."""
-        running = self.journal.remote_running
+    def await_workers(self, verdict: Verdict, again: Callable[[], Verdict], *, gate: bool) -> Verdict:
+        """A task's result can reach the parent just before the task's span ends. A gate waits once for each span."""
+        running = self._journal.remote_running
         give_up, pause = time.monotonic() + GRACE, 0.002
-        while (running - self._awaited if once else running) and self._could_change(verdict, once):
+        while (running - self._awaited if gate else running) and self._could_change(verdict, gate):
             if time.monotonic() > give_up:
                 self._awaited |= running
                 break
@@ -166,10 +122,13 @@ class Sharing:
         if verdict.state is State.UNCERTAIN:
             return verdict.reason == "unknown_result"
         if verdict.ok:
-            return self.run.manifests[-1].minds_running or (not gate and verdict.overlap.status not in (None, "pass"))
+            manifest = self._journal.assembly.manifests[-1]
+            return manifest.running_matters or (not gate and verdict.overlap.status not in (None, "pass"))
         return verdict.outcome not in ("failure", "suspended") and verdict.reason != "required_failed"
 
 
-def _bare(step: SpanRecord) -> SpanRecord:
-    """Only its place in the tree."""
-    return SpanRecord(step.id, step.parent_id, "", step.start, step.end, offset=step.offset)
+def _bare(record: SpanRecord) -> SpanRecord:
+    """Only its place in the tree, and whether it can prove overlap."""
+    return SpanRecord(
+        record.id, record.parent_id, "", record.start, record.end, offset=record.offset, client=record.client
+    )

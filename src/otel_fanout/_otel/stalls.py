@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
+from functools import cache
 from time import monotonic_ns
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+from .._background import native
 from .._model.text import MS, SECOND
 from .ids import random_bits
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _QUICKEST, _SLOWEST, _SLOWING = 2 * MS, 100 * MS, 3
 _JITTER = 3 * MS
 """Lateness up to this is the scheduler's, and no stall."""
+_REAL_LOOPS = ("asyncio", "uvloop", "winloop")
 
 
 class Heartbeat:
@@ -40,6 +42,10 @@ class Heartbeat:
             self._schedule(loop, now)
         else:
             self._beat_soon(loop, now)
+
+    def is_beating(self) -> bool:
+        """A loop that has stopped or closed is not stalled: nothing waits for it."""
+        return bool(self.users) and (loop := self.loop()) is not None and loop.is_running()
 
     def stalled(self) -> int:
         """The total so far. The difference of two readings is the stalled time between them."""
@@ -93,10 +99,10 @@ class Heartbeat:
 
 
 _heartbeats: dict[int, Heartbeat] = {}
-lock = threading.RLock()
+lock = native.RLock()
 
 
-def join(loop: AbstractEventLoop) -> Heartbeat:
+def _join(loop: AbstractEventLoop) -> Heartbeat:
     """Call `leave()` later."""
     with lock:
         heartbeat = _heartbeats.get(id(loop))
@@ -107,37 +113,65 @@ def join(loop: AbstractEventLoop) -> Heartbeat:
     return heartbeat
 
 
-def _until_asyncio_is_imported() -> AbstractEventLoop | None:
+class Loops:
+    """The event loops that one run measures."""
+
+    __slots__ = ("_released", "heartbeats")
+
+    def __init__(self) -> None:
+        self.heartbeats: tuple[Heartbeat, ...] = ()
+        self._released = False
+
+    def watch(self, loop: AbstractEventLoop) -> Heartbeat | None:
+        for heartbeat in self.heartbeats:
+            if heartbeat.loop() is loop:
+                return heartbeat
+        with lock:
+            if self._released:
+                return None
+            heartbeat = _join(loop)
+            self.heartbeats += (heartbeat,)
+        return heartbeat
+
+    def heartbeat_for(self, loop: AbstractEventLoop | None, above: Heartbeat | None) -> Heartbeat | None:
+        """For a span that starts on this loop or, as frameworks do on a loop's behalf, on an executor's thread."""
+        if loop is not None:
+            return self.watch(loop)
+        return next((each for each in (above, *self.heartbeats) if each and each.is_beating()), None)
+
+    def release(self) -> None:
+        with lock:
+            heartbeats, self.heartbeats, self._released = self.heartbeats, (), True
+        for heartbeat in heartbeats:
+            heartbeat.leave()
+
+
+def running_loop() -> AbstractEventLoop | None:
+    """Only one that is known to keep real time. In a Temporal workflow, each timer would become part of its history."""
     # A program that has not imported asyncio has no loop, and should not pay for the import.
-    global running_loop
-    if "asyncio" not in sys.modules or not hasattr(sys.modules["asyncio"], "_get_running_loop"):
+    asyncio = sys.modules.get("asyncio")
+    try:
+        loop: AbstractEventLoop | None = asyncio and asyncio.get_running_loop()  # type: ignore[assignment]
+    except (RuntimeError, AttributeError):  # no loop runs, or asyncio is still being imported
         return None
-    from asyncio import _get_running_loop
-
-    running_loop = _get_running_loop
-    return _get_running_loop()
+    return loop if loop is not None and _is_real(cast(type, type(loop))) else None
 
 
-running_loop: Callable[[], AbstractEventLoop | None] = _until_asyncio_is_imported
+@cache
+def _is_real(kind: type) -> bool:
+    return any(
+        base.__module__.partition(".")[0] in _REAL_LOOPS and base.__name__ != "AbstractEventLoop"
+        for base in kind.__mro__
+    )
 
 
-def waiting_loop() -> AbstractEventLoop | None:
-    """On an executor's thread, the loop that awaits its present job. asyncio has no public way to tell."""
-    events, frame = sys.modules.get("asyncio.events"), sys._getframe()
-    while frame.f_back is not None:
-        frame = frame.f_back
-        if frame.f_code.co_name == "run" and frame.f_globals.get("__name__") == "concurrent.futures.thread":
-            future = getattr(frame.f_locals.get("self"), "future", None)
-            for callback in tuple(getattr(future, "_done_callbacks", ())):
-                if events and getattr(callback, "__module__", None) == "asyncio.futures":
-                    held = (cell.cell_contents for cell in callback.__closure__ or ())
-                    return next((each for each in held if isinstance(each, events.AbstractEventLoop)), None)
-    return None
+def current_task(loop: AbstractEventLoop) -> object:
+    return sys.modules["asyncio"].current_task(loop)
 
 
 def _forget_all() -> None:
     global lock
-    lock = threading.RLock()
+    lock = native.RLock()
     _heartbeats.clear()
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from .._dialects.reading import read_record
-from .._judge.judge import Situation, judge
+from .._judge.judge import judge
 from .._judge.tally import Tally
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
@@ -13,6 +13,7 @@ from .._model.span import Span
 from .._model.text import SECOND, printable, show_duration, spell_duration
 from .._model.verdict import Verdict
 from .._readers.traces import Trace, TraceError, Traces
+from .._runs.assembly import Assembly
 from .._runs.catalog import Catalog
 from .._runs.replay import judge_runs
 from ..attributes import MANIFEST, RUN_MANIFEST
@@ -66,8 +67,11 @@ class _Run:
         steps = [read_record(self.parent)]
         for step in steps:
             steps += self._below.get(step.id, ())
-        tally = Tally([FrozenManifest.from_data(keys)], 0, steps[1:])
-        return tally, judge(tally, Situation("", "success", 0))
+        assembly = Assembly("", [FrozenManifest.from_data(keys)])
+        for step in steps[1:]:
+            assembly.add(step)
+        snapshot = assembly.snapshot("success", 0)
+        return Tally(snapshot), judge(snapshot)
 
     def lines(self, name: str | None) -> Iterator[str]:
         parent, version = self.parent, ""

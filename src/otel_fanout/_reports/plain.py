@@ -52,8 +52,7 @@ def _heading(item: JudgedRun | JudgedGroup) -> Line:
 def run_lines(run: JudgedRun, everything: bool = False, attempts: bool = False) -> Iterator[Line]:
     yield _heading(run)
     yield from ([(line, "")] for line in run.verdict.lines(len(run.verdict.findings) + 10 if everything else 10))
-    if run.tally is not None:
-        yield from timeline.of_run(run.tally, run.end, None if everything else timeline.MOST_ROWS, attempts)
+    yield from timeline.of_run(run.verdict, None if everything else timeline.MOST_ROWS, attempts)
 
 
 def _group_lines(group: JudgedGroup, everything: bool) -> Iterator[Line]:

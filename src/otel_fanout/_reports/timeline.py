@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from .._judge.tally import Tally
 from .._model.record import SpanRecord
 from .._model.text import clip, plural, printable, show_duration
+from .._model.verdict import AttemptRow, Verdict
 from .terminal import Line
 
 WIDTH = 40
@@ -28,37 +28,30 @@ _NOTES = {
 
 class Row(NamedTuple):
     label: str
-    step: SpanRecord | None
+    call: AttemptRow | SpanRecord | None
     note: str = ""
     wrong: bool = False
 
 
-def of_run(tally: Tally, end: int, most: int | None = MOST_ROWS, attempts: bool = False) -> Iterator[Line]:
+def of_run(verdict: Verdict, most: int | None = MOST_ROWS, attempts: bool = False) -> Iterator[Line]:
     rows = []
-    for branch, terms in tally.manifest.terms.items():
-        standing = tally.standing(branch)
-        notes = ["optional"] * (not terms.required)
-        if terms.required or branch in tally.attempts:
-            notes += [_NOTES[code] for code in standing.codes if code != "failed"]
-        found = sorted(tally.attempts.get(branch, ()), key=lambda step: step.start)
-        for step in found:
-            own = (
-                [*notes, f"attempt {printable(clip(step.attempt_id, 40))}", (step.digest or "")[:19]]
-                if attempts
-                else notes
-            )
-            rows.append(Row(branch, step, ", ".join(filter(None, own)), standing.gap is not None))
-        if not found:
-            rows.append(Row(branch, None, ", ".join(notes), terms.required))
-    if tally.merge:
-        rows += [Row("(join)", step) for step in sorted(tally.merge.joins.values(), key=lambda step: step.start)]
-    return _draw(rows, tally.window.frozen_at, end, most)
+    for branch in verdict.branches:
+        notes = ["optional"] * (not branch.required)
+        if branch.required or branch.attempts:
+            notes += [_NOTES.get(code, code.replace("_", " ")) for code in branch.reasons if code != "failed"]
+        for each in branch.attempts:
+            details = [f"attempt {printable(clip(each.id, 40))}", (each.digest or "")[:19]] if attempts else []
+            rows.append(Row(branch.id, each, ", ".join(filter(None, notes + details)), branch.status != "covered"))
+        if not branch.attempts:
+            rows.append(Row(branch.id, None, ", ".join(notes), branch.required and branch.status != "covered"))
+    rows += [Row("(join)", join) for join in verdict.joins]
+    return _draw(rows, verdict.frozen_at, verdict.judged_at, most)
 
 
 def of_group(members: Mapping[str, Sequence[SpanRecord]], most: int | None = MOST_ROWS) -> Iterator[Line]:
-    rows = [Row(member, step) for member, steps in members.items() for step in steps]
-    times = [time for row in rows if row.step for time in (row.step.start, row.step.end) if time is not None]
-    rows += [Row(member, None, "missing", True) for member, steps in members.items() if not steps]
+    rows = [Row(member, call) for member, calls in members.items() for call in calls]
+    times = [time for row in rows if row.call for time in (row.call.start, row.call.end) if time is not None]
+    rows += [Row(member, None, "missing", True) for member, calls in members.items() if not calls]
     return _draw(rows, min(times, default=0), max(times, default=0), most)
 
 
@@ -76,25 +69,25 @@ def _draw(rows: list[Row], start: int, end: int, most: int | None) -> Iterator[L
 
 
 def _bar(row: Row, start: int, end: int) -> Line:
-    step = row.step
-    if step is None:
+    call = row.call
+    if call is None:
         return [("· " * (WIDTH // 2), "red" if row.wrong else "dim")]
     length = max(end - start, 1)
-    first = min(max((step.start - start) * WIDTH // length, 0), WIDTH - 1)
-    last = WIDTH if step.end is None else min(max(round((step.end - start) * WIDTH / length), first + 1), WIDTH)
+    first = min(max((call.start - start) * WIDTH // length, 0), WIDTH - 1)
+    last = WIDTH if call.end is None else min(max(round((call.end - start) * WIDTH / length), first + 1), WIDTH)
     glyph, style = (
         ("░", "yellow")
-        if step.end is None
+        if call.end is None
         else ("▒", "red")
-        if step.failed
+        if call.failed
         else ("█", "yellow" if row.wrong else "green")
     )
     return [(" " * first, ""), (glyph * (last - first), style), (" " * (WIDTH - last), "")]
 
 
 def _caption(row: Row) -> Line:
-    step, notes = row.step, [row.note] * bool(row.note)
-    if step is not None and step.failed:
-        notes.insert(0, "cancelled" if step.cancelled else "failed")
-    took = f"{show_duration(step.end - step.start)}  " if step is not None and step.end is not None else ""
+    call, notes = row.call, [row.note] * bool(row.note)
+    if call is not None and call.failed:
+        notes.insert(0, "cancelled" if call.cancelled else "failed")
+    took = f"{show_duration(call.end - call.start)}  " if call is not None and call.end is not None else ""
     return [(took, "dim"), (", ".join(notes), "bold red" if row.wrong else "dim")]

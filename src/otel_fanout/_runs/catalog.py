@@ -10,6 +10,7 @@ from .._model.matching import Index
 from .._model.record import SpanRecord
 from .._model.schema import ManifestError, suggest
 from .._model.text import listing, quote
+from .._model.values import Attributes
 from .._model.verdict import Finding
 
 # Larger ones are mostly built for one run, and must not outlive it.
@@ -23,29 +24,35 @@ class NotLoaded(Finding, frozen=True):
 class Catalog:
     def __init__(self, manifests: Iterable[FrozenManifest] = ()) -> None:
         self.manifests = sorted(manifests, key=lambda manifest: manifest.version)
-        latest = {manifest.name: manifest for manifest in self.manifests}
-        self._by_reference = latest | {manifest.label: manifest for manifest in self.manifests}
-        self._latest = latest
-        selectors = {name: manifest.parent for name, manifest in latest.items() if manifest.parent}
-        self.parents = Index(selectors.items()) if selectors else None
-        # A span with none of these names and keys is no parent, which spares most spans a closer look.
-        names: set[str | None] = set()
-        keys: set[str] = set()
+        self._latest = {manifest.name: manifest for manifest in self.manifests}
+        self._by_reference = self._latest | {manifest.label: manifest for manifest in self.manifests}
+        self.auto = next((manifest for manifest in self._latest.values() if manifest.is_auto), None)
+        selectors = {name: it.parent for name, it in self._latest.items() if it.parent and it is not self.auto}
+        self.parents = Index(selectors.items()) if selectors or self.auto else None
+        self._has_patterns = bool(self.auto or (self.parents and self.parents.patterns))
+        self._names: set[str | None] = set()
+        self._keys: set[str] = set()
         for selector in selectors.values():
             named = selector.tool or selector.agent
-            names |= {selector.span, named, f"{TOOL_OPERATION if selector.tool else AGENT_OPERATION} {named}"}
-            keys |= set() if selector.span else selector.attributes.keys() or IDENTITY_KEYS
-        self.parent_names, self.parent_keys = frozenset(names), frozenset(keys)
+            self._names |= {selector.span, named, f"{TOOL_OPERATION if selector.tool else AGENT_OPERATION} {named}"}
+            self._keys |= set() if selector.span else selector.attributes.keys() or IDENTITY_KEYS
 
-    def holds(self, label: str | None, digest: str | None) -> bool:
+    def may_select(self, name: str, attributes: Attributes) -> bool:
+        """False spares most spans a closer look."""
+        return self._has_patterns or name in self._names or not self._keys.isdisjoint(attributes)
+
+    def loaded(self, label: str | None, digest: str | None) -> FrozenManifest | None:
+        """None for a manifest that was built at run time."""
         manifest = self._by_reference.get(label or "")
-        return manifest is not None and manifest.digest == digest
+        return manifest if manifest is not None and manifest.digest == digest else None
 
     def resolve(self, reference: object) -> FrozenManifest | Finding:
         if not isinstance(reference, str):
             return _invalid("fanout.manifest is not text; give a loaded manifest's name, or JSON")
         if (manifest := self._by_reference.get(reference)) is not None:
             return manifest
+        if reference in ("auto", "auto@1"):
+            return FrozenManifest.auto()
         if reference.lstrip().startswith("{"):
             return _cached_inline(reference) if len(reference) <= _CACHED_LENGTH else _inline(reference)
         remedy = "load it with FanoutProcessor(manifests=...) or --manifest, and give its name, never a path"
@@ -54,23 +61,26 @@ class Catalog:
         return NotLoaded("manifest_invalid", None, f"no manifest is loaded under the name {quote(reference)}; {remedy}")
 
     def select(
-        self, step: SpanRecord, enclosing: str | None, between: Iterable[SpanRecord]
+        self, span: SpanRecord, enclosing: str | None, between: Iterable[SpanRecord]
     ) -> FrozenManifest | Finding | None:
-        """The manifest whose `parent` selector the step fits.
+        """The manifest whose `parent` selector the span fits.
 
-        `enclosing` names the manifest of the run above, and `between` are the steps up to that run's parent.
+        `enclosing` names the manifest of the run above ("" if that has none), and `between` are the spans up to that
+        run's parent.
         """
-        names = self.parents.fits(step) if self.parents else ()
+        names = self.parents.fits(span) if self.parents else ()
         if len(names) > 1:
             return _invalid(f"the span fits the `parent` of the manifests {listing(names)}; narrow their selectors")
+        if not names:
+            return self.auto if span.agent and enclosing is None else None
         # One agent often has two nested spans. Only a call through a tool starts it anew.
-        if not names or (names[0] == enclosing and not any(_calls_a_tool(each) for each in between)):
+        if names[0] == enclosing and not any(_calls_a_tool(each) for each in between):
             return None
         return self._latest[names[0]]
 
 
-def _calls_a_tool(step: SpanRecord) -> bool:
-    return step.branch is not None or (step.tool is not None and step.agent is None)
+def _calls_a_tool(span: SpanRecord) -> bool:
+    return span.branch is not None or (span.tool is not None and span.agent is None)
 
 
 def _invalid(message: str) -> Finding:

@@ -3,7 +3,7 @@
 import msgspec
 
 from .._dialects.reading import read_record
-from .._judge.overlap import judge_group
+from .._judge.groups import Member, judge_group
 from .._model.record import SpanRecord
 from .._model.schema import Contract, nanos_of
 from .._model.text import quote
@@ -30,15 +30,13 @@ def judge_contract(traces: Traces, contract: Contract) -> list[JudgedGroup]:
                 seen.setdefault(attribute_text(name), {}).setdefault(span.trace, {}).setdefault(member, []).append(
                     read_record(span)
                 )
-    if not traces.count:
-        return []
     skew = nanos_of("max_clock_skew", contract.max_clock_skew, 0)
     judged = []
     for group in contract.groups:
         listed = dict.fromkeys(group.members or ())
         for trace_id, members in _occasions(seen.pop(group.name, {})).items():
             extra = sorted(members.keys() - listed.keys())
-            overlap = judge_group(group, listed, members, skew, extra=extra)
+            overlap = judge_group(group, [Member(it, members.get(it, ())) for it in listed], skew, {}, extra)
             judged.append(
                 JudgedGroup(trace_id, overlap, {member: members.get(member, []) for member in (*listed, *extra)})
             )
@@ -54,8 +52,8 @@ def judge_contract(traces: Traces, contract: Contract) -> list[JudgedGroup]:
 
 def _occasions(by_trace: dict[int | None, Members]) -> dict[int | None, Members]:
     """Each trace is judged apart. Calls without any parent have a trace each, and form one group unless they repeat."""
-    pooled = {member: steps for members in by_trace.values() for member, steps in members.items()}
-    have_parents = any(step.parent_id for steps in pooled.values() for step in steps)
+    pooled = {member: records for members in by_trace.values() for member, records in members.items()}
+    have_parents = any(record.parent_id for records in pooled.values() for record in records)
     if len(by_trace) == 1 or have_parents or len(pooled) < sum(map(len, by_trace.values())):
         return by_trace
     return {None: pooled}

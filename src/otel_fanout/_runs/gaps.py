@@ -50,13 +50,13 @@ def _mark_runs(parents: list[Parent], loose: list[_Loose]) -> bool:
     """Whether any run may have lost a span."""
     parents = [parent for parent in parents if parent.manifests]
     wanted = frozenset().union(*(parent.manifests[-1].attribute_keys for parent in parents))
-    steps = [(gap, read_record(span, wanted)) for gap, span in reversed(loose)]
+    records = [(gap, read_record(span, wanted)) for gap, span in reversed(loose)]
     # Each run may have a manifest of its own, so those without selectors do not go through all the spans.
     by_name: dict[str | None, list[tuple[Gap, SpanRecord]]] = {}
-    for gap, step in steps:
-        own = (step.tool or step.agent) if step.branch is None else step.branch
-        for name in {None} if _bears_on_any_run(step) else {own, step.check} - {None}:
-            by_name.setdefault(name, []).append((gap, step))
+    for gap, record in records:
+        own = (record.tool or record.agent) if record.branch is None else record.branch
+        for name in {None} if _bears_on_any_run(record) else {own, record.check} - {None}:
+            by_name.setdefault(name, []).append((gap, record))
     by_name = {name: _two_latest(found) for name, found in by_name.items()}
     claims: dict[str, list[tuple[Gap, SpanRecord]]] = {}
     marked = False
@@ -64,14 +64,14 @@ def _mark_runs(parents: list[Parent], loose: list[_Loose]) -> bool:
         manifest = parent.manifests[-1]
         if manifest.digest not in claims:
             claims[manifest.digest] = (
-                _two_latest(each for each in steps if _bears_on(manifest, each[1]))
-                if manifest.selectors or manifest.join
+                _two_latest(each for each in records if _bears_on(manifest, each[1]))
+                if manifest.selectors or manifest.join or manifest.forbidden or manifest.requested_calls
                 else [each for name in (None, *manifest.terms) for each in by_name.get(name, ())]
             )
-        for gap, step in claims[manifest.digest]:
+        for gap, record in claims[manifest.digest]:
             # A gap above the parent itself hides no way into its run, and nothing before a late freeze counts.
-            if gap is not parent.gap and step.start + step.offset >= (parent.frozen_at or 0):
-                parent.notes += (_broken(gap, step.name),)
+            if gap is not parent.gap and record.start + record.offset >= (parent.frozen_at or 0):
+                parent.notes += (_broken(gap, record.name),)
                 marked = True
                 break
     return marked
@@ -80,23 +80,23 @@ def _mark_runs(parents: list[Parent], loose: list[_Loose]) -> bool:
 def _two_latest(latest_first: Iterable[tuple[Gap, SpanRecord]]) -> list[tuple[Gap, SpanRecord]]:
     """Of different gaps, since one may be a parent's own."""
     found: dict[Gap, SpanRecord] = {}
-    for gap, step in latest_first:
-        found.setdefault(gap, step)
+    for gap, record in latest_first:
+        found.setdefault(gap, record)
         if len(found) == 2:
             break
     return list(found.items())
 
 
-def _bears_on_any_run(step: SpanRecord) -> bool:
-    return step.merged is not None or (step.is_plain and step.verified is False)
+def _bears_on_any_run(record: SpanRecord) -> bool:
+    return record.merged is not None or (record.is_plain and record.verified is False)
 
 
-def _bears_on(manifest: FrozenManifest, step: SpanRecord) -> bool:
+def _bears_on(manifest: FrozenManifest, record: SpanRecord) -> bool:
     return bool(
-        (step.branch in manifest.terms if step.branch is not None else manifest.index.fits(step))
-        or step.check in manifest.terms
-        or _bears_on_any_run(step)
-        or (manifest.join_index and manifest.join_index.fits(step))
+        (record.branch in manifest.terms if record.branch is not None else manifest.selects(record))
+        or record.check in manifest.terms
+        or _bears_on_any_run(record)
+        or (manifest.requested_calls and (record.tool or record.finish == "tool_calls"))
     )
 
 
@@ -109,6 +109,7 @@ def _missing_parent(
         # Below one gap, a manifest's parent and a span outside it that would fit are merely another service's.
         others = (each for each in reversed(catalog.manifests) if (gap, each.name) not in found)
         owner = next((each for each in others if each.branch_of(read_record(span, each.attribute_keys))), None)
+        owner = owner or (catalog.auto if not survey.parents and read_record(span).tool else None)
         if owner or _says_it_is_in_a_run(span, bool(found)) or (fallback and not survey.parents):
             message = f"the run's parent span is missing, as after a crash: {_broken(gap, span.name).message}"
             return span.trace, gap.id, unjudged("", "open", Finding("trace_broken", None, message), owner or fallback)

@@ -2,64 +2,53 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from .. import attributes as wire
 from .._dialects.reading import read_record
-from .._judge.judge import Situation, declared_by, judge, outcome_of, unjudged
-from .._judge.tally import Tally
+from .._judge.judge import judge, unjudged
 from .._model.history import refusal
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
+from .._model.snapshot import Snapshot
 from .._model.span import Span
 from .._model.text import clip, printable, quote
 from .._model.values import read_integer
 from .._model.verdict import Finding, Outcome, State, Verdict
 from .._readers.traces import TraceError, Traces
+from .assembly import Assembly, declared_by, outcome_of, with_outcome
 from .catalog import Catalog
+from .evaluation import record_of
 from .gaps import bridge_gaps
+from .links import follow_links
+from .orphans import Orphans
+from .recorded import SEEN_LIVE
 from .survey import Parent, Survey, running_at_end
 
-# Only the processor could see these, so a replay takes its word.
-_SEEN_LIVE = (
-    "manifest_late",
-    "manifest_changed",
-    "run_finalized",
-    "limit_exceeded",
-    "ledger_unavailable",
-    "internal_error",
-)
 _ROUNDING = 1000
 """Jaeger and the console round to microseconds, while a recorded freeze is exact."""
-_ORPHANS_PER_RUN = 256
 
 
 class JudgedRun(msgspec.Struct):
     trace_id: int | None
     span_id: int | None
     verdict: Verdict
-    tally: Tally | None = None
-    end: int = 0
 
 
 def judge_runs(
     traces: Traces, catalog: Catalog, progress: Callable[[str], None] = lambda doing: None
 ) -> list[JudgedRun]:
-    surveys = _survey(traces, catalog, None)
-    fallback = None
-    if len(catalog.manifests) == 1:
-        name = catalog.manifests[0].name
-        if not any(
-            parent.manifests and parent.manifests[-1].name == name for each in surveys for parent in each.parents
-        ):
-            fallback = catalog.manifests[0]
-            surveys = _survey(traces, catalog, fallback)
-    replay = _Replay(surveys)
-    judged = [JudgedRun(*crash) for crash in bridge_gaps(surveys, catalog, fallback)]
+    surveys = {id: _survey(traces, id, catalog) for id in traces.by_id}
+    fallback = _unused_single_manifest(catalog, surveys)
+    for id, survey in surveys.items():
+        if root_manifest := fallback or (catalog.auto if catalog.auto and _has_tools_but_no_run(survey) else None):
+            surveys[id] = _survey(traces, id, catalog, root_manifest)
+    follow_links(surveys)
+    replay = _Replay(list(surveys.values()))
+    judged = [JudgedRun(*crash) for crash in bridge_gaps(list(surveys.values()), catalog, fallback)]
     runs = replay.runs()
     for number, parents in enumerate(runs):
         if not number % 1000:
@@ -68,20 +57,28 @@ def judge_runs(
     return judged
 
 
-def _survey(traces: Traces, catalog: Catalog, fallback: FrozenManifest | None) -> list[Survey]:
-    surveys = []
-    for id, trace in traces.by_id.items():
-        try:
-            surveys.append(Survey(trace, catalog, fallback))
-        except TraceError as error:
-            raise TraceError(f"{traces.files[id]}: {error}") from None
-    return surveys
+def _survey(traces: Traces, id: int, catalog: Catalog, fallback: FrozenManifest | None = None) -> Survey:
+    try:
+        return Survey(traces.by_id[id], catalog, fallback)
+    except TraceError as error:
+        raise TraceError(f"{traces.files[id]}: {error}") from None
+
+
+def _unused_single_manifest(catalog: Catalog, surveys: dict[int, Survey]) -> FrozenManifest | None:
+    given = [manifest for manifest in catalog.manifests if manifest is not catalog.auto]
+    used = (it.manifests[-1].name for survey in surveys.values() for it in survey.parents if it.manifests)
+    return given[0] if len(given) == 1 and given[0].name not in used else None
+
+
+def _has_tools_but_no_run(survey: Survey) -> bool:
+    records = map(read_record, survey.trace.values())
+    return not survey.parents and any(record.tool or record.finish == "tool_calls" for record in records)
 
 
 class _Replay:
     def __init__(self, surveys: list[Survey]) -> None:
-        self._surveys = surveys
         self._parents = [parent for survey in surveys for parent in survey.parents]
+        self._orphans = Orphans(surveys)
 
     def runs(self) -> list[list[Parent]]:
         """The parents of each run. Inner runs come first, since their verdicts are checks of outer ones."""
@@ -138,99 +135,99 @@ class _Replay:
     def _judge(self, parent: Parent, manifests: list[FrozenManifest], everyone: list[Parent]) -> JudgedRun:
         span, manifest = parent.span, manifests[-1]
         attributes, own = span.attributes, read_record(span)
-        members = set(everyone)
-        log = [step for each in everyone for step in _steps(each, manifest, members)]
-        if running := running_at_end(span):
-            ids = {step.id for step in running}
-            log = [step for step in log if step.id not in ids] + running
-        now = own.end if own.end is not None else max([own.start, *(step.end or step.start for step in log)])
-        first = own if everyone[0] is parent else read_record(everyone[0].span)
-        frozen_at, slack = (parent.frozen_at, _ROUNDING) if parent.frozen_at else (first.start, 0)
+        records = _records(parent, manifest, everyone)
+        now = own.end if own.end is not None else max([own.start, *(each.end or each.start for each in records)])
+        began = own.start if everyone[0] is parent else read_record(everyone[0].span).start
+        frozen_at, slack = (parent.frozen_at, _ROUNDING) if parent.frozen_at else (began, 0)
+        foreign = [record for record in records if record.host != own.host]
         # A span below the parent began after it, whatever another host's clock says.
-        if frozen_at <= first.start and any(step.host != own.host and step.start < frozen_at for step in log):
+        if frozen_at <= began and any(record.start < frozen_at for record in foreign):
             slack = manifest.skew_ns
-        moment = read_integer(attributes[wire.REPLAY_JUDGED_AT]) if wire.REPLAY_JUDGED_AT in attributes else None
-        tally = Tally(manifests, frozen_at, log, slack).as_of(moment or now)
-        notes = tuple(note for each in everyone for note in each.notes)
+
+        assembly = Assembly(parent.run_id or "", manifests, frozen_at)
+        for record in records + self._orphans.between(frozen_at, now, judged_live=wire.STATE in attributes):
+            assembly.add(record)
         same = attributes.get(wire.RUN_MANIFEST_DIGEST) == manifest.digest
-        if seen := _seen_live(parent, "clock_untrusted" if same else None):
-            notes += (seen,)
-        situation = Situation(parent.run_id or "", outcome_of(own, attributes, tally.log), now, notes, self._orphans)
-        verdict = judge(tally, situation)
-        if verdict.state is State.COMPLETE:
-            doubt = None
-            if same and attributes.get(wire.STATE, "complete") != "complete":
-                message = (
-                    f"the input lacks spans, for the run was {quote(attributes[wire.STATE])} live: {_said(parent)}"
-                )
-                doubt = Finding("trace_broken", None, message)
-            elif (tally.log is not log or tally.too_early) and wire.REPLAY_HOST not in attributes:
-                doubt = _hidden_by_skew(tally, log, situation, own.host, late=frozen_at > first.start)
-            if doubt:
-                verdict = judge(tally, msgspec.structs.replace(situation, notes=(doubt,)))
-        parent.verdict = verdict
-        return JudgedRun(span.trace, span.id, verdict, tally, now)
+        notes = [note for each in everyone for note in each.notes]
+        notes += filter(None, (_seen_live(parent, "clock_untrusted" if same else None), _lost_identity(parent)))
+        until = read_integer(attributes.get(wire.REPLAY_JUDGED_AT)) or now
+        snapshot = with_outcome(assembly.snapshot("open", now, until=until, notes=notes, slack=slack), own, attributes)
 
-    @cached_property
-    def _roots(self) -> tuple[list[Span], list[int]]:
-        roots = sorted((root for survey in self._surveys for root in survey.roots), key=lambda root: root.start)
-        heads = {(parent.span.trace, parent.span.id) for parent in self._parents if parent.spans}
-        roots = [root for root in roots if (root.trace, root.id) not in heads]
-        return roots, [root.start for root in roots]
-
-    def _orphans(self, since: int, until: int) -> Iterable[SpanRecord]:
-        roots, starts = self._roots
-        first = bisect_left(starts, since)
-        last = min(bisect_right(starts, until), first + _ORPHANS_PER_RUN)
-        return [read_record(root, frozenset(root.attributes)) for root in roots[first:last]]
+        verdict = judge(snapshot)
+        doubt = None
+        if verdict.state is State.COMPLETE and same and attributes.get(wire.STATE, "complete") != "complete":
+            message = f"the input lacks spans, for the run was {quote(attributes[wire.STATE])} live: {_said(parent)}"
+            doubt = Finding("trace_broken", None, message)
+        elif verdict.state is State.COMPLETE and foreign and wire.REPLAY_HOST not in attributes:
+            doubt = _hidden_by_skew(snapshot, foreign, late_freeze=frozen_at > began)
+        parent.verdict = judge(replace(snapshot, notes=(doubt,))) if doubt else verdict
+        return JudgedRun(span.trace, span.id, parent.verdict)
 
 
-def _hidden_by_skew(
-    tally: Tally, log: list[SpanRecord], situation: Situation, home: str | None, late: bool
-) -> Finding | None:
+def _hidden_by_skew(snapshot: Snapshot, foreign: list[SpanRecord], late_freeze: bool) -> Finding | None:
     """Whether the run is complete only because another host's clock put a span before the freeze or after the end."""
-    limit = situation.now + tally.window.skew
-    within = {step.id for step in log if step.host != home and (step.end or step.start) <= limit}
-    if not within:
-        return None
-    counted = [step for step in log if step.id in within] + [step for step in tally.log if step.id not in within]
-    slack = (
-        tally.slack if late else max(tally.window.frozen_at - min(step.start for step in log if step.id in within), 0)
-    )
-    other = judge(Tally(tally.manifests, tally.window.frozen_at, counted, slack), situation)
-    if other.state is State.COMPLETE:
+    limit = snapshot.now + snapshot.manifests[-1].skew_ns
+    outside = {
+        each.id: each
+        for each in foreign
+        if snapshot.records.get(each.id) is not each
+        and (each.end or each.start) <= limit
+        and not (late_freeze and each.start < snapshot.frozen_at)
+    }
+    if not outside or (other := judge(replace(snapshot, records={**snapshot.records, **outside}))).ok:
         return None
     return Finding(
         "clock_untrusted", None, f"with the spans that another host's clock puts outside the run, {other.summary}"
     )
 
 
+def _lost_identity(parent: Parent) -> Finding | None:
+    """The processor keeps what a span started with. Without it, the SDK's limit can make a failed call a plain span."""
+    for span in () if wire.STATE in parent.span.attributes else parent.spans:
+        if span.dropped and _may_be_a_failed_call(span, parent.manifests[-1]):
+            message = (
+                f"the span {quote(span.name)} failed, and lost attributes that may have named its branch; raise "
+                "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, or record with FanoutProcessor"
+            )
+            return Finding("trace_broken", None, message)
+    return None
+
+
+def _may_be_a_failed_call(span: Span, manifest: FrozenManifest) -> bool:
+    record = read_record(span, manifest.attribute_keys)
+    return record.is_bad_news and record.is_plain and not record.model and not manifest.selects(record)
+
+
 def _outcome(parent: Parent) -> Outcome:
     """Going by its own spans alone."""
-    own, steps = read_record(parent.span), (read_record(span) for span in parent.spans)
-    # Another host's clock does not tell whether a step ended after the parent.
-    in_time = [step for step in steps if (step.end or 0) <= (own.end or 0) or step.host != own.host]
+    own, records = read_record(parent.span), map(read_record, parent.spans)
+    # Another host's clock does not tell whether a span ended after the parent.
+    in_time = [record for record in records if record.ended_by(own.end or 0) or record.host != own.host]
     return outcome_of(own, parent.span.attributes, in_time)
 
 
-def _steps(parent: Parent, manifest: FrozenManifest, everyone: set[Parent]) -> list[SpanRecord]:
-    wanted = manifest.attribute_keys
-    steps = [read_record(span, wanted) for span in parent.spans if wire.PLACEHOLDER_BRANCH not in span.attributes]
-    if wire.MERGED_DIGESTS in parent.span.attributes:
-        steps += declared_by(read_record(parent.span))
-    if not parent.inner:
-        return steps
-    inner = {each.span.id: each for each in parent.inner}
-    for step in steps:
-        if each := inner.get(step.id):
-            step.inner = each.verdict is not None and each.verdict.state is State.COMPLETE
-    # A parent that resumes a run from within that run's own context is no step of it.
-    return [step for step in steps if step.id not in inner or inner[step.id] not in everyone]
+def _records(last: Parent, manifest: FrozenManifest, everyone: list[Parent]) -> list[SpanRecord]:
+    """Of the spans below each parent of one run."""
+    records: list[SpanRecord] = []
+    for parent in everyone:
+        records += [record_of(it, manifest) for it in parent.spans if wire.PLACEHOLDER_BRANCH not in it.attributes]
+        if wire.MERGED_DIGESTS in parent.span.attributes:
+            records += declared_by(record_of(parent.span, None))
+    running = running_at_end(last.span)
+    inner = {each.span.id: each.verdict for parent in everyone for each in parent.inner}
+    if not inner and not running:
+        return records
+    for record in records:
+        if record.id in inner:
+            record.inner = (verdict := inner[record.id]) is not None and verdict.state is State.COMPLETE
+    # A parent that resumes a run from within that run's own context is no span of it.
+    left_out = {record.id for record in running} | {parent.span.id for parent in everyone}
+    return [record for record in records if record.id not in left_out] + running
 
 
 def _seen_live(parent: Parent, also: str | None = None) -> Finding | None:
     reason = parent.span.attributes.get(wire.REASON)
-    return Finding(reason, None, _said(parent)) if reason and (reason in _SEEN_LIVE or reason == also) else None
+    return Finding(reason, None, _said(parent)) if reason and (reason in SEEN_LIVE or reason == also) else None
 
 
 def _said(parent: Parent) -> str:

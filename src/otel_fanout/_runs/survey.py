@@ -19,7 +19,7 @@ from .._readers.traces import Trace, TraceError
 from ..attributes import MANIFEST, REPLAY_RUNNING, RUN_MANIFEST
 from .catalog import Catalog
 
-_decode_step = msgspec.json.Decoder(SpanRecord).decode
+_decode_record = msgspec.json.Decoder(SpanRecord).decode
 
 
 class Gap(msgspec.Struct, eq=False):
@@ -27,6 +27,12 @@ class Gap(msgspec.Struct, eq=False):
 
     id: int
     spans: list[Span] = []
+
+
+class Linked(Gap, eq=False, kw_only=True):
+    """Stands above a span that has links in place of a parent, until it is known which run those lead to."""
+
+    span: Span
 
 
 class Parent(msgspec.Struct, eq=False):
@@ -55,7 +61,7 @@ def running_at_end(span: Span) -> list[SpanRecord]:
     """What the processor saw still running as this parent ended. Such spans may never have been exported."""
     if REPLAY_RUNNING in span.attributes:
         with suppress(msgspec.DecodeError, TypeError, UnicodeError):
-            return [_decode_step(text) for text in read_list(span.attributes[REPLAY_RUNNING])]
+            return [_decode_record(text) for text in read_list(span.attributes[REPLAY_RUNNING])]
     return []
 
 
@@ -67,19 +73,22 @@ class Survey:
         self.parents: list[Parent] = []
         self.gaps: dict[int, Gap] = {}
         self.roots: list[Span] = []
+        self.linked: list[Linked] = []
         self._unexported: dict[int, SpanRecord] | None = None
         self._no_tool_above: set[int] = set()
         """The spans from which the way up to their run's parent is known to lead through no tool."""
-        # By span id: what the spans directly below it belong to.
-        owners: dict[int | None, Parent | Gap | None] = {None: None}
+        self.owners: dict[int | None, Parent | Gap | None] = {None: None}
+        """By span id: what the spans directly below it belong to."""
+        owners = self.owners
         for span in reversed(trace.values()):  # a parent is mostly exported last
             if span.id in owners:
                 continue
             if span.parent_id not in owners:
-                self._place_above(span, owners)
+                self._place_above(span)
             owners[span.id] = self._place(span, owners[span.parent_id])
 
-    def _place_above(self, span: Span, owners: dict[int | None, Parent | Gap | None]) -> None:
+    def _place_above(self, span: Span) -> None:
+        owners = self.owners
         path: dict[int, Span | None] = {span.id: span}
         id = span.parent_id
         while id not in owners:
@@ -102,10 +111,12 @@ class Survey:
 
     def _never_exported(self) -> dict[int, SpanRecord]:
         if self._unexported is None:
-            self._unexported = {step.id: step for span in self.trace.values() for step in running_at_end(span)}
+            self._unexported = {record.id: record for span in self.trace.values() for record in running_at_end(span)}
         return self._unexported
 
     def _place(self, span: Span, owner: Parent | Gap | None) -> Parent | Gap | None:
+        if span.links and span.parent_id is None:
+            self.linked.append(owner := Linked(span.id, span=span))
         home = owner
         # What started before a late freeze is the outer run's. The margin is for formats that round to microseconds.
         while isinstance(home, Parent) and home.frozen_at and isinstance(home.outer, Parent):
@@ -154,13 +165,13 @@ class Survey:
     def _selected(self, span: Span, owner: Parent | Gap | None) -> FrozenManifest | Finding | None:
         catalog = self._catalog
         assert catalog.parents is not None
-        if span.name not in catalog.parent_names and catalog.parent_keys.isdisjoint(span.attributes):
+        if not catalog.may_select(span.name, span.attributes):
             return None
-        outer = owner if isinstance(owner, Parent) and owner.manifests else None
-        enclosing = outer.manifests[-1].name if outer else None
+        outer = owner if isinstance(owner, Parent) else None
+        enclosing = None if outer is None else outer.manifests[-1].name if outer.manifests else ""
         passed: list[int] = []
-        step = read_record(span, catalog.parents.attribute_keys)
-        selected = catalog.select(step, enclosing, self._between(span, outer, passed))
+        record = read_record(span, catalog.parents.attribute_keys)
+        selected = catalog.select(record, enclosing, self._between(span, outer, passed))
         if selected is None:
             self._no_tool_above.update(passed)
         return selected

@@ -8,9 +8,10 @@ from opentelemetry.sdk.trace import TracerProvider
 from .._files import Sources, load_catalog
 from .._ledger.base import open_ledger
 from .._model.verdict import Verdict
-from .._otel import sdk
-from .._otel.processor import PROCESSORS, FanoutProcessor
-from .._otel.report import LISTENERS
+from .._otel import compat
+from .._otel.follower import all_runs
+from .._otel.processor import FanoutProcessor
+from .._otel.reporter import LISTENERS
 from .._otel.run import Run
 from .._otel.runs import Runs
 from .._runs.catalog import Catalog
@@ -65,21 +66,21 @@ class Capture:
 
 def _supersedes(later: Verdict, earlier: Verdict) -> bool:
     unfinished = earlier.outcome in ("open", "suspended")
-    return later.run_id == earlier.run_id and (unfinished or later.revisions > earlier.revisions)
+    return later.run_id == earlier.run_id and (unfinished or later.corrected or later.revisions > earlier.revisions)
 
 
 def _open_runs() -> list[Run]:
-    return [run for processor in list(PROCESSORS.values()) for run in tuple(processor._runs.open)]
+    return [run for runs in all_runs() for run in runs.open.copy()]
 
 
 def _global_runs() -> Runs:
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         trace.set_tracer_provider(TracerProvider(shutdown_on_exit=False))
     provider = trace.get_tracer_provider()
-    held = sdk.processors_of(provider) if isinstance(provider, TracerProvider) else ()
+    held = compat.processors_of(provider) if isinstance(provider, TracerProvider) else ()
     processor = next((each for each in held if isinstance(each, FanoutProcessor)), None)
     if processor is None:
         processor = FanoutProcessor(ledger="memory")
         if hasattr(provider, "add_span_processor"):
             provider.add_span_processor(processor)
-    return processor._runs
+    return processor._fanout_runs

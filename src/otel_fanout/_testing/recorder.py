@@ -17,7 +17,7 @@ from .. import attributes as wire
 from .._dialects.reading import LABEL_KEYS, PRESENCE_KEYS
 from .._files import Sources, StrPath, load_catalog, load_contract
 from .._model.schema import ManifestError, read_contract
-from .._otel.ending import ended_by
+from .._otel.ending import ending_attributes
 from .._otel.scopes import Scope
 from .._readers.loading import read_content
 from .._readers.traces import TraceError, Traces
@@ -46,7 +46,7 @@ class _Keeper(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         id, exception = span.context.span_id, sys.exc_info()[1]
         exception = None if exception is self.in_flight.pop(id, None) else exception
-        self.ended_by[id] = ended_by(exception, span.events, not span.status.is_ok)
+        self.ended_by[id] = ending_attributes(span, exception).get(wire.REPLAY_ENDED_BY)
 
 
 class Recorder:
@@ -104,6 +104,7 @@ class Recorder:
 
 class _Recorded(Scope[trace.Span]):
     def __init__(self, recorder: Recorder, name: str, attributes: dict[str, Any]) -> None:
+        super().__init__()
         self._recorder, self._name, self._attributes = recorder, name, attributes
 
     def _open(self) -> tuple[trace.Span, trace.Span]:

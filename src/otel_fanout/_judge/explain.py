@@ -1,0 +1,227 @@
+"""The words for a branch that is not covered, and a verdict's summary. Each says what happened and what to change."""
+
+from collections.abc import Iterator, Sequence
+
+from .._model.record import UNREADABLE
+from .._model.text import clip, listing, plural, printable, quote, show_duration, spell_duration
+from .._model.verdict import Finding, Overlap, State
+from .ancestry import ancestor_ids
+from .authority import BranchStatus, distinct_calls
+from .states import MERGE_FELL_SHORT, UNPROVEN
+from .tally import Tally
+
+NO_CONTENT = (
+    "has a call whose arguments or result its expressions could not read; switch on the instrumentation's capture of "
+    "content or use a framework with an integration, see that `key` fits the arguments, and keep within the size limits"
+)
+_PROOF = {
+    "stale_evidence": "has evidence that was observed before the freeze; fetch it anew instead of using a cache",
+    "content_unavailable": NO_CONTENT,
+    "error_result": "returned an error as its result; see its span, or give it an `expect` if that result is sound",
+    "output_truncated": "was cut off at the model's token limit; raise the limit, or check its result",
+    "ending_unseen": "may have ended in a way that its span does not show; see otel-fanout's log, or check its result",
+    "missing_digest": (
+        "succeeded without evidence; give it an `expect`, call attest() in it or verify() after it, "
+        "or set `proof: status`"
+    ),
+    "check_failed": "failed its check; look at what it returned",
+    "missing_check": "has no check; pass verified= to attest(), call verify(), or set `proof: status`",
+}
+
+
+def proof_problem(code: str) -> str:
+    return _PROOF[code]
+
+
+def subject(tally: Tally, branch: str) -> str:
+    return f"{'required' if tally.is_required(branch) else 'optional'} branch {quote(branch)}"
+
+
+def items_with(tally: Tally, branch: str, gap: str | None) -> list[str]:
+    """The manifest's own `items` that have this gap. No other key is ever named."""
+    items, keys = tally.manifest.terms[branch].items or {}, tally.statuses[branch].by_key or {}
+    return [text for key, text in items.items() if keys[key].gap == gap]
+
+
+def gap_findings(tally: Tally, branch: str, hint: str) -> Iterator[Finding]:
+    """`hint` goes with a branch that never started."""
+    status, name = tally.statuses[branch], subject(tally, branch)
+    kind = "required" if tally.is_required(branch) else "optional"
+    if items := items_with(tally, branch, status.gap):
+        name += f" (for {listing(items)})"
+    if status.gap == "conflicting":
+        yield Finding("conflicting_receipts", branch, f"{name} {_conflict(tally, branch, status)}")
+    elif status.gap == "failed":
+        how = "was cancelled" if all(each.cancelled for each in status.chosen if each.failed) else "failed"
+        message = f"{name} {how}; see its span for the cause, then retry it or fail the parent"
+        yield Finding(f"{kind}_failed", branch, message)
+    elif status.gap == "unverified":
+        for code in sorted(status.codes, key=UNPROVEN.index):
+            yield Finding(code, branch, f"{name} {_lack_of_proof(tally, branch, code)}")
+    else:
+        yield Finding(f"{kind}_missing", branch, f"{name} {_absence(tally, branch, status, hint)}")
+    if status.gap != "missing" and (absent := items_with(tally, branch, "missing")):
+        yield Finding(f"{kind}_missing", branch, f"{subject(tally, branch)} lacks a result for {listing(absent)}")
+
+
+def _lack_of_proof(tally: Tally, branch: str, code: str) -> str:
+    chosen, expressions = tally.statuses[branch].chosen, tally.manifest.terms[branch].expressions
+    if code == "check_failed" and any(each.inner is False for each in chosen):
+        return "holds an inner run that is not complete; see that run's verdict"
+    if code == "check_failed" and expressions and expressions.expect:
+        return f"failed its check, and expects `{printable(clip(expressions.expect, 200))}`; look at what it returned"
+    if code == "missing_check" and any(each.unreadable_check for each in chosen):
+        return "has a check that is neither true nor false; await it, or pass it through bool()"
+    return _PROOF[code]
+
+
+def _absence(tally: Tally, branch: str, status: BranchStatus, hint: str) -> str:
+    terms, unfinished = tally.manifest.terms[branch], tally.snapshot.outcome in ("open", "suspended")
+    match status.codes[0]:
+        case "running":
+            return "is still running" if unfinished else "was still running when the parent ended; await it"
+        case "paused":
+            return "is waiting for approval; resume the run with the same fanout.run.id"
+        case "late":
+            late = max(each.end or 0 for each in status.chosen) - tally.window.deadline_at
+            return f"finished {show_duration(late)} after the deadline; speed it up or extend the deadline"
+        case "too_few_calls" if terms.keyed:
+            return f"had {plural(len(status.by_key or ()), 'key')} of the {terms.min_calls} in min_calls"
+        case "too_few_calls":
+            calls = plural(distinct_calls(status.chosen), "distinct call")
+            return f"had {calls} of the {terms.min_calls} in min_calls (calls with one digest count once)"
+        case "attempt_absent":
+            ids = sorted(attempt.attempt_id for attempt in tally.attempts[branch])
+            return f"has no attempt with the id that its authority names, only {listing(ids)}"
+        case "items_missing":
+            return "has not been called" if unfinished else "was never called; see why, or take it out of `items`"
+    selector = tally.manifest.selectors.get(branch)
+    if selector and selector.tool and selector.agent:
+        hint = (
+            "; no span is both a tool's and an agent's, so select the caller by `attributes: {gen_ai.agent.name: ...}`"
+        )
+    if unfinished:
+        return "has not started" + hint
+    because = f", though {quote(terms.when)} was called" if terms.when and tally.is_required(branch) else ""
+    return f"never started{because}" + (hint or "; see why it was not called, or make it optional" * terms.required)
+
+
+def _conflict(tally: Tally, branch: str, status: BranchStatus) -> str:
+    status = next((each for each in (status.by_key or {}).values() if each.gap == "conflicting"), status)
+    count = plural(len(status.chosen), "attempt")
+    if tally.manifest.terms[branch].authority != "unique":
+        return f"has {count} that tie and disagree; name one with `authority: {{attempt: ID}}` in a revision"
+    if sum(not each.failed for each in status.chosen) == 1:
+        return (
+            f"has {count}, some failed and some not; after a retry set `authority: last_attempt` (or `first_success`)"
+        )
+    return f"has {count} with different results; {REPEATS}, or `first_success` for a hedge"
+
+
+REPEATS = (
+    "if it must run only once, see what the others did and set `max_calls: 1`; for a tool that is called repeatedly "
+    "set `authority: each` or a `key`"
+)
+
+
+def clock_problem(tally: Tally, branch: str) -> str:
+    attempts, skew = tally.attempts[branch], tally.window.skew
+    if any(each.observed == UNREADABLE for each in attempts):
+        return "has an unreadable observed_at; give RFC 3339 with an offset, or integer Unix nanoseconds"
+    if (offset := max(abs(each.offset) for each in attempts)) > skew:
+        return (
+            f"ran on a clock that is {show_duration(offset)} off the ledger's; synchronize it or raise max_clock_skew"
+        )
+    if any(each.end is not None and each.end < each.start for each in attempts):
+        return "ended before it started; the clock was set back, so run it again"
+    return f"has a source time over {spell_duration(skew)} after its end; fix that clock or raise max_clock_skew"
+
+
+CARRY_THE_CONTEXT = "submit it with contextvars.copy_context().run, use asyncio.to_thread, or open it with run.branch()"
+
+
+def absence_hints(tally: Tally) -> dict[str | None, str]:
+    """Why a branch may seem never to have started: by branch, and under None for any other."""
+    hints: dict[str | None, str] = {None: _what_was_seen(tally)}
+    for record in tally.snapshot.too_early:
+        hints[tally.manifest.branch_of(record) or ""] = (
+            " after the freeze; attach the manifest before the work is dispatched"
+        )
+    for record in tally.snapshot.orphans:
+        hints[tally.manifest.branch_of(record) or ""] = (
+            " in this trace, but a span that fits it started meanwhile without a parent: the trace context was lost; "
+            + CARRY_THE_CONTEXT
+        )
+    return hints
+
+
+def _what_was_seen(tally: Tally) -> str:
+    if not (tally.spans or tally.unmatched or tally.misfits) and tally.snapshot.outcome in ("success", "failure"):
+        own = [each for each in tally.records.values() if each.check is None and each.merged is None]
+        names = sorted({record.name for record in own} - {""})
+        seen = f"its spans are {listing(names, 8)}" if names else "it has no spans"
+        return (
+            f"; no tool or agent was recognized in this run ({seen}), so if one did run, switch on the framework's "
+            "tracing, select it with `span:`, or use branch()"
+        )
+    # An agent under which branches ran is their caller, not a misspelt one.
+    callers = ancestor_ids((each for spans in tally.spans.values() for each in spans), tally.records)
+    others = [each for each in tally.unmatched if each.end is not None and (each.tool or each.id not in callers)]
+    names = sorted({record.tool or record.agent or "" for record in others})
+    return f"; tools and agents seen that fit no branch: {listing(names)}" if names else ""
+
+
+def lost_evidence(names: Sequence[str]) -> Finding:
+    message = f"evidence on {listing(names)} reached no branch; put that work inside `with branch(id):`"
+    return Finding("evidence_unattached", None, message)
+
+
+def summarize(
+    tally: Tally, state: State, reason: str, findings: Sequence[Finding], overlap: Overlap, requested: int | None
+) -> str:
+    """One sentence. `findings` has those of the deciding reason first, and `requested` counts the model's calls."""
+    if reason == "covered":
+        sentence = _all_is_well(tally, requested)
+        if state != "complete":
+            sentence += ", and the parent has yet to finish"
+        elif problem := overlap.finding:
+            sentence += f", but {problem.message}"
+    else:
+        sentence = findings[0].message
+        alike = dict.fromkeys(finding.branch for finding in findings if finding.code == reason)
+        if reason in ("deadline_expired", "parent_failed", "quorum_not_met"):
+            owed = [f.branch for f in findings if f.branch and f.code in _OWED[reason == "quorum_not_met"]]
+            sentence += f"; not covered: {listing(list(dict.fromkeys(owed)))}" if owed else ""
+        elif others := [branch for branch in list(alike)[1:] if branch]:
+            what, separator, remedy = sentence.partition("; ")
+            sentence = f"{what} (likewise {listing(others)}){separator}{remedy}"
+        if state is State.FALSE_COMPLETE and reason not in MERGE_FELL_SHORT:
+            sentence = f"the parent reported success, but {sentence}"
+    if len(tally.snapshot.manifests) > 1 and (revision := tally.manifest.revision):
+        sentence += f" (revised to version {tally.manifest.version}, approved by {quote(revision.approved_by)})"
+    return sentence
+
+
+_OWED = {
+    False: ("required_missing", "optional_missing", "request_dropped"),
+    True: ("optional_missing", "optional_failed", *UNPROVEN),
+}
+_PROVEN_BY = {
+    "verified": " with proof",
+    "status": ", going by span status alone",
+    "mixed": ", some going by span status alone",
+}
+
+
+def _all_is_well(tally: Tally, requested: int | None) -> str:
+    manifest = tally.manifest
+    required = len(manifest.required) - len(tally.not_owed)
+    counts = [f"{required:,} of {required:,} required"] if required else []
+    if manifest.optional:
+        counts.append(f"{tally.count_covered(manifest.optional):,} of {len(manifest.optional):,} optional")
+    parts = [f"{' and '.join(counts)} branches"] if counts else []
+    if requested:
+        parts.append(f"the {plural(requested, 'call')} that the model asked for")
+    if not parts:
+        return "nothing was owed, and no rule was broken" if requested is None else "the model asked for no call"
+    return f"{' and '.join(parts)} finished{_PROVEN_BY[manifest.proof_label]}"

@@ -1,0 +1,63 @@
+"""What is still to do, in words for a model."""
+
+from collections.abc import Mapping
+
+from .._model.text import clip, listing, plural, printable, quote
+from .authority import GAPS, BranchStatus
+from .explain import items_with
+from .tally import Tally
+
+_MOST = 20
+_HAPPENED = {
+    "never_started": "has not been called",
+    "items_missing": "has not been called",
+    "request_dropped": "was asked for but did not run",
+    "running": "is still running",
+    "paused": "is waiting for approval",
+    "too_few_calls": "needs more calls",
+    "late": "finished too late",
+    "failed": "failed",
+    "conflicting_receipts": "gave results that disagree",
+    "error_result": "returned an error",
+    "output_truncated": "was cut off",
+    "check_failed": "gave a result that did not pass its check",
+}
+
+
+def todo_and_feedback(tally: Tally, requested: Mapping[str, BranchStatus]) -> tuple[tuple[str, ...], str]:
+    todo = dict.fromkeys(tally.required_gaps)
+    lines = [line for branch in tally.required_gaps[: _MOST + 1] for line in _lines(tally, branch)]
+    for quorum in tally.unmet_quorums:
+        members = [member for member in quorum.members if member in tally.gaps]
+        lines.append(f"{quorum.at_least - tally.count_covered(quorum.members)} more of {listing(members, _MOST)}")
+        todo |= dict.fromkeys(members)
+    for tool, status in requested.items():
+        if status.gap and tool not in todo:
+            todo[tool] = None
+            lines.append(f"{quote(tool)} {_happened(status)}")
+    if len(lines) > _MOST:
+        lines[_MOST:] = [f"and more, in {plural(len(todo), 'step')} in all"]
+    return tuple(todo), "\n- ".join(["The work is not finished. Still to do:", *lines]) if todo else ""
+
+
+def _happened(status: BranchStatus) -> str:
+    return _HAPPENED.get(status.codes[0], "gave no result with proof")
+
+
+def _lines(tally: Tally, branch: str) -> list[str]:
+    """A model knows the tool, which may be named otherwise than its branch."""
+    terms, status = tally.manifest.terms[branch], tally.statuses[branch]
+    selector = tally.manifest.selectors.get(branch)
+    tool = selector and (selector.tool or selector.agent)
+    name = quote(branch) + (f" (by calling {quote(tool)})" if tool and tool != branch else "")
+    ending = ""
+    if terms.expressions and terms.expressions.expect and "check_failed" in status.codes:
+        ending += f"; it must meet `{printable(clip(terms.expressions.expect, 200))}`"
+    if first := [other for other in terms.after if other in tally.gaps]:
+        ending += f"; call it after {listing(first)}"
+    lines = [
+        f"{name} {_HAPPENED.get(code, 'has no accepted result')} for {listing(items, _MOST)}{ending}"
+        for gap, code in zip(GAPS, ("conflicting_receipts", "failed", "", ""), strict=True)
+        if (items := items_with(tally, branch, gap))
+    ]
+    return lines or [f"{name} {_happened(status)}{ending}"]

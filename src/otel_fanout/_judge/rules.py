@@ -1,0 +1,100 @@
+"""The rules on a run's branches. Each is a function from the tally to findings, whose codes decide the state."""
+
+from collections.abc import Iterator
+
+from .._model import limits
+from .._model.text import listing, plural, quote
+from .._model.verdict import Finding
+from . import explain
+from .authority import is_clock_untrusted
+from .keys import by_key
+from .order import broken_rules
+from .tally import Tally
+
+
+def misfits(tally: Tally) -> Iterator[Finding]:
+    """Spans that could not be put where they claim to belong."""
+    for code, ids in sorted(tally.misfits):
+        if code == "unknown_branch":
+            message = f"a span names the branch {quote(ids[0])}, which the manifest lacks; add it or correct the id"
+        else:
+            message = f"one span fits the branches {listing(ids)}; tell them apart by `attributes` or with branch()"
+        yield Finding(code, ids[0], message)
+
+
+def trust(tally: Tally) -> Iterator[Finding]:
+    """Attempts that cannot be believed."""
+    skew = tally.window.skew
+    doubted = {branch: None for branch, found in tally.attempts.items() for it in found if is_clock_untrusted(it, skew)}
+    for branch in doubted:
+        yield Finding(
+            "clock_untrusted", branch, f"{explain.subject(tally, branch)} {explain.clock_problem(tally, branch)}"
+        )
+    if max(map(len, tally.spans.values()), default=0) > limits.ATTEMPTS_PER_BRANCH:
+        message = f"a branch has more than the limit of {limits.ATTEMPTS_PER_BRANCH:,} attempts; split the run"
+        yield Finding("limit_exceeded", None, message)
+
+
+def lost_failures(tally: Tally) -> Iterator[Finding]:
+    for orphan in tally.snapshot.orphans:
+        branch = orphan.check if orphan.check in tally.manifest.terms else tally.manifest.branch_of(orphan)
+        if branch is not None and orphan.is_bad_news:
+            message = (
+                f"a {'call' if orphan.failed else 'check'} of {quote(branch)} failed without any trace context, and "
+                f"may belong to this run; {explain.CARRY_THE_CONTEXT}"
+            )
+            yield Finding("context_lost", branch, message)
+
+
+def required(tally: Tally) -> Iterator[Finding]:
+    """Every required branch must be covered, and no branch may be in conflict."""
+    hints = explain.absence_hints(tally) if tally.required_gaps else {}
+    for branch, status in tally.gaps.items():
+        if status.gap == "conflicting" or tally.is_required(branch):
+            yield from explain.gap_findings(tally, branch, hints.get(branch, hints.get(None, "")))
+
+
+def quorums(tally: Tally) -> Iterator[Finding]:
+    for quorum in tally.unmet_quorums:
+        message = (
+            f"{tally.count_covered(quorum.members)} of {plural(len(quorum.members), 'optional branch')} finished with "
+            f"proof, and the quorum{f' {quote(quorum.name)}' if quorum.name else ''} is {quorum.at_least}"
+        )
+        yield Finding("quorum_not_met", None, message)
+
+
+RULES = (misfits, trust, lost_failures, broken_rules, required, quorums)
+
+
+def reported_gaps(tally: Tally) -> list[str]:
+    """The branches that a verdict lists. An optional one is not missed once its quorums are met."""
+    needed = {member for quorum in tally.unmet_quorums for member in quorum.members}
+    return [
+        branch
+        for branch, status in tally.gaps.items()
+        if status.gap != "missing" or branch in needed or tally.is_required(branch)
+    ]
+
+
+def remarks(tally: Tally, gaps: list[str]) -> Iterator[Finding]:
+    """Findings that decide nothing."""
+    if tally.below and (lost := tally.below.lost_evidence):
+        yield explain.lost_evidence(sorted({record.name for record in lost}))
+    optional = [branch for branch in gaps if not tally.is_required(branch)]
+    hints = explain.absence_hints(tally) if optional else {}
+    for branch in optional:
+        yield from explain.gap_findings(tally, branch, hints.get(branch, hints[None]))
+    for branch, attempts in tally.attempts.items():
+        if len(attempts) > 1 or tally.manifest.has_expressions:
+            yield from _surplus(tally, branch)
+
+
+def _surplus(tally: Tally, branch: str) -> Iterator[Finding]:
+    terms, status, name = tally.manifest.terms[branch], tally.statuses[branch], explain.subject(tally, branch)
+    if terms.items is not None and (others := by_key(tally.attempts[branch], terms).keys() - {None, *terms.items}):
+        message = f"{name} was also called for {plural(len(others), 'key')} not among its `items`, which is ignored"
+        yield Finding("unplanned_calls", branch, message)
+    if terms.authority == "unique" and not terms.max_calls and status.gap is None:
+        results = status.by_key.values() if status.by_key is not None else [status]
+        if (count := max((len({each.attempt_id for each in result.chosen}) for result in results), default=0)) > 1:
+            yield Finding("repeated_calls", branch, f"{name} succeeded {count:,} times; {explain.REPEATS}")

@@ -1,0 +1,142 @@
+"""The assembler: it collects what is known of one run, in any order and from any source, and makes its snapshots."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from .. import attributes as wire
+from .._judge.pauses import awaits_approval
+from .._model.manifest import FrozenManifest
+from .._model.record import COARSE_ERROR, SpanRecord
+from .._model.snapshot import Snapshot
+from .._model.text import clip, printable
+from .._model.values import Attributes
+from .._model.verdict import Finding, Outcome
+
+
+class Assembly:
+    """Any thread may add to it: each change is one assignment, and a snapshot works on a copy."""
+
+    __slots__ = ("_notes", "_orphans", "_records", "changes", "frozen_at", "manifests", "run_id")
+
+    def __init__(self, run_id: str, manifests: Sequence[FrozenManifest] = (), frozen_at: int = 0) -> None:
+        self.run_id, self.manifests, self.frozen_at = run_id, manifests, frozen_at
+        self._records: dict[int, SpanRecord] = {}
+        self._orphans: dict[object, SpanRecord] = {}
+        self._notes: dict[str, Finding] = {}
+        self.changes = 0
+        """It rises with every change."""
+
+    @property
+    def manifest(self) -> FrozenManifest | None:
+        """The one in force."""
+        return self.manifests[-1] if self.manifests else None
+
+    @property
+    def deadline_at(self) -> int:
+        return self.frozen_at + self.manifests[-1].deadline_ns
+
+    def records(self) -> list[SpanRecord]:
+        return [*self._records.copy().values(), *self._orphans.copy().values()]
+
+    def adopt(self, run_id: str, manifests: Sequence[FrozenManifest], frozen_at: int) -> None:
+        """Go on with a revised manifest, or with the freeze that a ledger has on record."""
+        self.run_id, self.frozen_at, self.manifests = run_id, frozen_at, manifests
+        self.changes += 1
+
+    def add(self, record: SpanRecord) -> None:
+        """A record that comes twice counts once. That of a span which has ended replaces that of its start."""
+        if record.orphan:
+            # One of each kind is enough, however many there are.
+            self._orphans.setdefault((record.kind, record.is_bad_news), record)
+        else:
+            _put(self._records, record)
+        self.changes += 1
+
+    def note(self, finding: Finding) -> None:
+        """A problem that no record shows."""
+        self._notes.setdefault(finding.code, finding)
+        self.changes += 1
+
+    def snapshot(
+        self,
+        outcome: Outcome,
+        now: int,
+        *,
+        until: int | None = None,
+        running: Iterable[SpanRecord] = (),
+        notes: Iterable[Finding] = (),
+        slack: int = 0,
+    ) -> Snapshot:
+        """
+        Args:
+            until: Only what had happened by then counts, so a span that ended later still runs.
+            running: The spans that this process has open.
+            notes: Further problems, for this snapshot only.
+            slack: How long before the freeze another clock may put a start that still counts.
+        """
+        records = self._records.copy()
+        for record in running:
+            _put(records, record)
+        earliest = self.frozen_at - slack
+        too_early = [it for it in records.values() if it.start < earliest - it.coarse * COARSE_ERROR]
+        for record in too_early:
+            del records[record.id]
+        if until is not None:
+            _rewind(records, until)
+        orphans = [each for each in self._orphans.copy().values() if earliest <= each.start <= (until or now)]
+        notes = (*self._notes.copy().values(), *notes)
+        return Snapshot(self.run_id, self.manifests, self.frozen_at, now, outcome, records, too_early, orphans, notes)
+
+
+def _put(records: dict[int, SpanRecord], record: SpanRecord) -> None:
+    known = records.setdefault(record.id, record)
+    if known.start + known.offset != record.start + record.offset:
+        # Processes that seed `random` alike repeat span ids.
+        record = replace(record, id=record.id | (record.start + record.offset) << 64)
+        known = records.setdefault(record.id, record)
+    if known.end is None:
+        records[record.id] = record
+
+
+def _rewind(records: dict[int, SpanRecord], moment: int) -> None:
+    for record in [each for each in records.values() if (each.end or each.start) > moment]:
+        if record.start > moment:
+            del records[record.id]
+        elif not record.ended_by(moment):
+            inner = None if record.inner is None else False
+            records[record.id] = replace(
+                record, end=None, failed=False, paused=False, cancelled=False, merged=None, inner=inner
+            )
+
+
+def with_outcome(snapshot: Snapshot, parent: SpanRecord, attributes: Attributes) -> Snapshot:
+    """The snapshot with the outcome that the run's parent span shows."""
+    outcome, notes = outcome_of(parent, attributes, snapshot.records.values()), snapshot.notes
+    if outcome == "failure" and wire.PARENT_FAILURE in attributes:
+        notes = (*notes, gave_up(attributes[wire.PARENT_FAILURE]))
+    return replace(snapshot, outcome=outcome, notes=notes)
+
+
+def outcome_of(parent: SpanRecord, attributes: Attributes, records: Collection[SpanRecord]) -> Outcome:
+    if parent.end is None:
+        return "open"
+    declared = str(attributes.get(wire.PARENT_OUTCOME, "success")).strip().lower()
+    # A word that is none of the known ones, such as "failed", must not be read as success.
+    if parent.failed or declared not in ("success", "suspended"):
+        return "failure"
+    waits = declared == "suspended" or parent.paused or awaits_approval(records, parent.start)
+    return "suspended" if waits else "success"
+
+
+def gave_up(reason: object) -> Finding:
+    return Finding("parent_failed", None, f"the parent gave up: {printable(clip(str(reason), 300))}")
+
+
+def declared_by(parent: SpanRecord) -> list[SpanRecord]:
+    """A parent is no span of its own run, but it may say what it merged."""
+    if parent.merged is None or parent.end is None:
+        return []
+    return [
+        SpanRecord(-parent.id, None, "", parent.end, parent.end, merged=parent.merged, merged_from=parent.merged_from)
+    ]

@@ -1,0 +1,45 @@
+"""The root spans of a set of traces that could be calls or checks which lost their trace context."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+
+from .._dialects.reading import read_record
+from .._model.record import SpanRecord
+from .survey import Survey
+
+_HINTS = 32
+"""Those that went well only give a hint, so a run gets no more than this many."""
+
+
+class Orphans:
+    def __init__(self, surveys: list[Survey]) -> None:
+        parents = [parent for survey in surveys for parent in survey.parents]
+        manifests = {it.manifests[-1].digest: it.manifests[-1] for it in parents if it.manifests}.values()
+        wanted = frozenset().union(*(manifest.attribute_keys for manifest in manifests))
+        has_selectors = any(manifest.selectors for manifest in manifests)
+        busy = {(parent.span.trace, parent.span.id) for parent in parents if parent.spans}
+        roots = [root for survey in surveys for root in survey.roots if (root.trace, root.id) not in busy]
+        records = [it for root in roots if (it := read_record(root, wanted)) and (has_selectors or not it.is_plain)]
+        for record in records:
+            record.orphan = True
+        failures: dict[object, list[SpanRecord]] = {}
+        for record in records:
+            if record.is_bad_news:
+                failures.setdefault(record.kind, []).append(record)
+        self._bad = list(map(_ByStart, failures.values()))
+        self._good = _ByStart(record for record in records if not record.is_bad_news)
+
+    def between(self, since: int, until: int, *, judged_live: bool) -> list[SpanRecord]:
+        """A run that a processor judged has been told of the failures in its own process."""
+        failures = [] if judged_live else [each for alike in self._bad for each in alike.between(since, until, 1)]
+        return self._good.between(since, until, _HINTS) + failures
+
+
+class _ByStart:
+    def __init__(self, records: Iterable[SpanRecord]) -> None:
+        self._records = sorted(records, key=lambda record: record.start)
+        self._starts = [record.start for record in self._records]
+
+    def between(self, since: int, until: int, most: int) -> list[SpanRecord]:
+        first = bisect_left(self._starts, since)
+        return self._records[first : min(bisect_right(self._starts, until), first + most)]

@@ -1,0 +1,38 @@
+"""The verdict of a run whose parent is not at hand, from what a ledger has of it."""
+
+from msgspec.structs import replace
+
+from .._judge.judge import judge
+from .._model.history import History
+from .._model.verdict import Finding, Outcome, Verdict
+from .assembly import Assembly
+
+SEEN_LIVE = (
+    "manifest_late",
+    "manifest_changed",
+    "run_finalized",
+    "limit_exceeded",
+    "ledger_unavailable",
+    "internal_error",
+    "context_lost",
+)
+"""Reasons that only the parent's process could see. Whoever judges the run again takes its word for them."""
+
+
+def recorded_verdict(history: History, assembly: Assembly, now: int) -> Verdict:
+    """After a final verdict, facts count only if they belong to the time before it."""
+    final = history.report("final")
+    if final is None:
+        return judge(assembly.snapshot(_outcome(history), now))
+    snapshot = assembly.snapshot(final.outcome, final.at, until=final.at)
+    verdict = judge(snapshot)
+    if verdict.reason != final.reason and final.reason in (*SEEN_LIVE, "clock_untrusted"):
+        verdict = judge(replace(snapshot, notes=[Finding(final.reason, None, final.summary)]))
+    return replace(verdict, corrected=verdict.state != final.state or bool(history.corrections))
+
+
+def _outcome(history: History) -> Outcome:
+    expiry = history.report("deadline")
+    if history.last_turn == "lost" or (expiry and expiry.outcome == "failure"):
+        return "failure"
+    return "suspended" if history.last_turn == "suspended" else "open"
