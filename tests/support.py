@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec
 
 from opentelemetry import trace
@@ -20,6 +21,7 @@ from otel_fanout._judge.groups import Member, judge_group
 from otel_fanout._model.schema import Group
 from otel_fanout.testing import check
 
+SDK = tuple(map(int, version("opentelemetry-sdk").split(".")[:2]))
 APPROVAL = {"reason": "agreed in the stand-up", "approved_by": "release-team"}
 
 

@@ -13,7 +13,7 @@ from otel_fanout._ledger import writer
 from otel_fanout._ledger.store import Store
 from tests.ledger.shared_suite import SharedLedgerSuite
 from tests.ledger.suite import COMPLETE
-from tests.support import APPROVAL, eventually, finish, manifest, outcome
+from tests.support import APPROVAL, SDK, eventually, finish, manifest, outcome
 
 UNAVAILABLE = ("uncertain", "ledger_unavailable")
 
@@ -49,7 +49,7 @@ def test_a_locked_ledger_gives_uncertain_and_recovers_with_every_receipt(make_ap
             run.revise(manifest("b0", version=2, revision=APPROVAL))
     with app.fan_out(manifest("a")) as other:
         finish("a")
-    assert not app.processor.force_flush(50)
+    assert app.processor.force_flush(50) is (SDK < (1, 42))  # or those would skip the exporters
     lock.__exit__(None, None, None)
     assert [outcome(run.verdict()), outcome(other.verdict())] == [UNAVAILABLE] * 2
     assert caplog.text.count("the ledger is unavailable") == 1
@@ -118,7 +118,7 @@ def test_a_full_ledger(make_app, url, impatient):
     assert outcome(run.verdict()) == UNAVAILABLE
     assert "full" in run.verdict().summary
     full = False
-    eventually(app.processor.force_flush)
+    eventually(lambda: app.processor._fanout_runs.ledger.flush(1))
     with app.fan_out(manifest(*ids), "id") as run:
         pass
     assert outcome(run.verdict()) == COMPLETE

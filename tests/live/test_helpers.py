@@ -271,7 +271,7 @@ NOW = datetime.now(timezone.utc)
         ([("x", {}), (None, {"verified": True})], "covered"),
         ([("x", {"verified": True}), ("y", {})], "missing_check"),
         ([("x", {"verified": True}), (object(), {"verified": True})], "missing_digest"),
-        ([("x", {"verified": False}), ("y", {"verified": True})], "covered"),
+        ([("x", {"verified": False}), ("y", {"verified": True})], "check_failed"),
         ([("x", {"verified": False}), ("x", {"verified": True})], "check_failed"),
         ([(None, {"verified": False}), ("x", {"verified": True})], "check_failed"),
         ([(object(), {"verified": True}), ("x", {})], "missing_check"),

@@ -223,7 +223,7 @@ def test_a_lost_context_is_named_with_its_remedy(app, selector):
     lost, skipped = app.verdicts[0].findings
     assert "without a parent" in lost.message
     assert "copy_context" in lost.message
-    assert skipped.message == "required branch 'b' never started; see why it was not called, or make it optional"
+    assert skipped.message.startswith("required branch 'b' never started; no tool or agent was recognized")
 
 
 def test_an_orphan_from_before_the_run_is_not_blamed(app):

@@ -1,6 +1,5 @@
 """Head sampling, set up by the very snippets of docs/backends.md."""
 
-from importlib.metadata import version
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider, sampling
@@ -8,9 +7,8 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from otel_fanout import attest, current_verdict, fan_out
 from tests.manual import snippets
-from tests.support import finish, logs, manifest, outcome
+from tests.support import SDK, finish, logs, manifest, outcome
 
-SDK = tuple(map(int, version("opentelemetry-sdk").split(".")[:2]))
 THE_SDKS_OWN, FOR_ANY_SDK = snippets("backends.md", "python")
 JOB = manifest("a", "b")
 RUNS, KEPT = 40, 4

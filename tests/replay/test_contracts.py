@@ -33,7 +33,7 @@ A, B = member(1, "a"), member(2, "b")
         ([A, member(2, "b", end=None)], "inconclusive", ["member_running"]),
         ([A, B, member(3, "c", group="other")], "fail", ["group_unlisted"]),
         ([raw_span(1, None, "s", 1, 2)], "fail", ["member_missing", "limit_violation"]),
-        ([], "inconclusive", ["nothing_to_check"]),
+        ([], "fail", ["member_missing", "limit_violation"]),
     ],
 )
 def test_a_contract(spans, status, codes):

@@ -85,7 +85,8 @@ def _deciding_findings(tally: Tally, joins: Sequence[SpanRecord], requests: Requ
         found += rule(tally)
     if tally.manifest.join:
         found += merge.join_findings(tally, joins)
-    if declaring := [record for record in tally.records.values() if record.merged is not None]:
+    # What the parent of an inner run merged is that run's business.
+    if declaring := [it for it in tally.records.values() if it.merged is not None and it.inner is None]:
         found += merge.merged_findings(tally, joins, declaring)
     if requests:
         found += requests.findings()

@@ -30,7 +30,7 @@ def assess_branch(
     calls = by_key(attempts, terms)
     keyless = calls.pop(None, [])
     if owed is None:
-        owed = [key for key in calls if key is not None] if terms.items is None else terms.items
+        owed = sorted(filter(None, calls)) if terms.items is None else terms.items
     keys = {key: assess(calls.get(key, ()), terms, window) for key in owed}
     statuses = list(keys.values())
     if unreadable(keyless, terms):

@@ -23,7 +23,7 @@ class Breach(NamedTuple):
 
 
 def broken_rules(tally: Tally) -> list[Finding]:
-    return list(dict.fromkeys(breach.finding for breach in _breaches(tally)))
+    return sorted({breach.finding for breach in _breaches(tally)}, key=lambda finding: finding.message)
 
 
 def permission(snapshot: Snapshot, span_ids: Sequence[int]) -> Permission:

@@ -30,15 +30,13 @@ class Tally:
         """Of each branch that has any."""
         checks, telling = self._sort()
         self.below = Below(manifest, self.records, telling) if telling else None
-        for branch, spans in self.spans.items():
-            if attempts := self._attempts(spans, checks.get(branch)):
+        self.statuses: dict[str, BranchStatus] = {}
+        for branch, terms in manifest.terms.items():
+            attempts = self._attempts(self.spans[branch], checks.get(branch)) if branch in self.spans else ()
+            if attempts:
                 self.attempts[branch] = attempts
-        self.statuses: dict[str, BranchStatus] = {
-            branch: assess_branch(self.attempts.get(branch, ()), terms, self.window)
-            if terms.keyed or branch in self.attempts
-            else NEVER_STARTED
-            for branch, terms in manifest.terms.items()
-        }
+            is_absent = not (attempts or terms.keyed)
+            self.statuses[branch] = NEVER_STARTED if is_absent else assess_branch(attempts, terms, self.window)
         self.gaps = {branch: status for branch, status in self.statuses.items() if status.gap}
         self.not_owed = {branch for branch in manifest.conditional if not self._is_owed(branch)}
         """Required branches whose `when` did not come true."""

@@ -33,9 +33,11 @@ class FutureEnding:
 
     def notice(self, now: int) -> None:
         """If the future is done, its span ends no later than now."""
-        if self._seen_done_at is None and self._future.done():
+        if not self._give_up and self._future.done():
             self._seen_done_at, self._give_up = now, time.monotonic() + GRACE
 
     def wait(self) -> None:
         while not self.is_over and time.monotonic() < self._give_up:
             time.sleep(_POLL)
+        if self._give_up and not self.is_over:
+            self._seen_done_at = None  # the verdict goes ahead, so the span is still running

@@ -142,7 +142,8 @@ class Members:
             sharing.store_plain(record, last=not self._holding and not self.open)
 
     def forget(self, id: int) -> None:
-        self.open.pop(id, None)
+        if (member := self.open.pop(id, None)) is not None:
+            member.let_go()
         self.futures.pop(id, None)
 
     def postpone(self, span: Span) -> None:

@@ -65,6 +65,15 @@ def outside_the_collector(work: Callable[[], None]) -> None:
     work() if _collecting_thread != native.get_ident() else TIMER.soon(work)
 
 
+def after_the_collection(work: Callable[[], None]) -> None:
+    """Do it on the timer's thread, once the collector has run all its finalizers."""
+
+    def when_it_is_over() -> None:
+        work() if _collecting_thread is None else TIMER.after(0.01, when_it_is_over)
+
+    TIMER.soon(when_it_is_over)
+
+
 gc.callbacks.append(_note_collection)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)

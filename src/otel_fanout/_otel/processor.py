@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opentelemetry.metrics import MeterProvider
+from opentelemetry.sdk.version import __version__
 
 from .._faults import log_fault
 from .._files import Manifest, Sources, load_catalog
@@ -19,6 +20,7 @@ from .runs import Runs
 MANIFESTS_VARIABLE = "OTEL_FANOUT_MANIFESTS"
 AUTO_VARIABLE = "OTEL_FANOUT_AUTO"
 INTEGRATIONS_VARIABLE = "OTEL_FANOUT_INTEGRATIONS"
+_SDK = tuple(map(int, __version__.split(".")[:2]))
 
 
 class FanoutProcessor(Follower):
@@ -72,12 +74,11 @@ class FanoutProcessor(Follower):
             log_fault("shutting down")
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        """Give the ledger a moment to store what is waiting.
+        """Whether the ledger has everything. The processors after this one keep at least half of the time.
 
-        It is always true: up to SDK 1.41, a provider would otherwise not flush the exporters after this processor.
+        Up to SDK 1.41 it is always true, since a provider stops flushing at the first processor that says otherwise.
         """
-        self._fanout_runs.flush(max(timeout_millis, 0) / 1000)
-        return True
+        return self._fanout_runs.flush(max(timeout_millis, 0) / 2000) or _SDK < (1, 42)
 
 
 def manifests_in_environment() -> list[str]:

@@ -247,9 +247,10 @@ class Runs:
         loaded = self.catalog.loaded(verdict.manifest, verdict.manifest_digest)
         outside_the_collector(partial(self.reporter.send, verdict, loaded, parent, at, count=count, final=final))
 
-    def flush(self, timeout: float) -> None:
-        if self.ledger.flush(timeout) and self.workers:
+    def flush(self, timeout: float) -> bool:
+        if (stored := self.ledger.flush(timeout)) and self.workers:
             self.workers.review()
+        return stored
 
     def shutdown(self) -> None:
         for run in self.open.copy():

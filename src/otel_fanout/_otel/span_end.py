@@ -60,12 +60,13 @@ def hook_end(node: Node, span: SdkSpan, handled: BaseException | None = None) ->
 
 def read(node: Node, span: SdkSpan, end: int, exception: BaseException | None) -> None:
     """It never raises an exception of its own: a fault makes the runs that the span touches `uncertain`."""
-    if (values := node.values) is None:
+    if node.is_read:
         return
+    node.is_read = True
     run, member = node.run, node.member
     problem: Finding | None = _UNREAD
     try:
-        if node.root_of is None and wire.MANIFEST in values:
+        if node.root_of is None and wire.MANIFEST in compat.attributes_of(span):
             freeze(node, span, None, end, refusal=_LATE)
         inner_run_is_complete = None
         if node.root_of is not None:

@@ -10,8 +10,8 @@ from functools import partial
 from opentelemetry import trace
 from opentelemetry.sdk.trace import Span
 
-from .._timer import TIMER
 from . import compat
+from .offload import after_the_collection
 from .open_span import OpenSpan
 from .run import Run
 from .runs import Runs
@@ -35,6 +35,7 @@ class Node(weakref.ref[Span]):
     """The run that it is the parent of."""
     is_entry = False
     """Whether it is the span through which a run came into this worker."""
+    is_read = False
     is_hooked = False
     """Whether its `end` has been replaced."""
 
@@ -55,13 +56,16 @@ NODES: dict[int, Node] = {}
 
 
 def collected(node: Node) -> None:
-    """Called when a span is collected, which can be anywhere: it must take no lock."""
+    """Called when a span is collected, which can be anywhere: it must take no lock.
+
+    The collector may yet end the span, by closing a generator.
+    """
     if node.values is not None:
         node.values = None
         if node.root_of is not None:
-            TIMER.soon(partial(node.runs.abandon, node.root_of))
+            after_the_collection(partial(node.runs.abandon, node.root_of))
         if node.is_entry:
-            TIMER.soon(partial(leave, node))
+            after_the_collection(partial(leave, node))
     if NODES.get(node.id) is node:
         NODES.pop(node.id, None)
 
