@@ -15,7 +15,7 @@ $(SETUPS:%=test-frameworks-%): test-frameworks-%: .venv/frameworks/%/ready
 
 .venv/frameworks/%/ready: $(FRAMEWORKS)/requirements/%.txt pyproject.toml | $(UV)
 	@$(UV) venv --quiet --allow-existing --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" $(@D)
-	@$(UV) pip install --quiet --python $(@D) --editable . --group test --requirement $<
+	@$(UV) pip install --quiet --python $(@D) --editable '.[cel]' --group test --requirement $<
 	@touch $@
 
 # After a change to a requirements/<setup>.in.
