@@ -63,7 +63,8 @@ def _parse(text: str) -> object:
         # Python's own reader takes what its writer gives: NaN, half of a surrogate pair, numbers of any size.
         return json.loads(text, parse_int=_integer)
     except json.JSONDecodeError as error:
-        if is_cut or error.pos == len(text) or (error.msg.startswith("Unterminated string") and error.pos):
+        ends_in_a_number = error.msg != "Extra data" and not text[error.pos :].strip("+-.eE")
+        if is_cut or ends_in_a_number or error.msg.startswith("Unterminated string"):
             raise
         return text
 
