@@ -10,6 +10,8 @@ from .table import DIALECTS, Dialect, Mark, Role
 
 _BY_SCOPE = {scope: dialect for dialect in DIALECTS for scope in dialect.scopes}
 MARK_KEYS = frozenset(key for dialect in DIALECTS for key, _ in dialect.marks)
+_PLACE_OF = {mark: place for place, dialect in reversed(list(enumerate(DIALECTS))) for mark in dialect.marks}
+"""The first dialect that has each mark."""
 SPELLING_KEYS = frozenset(spelling.key for spelling in table.SPELLINGS)
 
 
@@ -27,10 +29,11 @@ def dialect_of(scope: str, attributes: Attributes) -> Dialect:
     named = dialect_of_scope(scope)
     if has_mark(attributes, named.marks) or MARK_KEYS.isdisjoint(attributes):
         return named
-    for dialect in DIALECTS:
-        if has_mark(attributes, dialect.marks):
-            return dialect
-    return named
+    first = none = len(DIALECTS)
+    for key in MARK_KEYS.intersection(attributes):
+        value = attributes[key] if isinstance(attributes[key], str) else None
+        first = min(first, _PLACE_OF.get((key, None), none), _PLACE_OF.get((key, value), none))
+    return named if first == none else DIALECTS[first]
 
 
 def has_mark(attributes: Attributes, marks: tuple[Mark, ...]) -> bool:
