@@ -30,14 +30,16 @@ def judge(cli, tmp_path):
     """Gives the runs of each capture. Captures that share a manifest are checked in one command."""
 
     def run(names, export=json.dumps, manifest=None):
-        batches, name_of = defaultdict(list), {}
+        batches = defaultdict(list)
         for name in names:
             capture = CAPTURES[name]
             (tmp_path / f"{name}.json").write_text(export(capture["trace"]))
-            batches[json.dumps(manifest or capture["manifest"])].append(f"{name}.json")
-            name_of |= {span["traceId"]: name for span, _, _ in spans_of(capture["trace"])}
+            # A client's own spans have the same ids as in the whole trace.
+            batches[json.dumps(manifest or capture["manifest"]), "client_only" in name].append(name)
         runs = {name: [] for name in names}
-        for text, files in batches.items():
+        for (text, _), batch in batches.items():
+            name_of = {span["traceId"]: name for name in batch for span, _, _ in spans_of(CAPTURES[name]["trace"])}
+            files = [f"{name}.json" for name in batch]
             _, out, err = cli("check", *files, "-m", text.encode(), "--format", "json")
             assert not err
             for found in json.loads(out)["runs"]:
@@ -107,8 +109,8 @@ def test_auto_raises_no_false_alarm(judge):
 
 
 def test_auto_catches_every_call_that_did_not_succeed(judge):
-    # In `skip`, the model itself left the tool out.
-    names = set(CAPTURES) - set(HEALTHY) - set(named("-skip"))
+    # In `skip`, the model itself left the tool out. The other two agents finished after their caller had given up.
+    names = set(CAPTURES) - {*HEALTHY, *named("-skip", "smolagents-openinference-cancel", "_events-cancel")}
     found = judge(names, manifest=AUTO)
     assert {name for name, runs in found.items() if any(run["state"] == "complete" for run in runs)} == set()
     assert all(found[name] for name in names if name in WITH_REQUESTS)

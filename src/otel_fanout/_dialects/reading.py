@@ -48,7 +48,7 @@ LABEL_KEYS = frozenset(
         AGENT_NAME,
         table.TASK_PATH,
         *(spelling.name for spelling in table.SPELLINGS if spelling.name),
-        *(dialect.finished for dialect in table.DIALECTS if dialect.finished),
+        *(key for dialect in table.DIALECTS for key in (dialect.finished, dialect.finished_agent) if key),
     }
 )
 """The attributes of other instrumentations that tell what a span is and how it ended."""
@@ -210,29 +210,42 @@ def _has_any(attributes: Attributes, marks: Mapping[str, tuple[str, ...]]) -> bo
 def _read_hidden_ending(record: SpanRecord, span: Span, dialect: Dialect) -> None:
     """For a span that seems to have succeeded."""
     attributes = span.attributes
+    finished = dialect.finished if record.tool else dialect.finished_agent if record.agent else None
     if dialect.failure and has_mark(attributes, (dialect.failure,)):
         record.failed = True
-    elif record.tool and dialect.finished and dialect.finished not in attributes:
+    elif finished and finished not in attributes:
         record.failed = record.cancelled = True
-    elif record.tool or record.branch is not None:
-        if (key := first_recorded(attributes, shapes.RESULT_KEYS)) is None:
-            if record.coarse and _may_be_aborted(span, dialect):
-                record.doubt = record.doubt or "ending_unseen"
-        elif not isinstance(text := attributes[key], str) or _may_hold_error(text):
-            result = read_result(span, key)
-            record.failed = result.failed
-            if result.looks_like_error and not result.failed:
-                record.doubt = record.doubt or "error_result"
+    elif record.branch is None and not record.tool and (record.model or record.agent or not dialect.marks):
+        return
+    elif (key := first_recorded(attributes, shapes.RESULT_KEYS)) is None:
+        _read_missing_result(record, span, dialect)
+    elif not record.is_plain and (not isinstance(text := attributes[key], str) or _may_hold_error(text)):
+        result = read_result(span, key)
+        record.failed = result.failed
+        if result.looks_like_error and not result.failed:
+            record.doubt = record.doubt or "error_result"
 
 
-def _may_be_aborted(span: Span, dialect: Dialect) -> bool:
-    """An aborted tool of the AI SDK lacks the one attribute that shows its dialect where the scope is lost."""
-    attributes = span.attributes
-    if dialect.marks not in table.SHARED_MARKS or not _is_scope_lost(span, dialect):
+def _read_missing_result(record: SpanRecord, span: Span, dialect: Dialect) -> None:
+    # Many instrumentations share these marks, so without its scope the span may be of any of them.
+    is_unknown = dialect.marks in table.SHARED_MARKS and _is_scope_lost(span, dialect)
+    record.hides_ending = dialect.hides_endings or is_unknown
+    if _has_not_returned(record, span, dialect) or (is_unknown and record.coarse and _may_be_aborted(span)):
+        record.doubt = record.doubt or "ending_unseen"
+
+
+def _has_not_returned(record: SpanRecord, span: Span, dialect: Dialect) -> bool:
+    """OpenInference sets the status OK when a call returns. For a tool named like `docs.acall`, it adds the result."""
+    if table.OPENINFERENCE_KIND not in span.attributes or table.OPENINFERENCE_INPUT not in span.attributes:
         return False
-    if table.TOOL_TYPE not in attributes or table.CALL_ID not in attributes:
+    return record.alias is not None or (span.unset and span.scope in dialect.scopes)
+
+
+def _may_be_aborted(span: Span) -> bool:
+    """An aborted tool of AI SDK 7 lacks the one attribute that would show its dialect."""
+    if table.TOOL_TYPE not in span.attributes or table.CALL_ID not in span.attributes:
         return False
-    return shapes.ARGUMENTS in attributes or dialect_of_scope(span.scope) is not HANDWRITTEN
+    return shapes.ARGUMENTS in span.attributes or dialect_of_scope(span.scope) is not HANDWRITTEN
 
 
 def _read_source_time(value: object) -> int:

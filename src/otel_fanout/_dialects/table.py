@@ -16,6 +16,7 @@ SETUP_OPERATIONS = frozenset({"create_agent"})
 CALL_ID, TOOL_TYPE = "gen_ai.tool.call.id", "gen_ai.tool.type"
 
 OPENINFERENCE_KIND = "openinference.span.kind"
+OPENINFERENCE_INPUT = "input.value"
 KIND_KEYS = frozenset({OPERATION, OPENINFERENCE_KIND})
 """A span that has one of these has said what it is."""
 LANGFUSE_TYPE, LANGFUSE_METADATA = "langfuse.observation.type", "langfuse.observation.metadata."
@@ -180,6 +181,10 @@ class Dialect(NamedTuple):
     """It names a span just like its tool or agent, and sets the attributes late."""
     finished: str | None = None
     """An attribute that a tool's span lacks if the tool was cut short, whatever its status."""
+    finished_agent: str | None = None
+    """Likewise for an agent's span."""
+    hides_endings: bool = False
+    """A call that is cancelled or paused leaves no mark, apart from having no result."""
     failure: Mark | None = None
     agent_metadata: str | None = None
     """The key in the attribute `metadata` that holds the span's own name if the span is an agent's."""
@@ -225,11 +230,18 @@ DIALECTS = (
     Dialect(
         ("agent_framework",),
         (("agent_framework.function.invocation.duration", None), ("gen_ai.provider.name", "microsoft.agent_framework")),
+        hides_endings=True,
     ),
     Dialect(("autogen-core",), (("gen_ai.system", "autogen"),)),
-    Dialect(("semantic_kernel.functions.kernel_function",), plugin_separator="-"),
+    Dialect(("semantic_kernel.functions.kernel_function",), hides_endings=True, plugin_separator="-"),
     Dialect(("semantic_kernel.utils.telemetry.agent_diagnostics.decorators",)),
-    Dialect((), (("haystack.agent.max_steps", None),)),
+    Dialect(
+        (),
+        (("haystack.agent.max_steps", None), ("haystack.tool.name", None)),
+        finished_agent="haystack.agent.steps_taken",
+        hides_endings=True,
+    ),
+    Dialect(("llamaindex.opentelemetry.tracer",), (("llamaindex.step.input_event", None),), hides_endings=True),
     # JavaScript has one thread, and no span shows whether a body held it.
     Dialect(("ai",), (("ai.operationId", None),), early="all", coarse=True, exact_models=False),
     Dialect((), ((_TOOL_DURATION, None),), early="all", coarse=True),
@@ -265,11 +277,11 @@ DIALECTS = (
             "openinference.instrumentation.crewai",
             "openinference.instrumentation.crewai._event_listener",
             "openinference.instrumentation.dspy",
-            "openinference.instrumentation.llama_index",
             "openinference.instrumentation.smolagents",
         ),
         _OPENINFERENCE,
     ),
+    Dialect(("openinference.instrumentation.llama_index",), _OPENINFERENCE, hides_endings=True),
     # Traceloop.
     Dialect(
         ("opentelemetry.instrumentation.langchain",),
@@ -295,12 +307,6 @@ DIALECTS = (
     Dialect(("opentelemetry.instrumentation.genai.langchain",), _TYPED_TOOL, early="all", exact_models=False),
     Dialect(("opentelemetry.instrumentation.genai.openai_agents",), _TYPED_TOOL, early="all"),
     Dialect(("gen_ai",), _TYPED_TOOL, early="all", coarse=True, finished=_TOOL_DURATION),
-    Dialect(
-        (
-            "opentelemetry.instrumentation.genai.agno",
-            "opentelemetry.instrumentation.genai.dspy",
-            "opentelemetry.instrumentation.genai.llama_index",
-        ),
-        _TYPED_TOOL,
-    ),
+    Dialect(("opentelemetry.instrumentation.genai.agno", "opentelemetry.instrumentation.genai.dspy"), _TYPED_TOOL),
+    Dialect(("opentelemetry.instrumentation.genai.llama_index",), _TYPED_TOOL, hides_endings=True),
 )

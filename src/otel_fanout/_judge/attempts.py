@@ -66,6 +66,8 @@ def _inherit(inner: SpanRecord, wrapper: SpanRecord) -> SpanRecord:
         cancelled=inner.cancelled or wrapper.cancelled,
         # A wrapper that still runs can yet fail, so only a failure settles the attempt before both have ended.
         end=inner.end if None not in ends else (inner.end or wrapper.end) if failed or paused else None,
+        # Without its server's span, a protocol's request adds nothing to what the tool's own span shows.
+        early=wrapper.early if inner.protocol_call and inner.client else inner.early,
         attempt=inner.attempt or wrapper.attempt,
         thread=inner.thread or wrapper.thread,
         inner=False if wrapper.inner is False else inner.inner,

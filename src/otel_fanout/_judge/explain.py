@@ -19,7 +19,10 @@ _PROOF = {
     "content_unavailable": NO_CONTENT,
     "error_result": "returned an error as its result; see its span, or give it an `expect` if that result is sound",
     "output_truncated": "was cut off at the model's token limit; raise the limit, or check its result",
-    "ending_unseen": "may have ended in a way that its span does not show; see otel-fanout's log, or check its result",
+    "ending_unseen": (
+        "may have ended in a way that its span does not show; check its result, run FanoutProcessor in the "
+        "application, or see otel-fanout's log if that runs"
+    ),
     "missing_digest": (
         "succeeded without evidence; give it an `expect`, call attest() in it or verify() after it, "
         "or set `proof: status`"

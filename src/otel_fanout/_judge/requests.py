@@ -140,7 +140,8 @@ class Requests:
 
     def findings(self) -> Iterator[Finding]:
         unread = [turn for turn in self._turns if turn.requests is None]
-        if (self._tools and len(unread) == len(self._turns)) or any(turn.finish == "tool_calls" for turn in unread):
+        is_blind = self._tools and len(unread) == len(self._turns)
+        if is_blind or any(turn.finish == "tool_calls" for turn in unread) or self._failed_in_an_unread_turn():
             yield _NO_OUTPUT
         counts: defaultdict[tuple[str, str], int] = defaultdict(int)
         for call in self.calls:
@@ -149,6 +150,12 @@ class Requests:
         for (tool, code), count in counts.items():
             reason, problem = _PROBLEMS.get(code) or (code, proof_problem(code))
             yield Finding(reason, tool, f"{plural(count, 'call')} of {quote(tool)} that the model asked for {problem}")
+
+    def _failed_in_an_unread_turn(self) -> bool:
+        """Some frameworks run the tools inside the model's span, and record no output if that is aborted."""
+        turn_above = NearestAncestor(self._tally.records, lambda record: record.model or record.tool or record.agent)
+        turns = (turn_above(tool) for tool in self._tools if tool.failed and tool.id not in self.serving)
+        return any(turn is not None and turn.model and turn.requests is None for turn in turns)
 
 
 _PROBLEMS = {

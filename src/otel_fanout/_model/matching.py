@@ -4,6 +4,8 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import replace
+
 from .record import SpanRecord
 from .schema import Selector
 from .values import attribute_text
@@ -55,6 +57,13 @@ class Index:
         self.attribute_keys = frozenset(attribute_keys)
 
     def fits(self, record: SpanRecord) -> tuple[str, ...]:
+        """A span's alias counts only if its own name fits nothing."""
+        found = self._fits(record)
+        if found or record.alias is None:
+            return found
+        return self._fits(replace(record, agent=record.alias) if record.agent else replace(record, tool=record.alias))
+
+    def _fits(self, record: SpanRecord) -> tuple[str, ...]:
         found = self._by_name.get(record.tool or record.agent or "", ())
         if self._shapes:
             found += self._looked_up(record)

@@ -91,6 +91,8 @@ class SpanRecord(msgspec.Struct, gc=False, omit_defaults=True, rename={"parent_i
     """On a tool: the id of the request that it serves."""
     alias: str | None = None
     """Another name that it answers to: `search` for the tool `kit-search`, or the only name of a task."""
+    hides_ending: bool = False
+    """It would look the same if it had been cancelled or paused."""
 
     wrapper_id: int | None = None
     """On an attempt: the outermost span that was folded into it."""

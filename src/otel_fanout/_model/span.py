@@ -30,6 +30,8 @@ class Span(msgspec.Struct, gc=False):
     """The SDK's limit cost it attributes."""
     coarse: bool | None = False
     """Its SDK or its backend cuts times to whole milliseconds. None if the source does not name the SDK."""
+    unset: bool = False
+    """Its status is known to be UNSET. Only a file's reader need tell."""
 
     def __str__(self) -> str:
         return f"span {self.id:016x} ({quote(self.name)}) of trace {self.trace:032x}"

@@ -85,6 +85,7 @@ def _span(given: _Span) -> Span:
         host_of(resource),
         client=given.kind == "SpanKind.CLIENT",
         coarse=is_coarse(resource),
+        unset=given.status is None or given.status.status_code == "UNSET",
     )
     if given.links and span.parent_id is None:
         contexts = (link.context for link in given.links)

@@ -90,6 +90,7 @@ def _span(given: _Span, resource: dict[str, Any]) -> Span:
         client=tags.get("span.kind") == "client",
         dropped=bool(read_integer(tags.get("otel.dropped_attributes_count"))),
         coarse=is_coarse(resource),
+        unset="otel.status_code" not in tags,
     )
     if not above:
         span.links = tuple((_id(it.traceID, 16, "traceID"), _id(it.spanID, 8, "spanID")) for it in references)

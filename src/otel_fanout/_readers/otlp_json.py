@@ -16,6 +16,7 @@ from .traces import TraceError, note_events, read_id, read_links
 
 IS_REMOTE = 0x200
 CLIENT = 3
+_OK_CODES = (1, "1", "OK", "STATUS_CODE_OK")
 _CLIENT_KINDS = (CLIENT, "3", "CLIENT", "SPAN_KIND_CLIENT")
 
 
@@ -173,6 +174,7 @@ def _span(given: _Span, scope: str, host: str | None, coarse: bool | None, trace
         (),
         bool(given.dropped_attributes_count),
         coarse,
+        not failed and code not in _OK_CODES,
     )
     if given.links and span.parent_id is None:
         span.links = read_links((link.trace_id, link.span_id) for link in given.links)

@@ -12,7 +12,7 @@ from .._model.span import Span
 from .otlp_json import CLIENT, IS_REMOTE
 from .traces import TraceError, note_events, too_many_spans
 
-_ERROR = 2
+_UNSET, _ERROR = 0, 2
 
 
 def read(content: bytes) -> Iterator[Span]:
@@ -48,6 +48,7 @@ def read(content: bytes) -> Iterator[Span]:
                     () if above else _links(given.links),
                     given.dropped_attributes_count > 0,
                     coarse,
+                    given.status.code == _UNSET,
                 )
                 if events := given.events:
                     note_events(

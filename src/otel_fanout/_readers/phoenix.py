@@ -71,6 +71,7 @@ def _span(given: _Span) -> Span:
         given.status_code == "ERROR",
         given.attributes or {},
         coarse=None,
+        unset=given.status_code == "UNSET",
     )
     if given.span_kind != "UNKNOWN":
         span.attributes.setdefault(OPENINFERENCE_KIND, given.span_kind)

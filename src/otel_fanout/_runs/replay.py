@@ -22,6 +22,7 @@ from .._readers.traces import TraceError, Traces
 from .assembly import Assembly, declared_by, outcome_of, with_outcome
 from .catalog import Catalog
 from .evaluation import record_of
+from .cut_short import doubt_calls_cut_short
 from .gaps import bridge_gaps
 from .links import follow_links
 from .orphans import Orphans
@@ -137,6 +138,8 @@ class _Replay:
         attributes, own = span.attributes, read_record(span)
         records = _records(parent, manifest, everyone)
         now = own.end if own.end is not None else max([own.start, *(each.end or each.start for each in records)])
+        if wire.STATE not in attributes:
+            doubt_calls_cut_short(own, records, now)
         began = own.start if everyone[0] is parent else read_record(everyone[0].span).start
         frozen_at, slack = (parent.frozen_at, _ROUNDING) if parent.frozen_at else (began, 0)
         foreign = [record for record in records if record.host != own.host]
