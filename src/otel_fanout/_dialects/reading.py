@@ -31,6 +31,7 @@ _RARE_OWN_KEYS = frozenset(
         wire.REPLAY_CLOCK_OFFSET,
         wire.REPLAY_DOUBT,
         wire.REPLAY_REQUESTS,
+        wire.REPLAY_SUPERSTEPS,
         wire.ATTEMPT_REFUSED,
     }
 )
@@ -181,6 +182,8 @@ def _read_rare(record: SpanRecord, attributes: Attributes) -> None:
             record.end -= offset
         if record.observed is not None and record.observed != UNREADABLE:
             record.observed -= offset
+    if (supersteps := get(wire.REPLAY_SUPERSTEPS)) is not None:
+        record.supersteps = tuple(map(str, read_list(supersteps)))
     record.refused = read_boolean(get(wire.ATTEMPT_REFUSED)) is True
     record.model = wire.REPLAY_REQUESTS in attributes
     if (doubt := get(wire.REPLAY_DOUBT)) in DOUBTS:

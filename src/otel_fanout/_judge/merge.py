@@ -19,12 +19,20 @@ def joins_of(tally: Tally) -> list[SpanRecord]:
 
 def join_findings(tally: Tally, joins: Sequence[SpanRecord]) -> Iterator[Finding]:
     if joins:
-        moment = min(join.start for join in joins)
-        for branch in _lacking(tally, joins, lambda attempt: as_of(attempt, moment)):
+        first = min(joins, key=lambda join: join.start)
+        for branch in _lacking(tally, joins, lambda it: None if _ran_beside(it, first) else as_of(it, first.start)):
             message = f"the join started before {subject(tally, branch)} had finished; make it wait for every path"
             yield Finding("joined_early", branch, message)
     if tally.snapshot.outcome == "success" and not any(map(is_success, joins)):
         yield Finding("join_missing", None, "no span that fits `join` succeeded; run that step or correct the selector")
+
+
+def _ran_beside(attempt: Attempt, join: SpanRecord) -> bool:
+    """Whether they were two tasks of one superstep of a graph. Neither gets the other's result, whichever is faster."""
+    for one, other in zip(attempt.supersteps, join.supersteps, strict=False):
+        if one != other:
+            return one.partition("/")[0] == other.partition("/")[0]
+    return False
 
 
 def merged_findings(tally: Tally, joins: Sequence[SpanRecord], declaring: Sequence[SpanRecord]) -> Iterator[Finding]:

@@ -89,6 +89,8 @@ class SpanRecord(msgspec.Struct, gc=False, omit_defaults=True, rename={"parent_i
     """The calls that the model asked for and that are owed a span. None if its output was not read."""
     call_id: str | None = None
     """On a tool: the id of the request that it serves."""
+    supersteps: tuple[str, ...] = ()
+    """The tasks of graphs that it ran in, outermost first, each as `superstep/task`."""
     alias: str | None = None
     """Another name that it answers to: `search` for the tool `kit-search`, or the only name of a task."""
     hides_ending: bool = False

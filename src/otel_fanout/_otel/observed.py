@@ -11,11 +11,11 @@ from .._model.record import Request
 from .._model.text import to_json
 from .current import current_span, open_span, start_span
 from .span_end import UNSEEN_SCOPES
-from .span_start import START_HOOKS
+from .span_start import START_HOOKS, SUPERSTEPS
 from .stalls import running_loop
 from .tree import node_of
 
-__all__ = ["START_HOOKS", "UNSEEN_SCOPES"]
+__all__ = ["START_HOOKS", "SUPERSTEPS", "UNSEEN_SCOPES"]
 
 
 def in_run(span: trace.Span) -> bool:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from opentelemetry import trace
@@ -13,7 +14,7 @@ from .._dialects.reading import read_record
 from .._faults import log_fault
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
-from ..attributes import MANIFEST
+from ..attributes import MANIFEST, REPLAY_SUPERSTEPS
 from . import compat
 from .freezing import freeze
 from .open_span import OpenSpan, scope_of
@@ -25,6 +26,8 @@ from .tree import NODES, Node, collected
 
 START_HOOKS: dict[str, Callable[[trace.Span], None]] = {}
 """By instrumentation scope: called with each span of a run as it starts, perhaps on a pool's thread."""
+SUPERSTEPS: ContextVar[tuple[str, ...]] = ContextVar("otel_fanout_supersteps", default=())
+"""The tasks of graphs that the code runs in, outermost first, each as `superstep/task`."""
 HANDOVER = create_key("fanout-handover")
 _LEVELS = range(64)
 """How many spans above a new one are searched for a manifest that was set late."""
@@ -132,8 +135,15 @@ def _join(node: Node, run: Run, span: Span, parent_id: int, values: compat.Value
     node.run = run
     if run.collects(span):
         node.member = run.members.admit(span, node.id, parent_id, values)
+        if (supersteps := SUPERSTEPS.get()) and node.member is not None and _may_have_join(run):
+            node.member.write({REPLAY_SUPERSTEPS: supersteps})
         if run in node.runs.open or run.id in node.runs.suspended:
             RUN_OF_SPAN[node.id] = run
+
+
+def _may_have_join(run: Run) -> bool:
+    manifest = run.assembly.manifest
+    return manifest is None or manifest.join is not None  # a worker may not have the manifest yet
 
 
 def _tell_integrations(node: Node, span: Span) -> None:

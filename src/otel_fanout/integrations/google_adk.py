@@ -23,7 +23,9 @@ from .._otel import observed
 from ._blocks import unwrap
 from ._calls import Args, Kwargs, ToolCall, ToolError
 from ._guard import doubt, guarded
+from ._wrapping import before
 
+_READING = "reading an ADK event"
 _HANDOFF_AND_OUTPUT_TOOLS = frozenset({"transfer_to_agent", "set_model_response"})
 
 
@@ -45,21 +47,11 @@ def attach() -> None:
     for module in (_caller, _live_caller):
         wrap_function_wrapper(module, "_execute_single_prepared_call", _execute_call)
     wrap_function_wrapper(_instrumentation, "record_tool_execution", _tool_span)
-    wrap_function_wrapper(_instrumentation, "record_response_source", _before(_callback_answered))
-    wrap_function_wrapper(tracing, "trace_inference_result", _before(_model_answered))
+    wrap_function_wrapper(_instrumentation, "record_response_source", before(_callback_answered, _READING))
+    wrap_function_wrapper(tracing, "trace_inference_result", before(_model_answered, _READING))
     wrap_function_wrapper(BaseAgent, "_run_with_lifecycle", _run_agent)
-    wrap_function_wrapper(PluginManager, "run_before_agent_callback", _before(_agent_starts))
-    wrap_function_wrapper(PluginManager, "run_on_user_message_callback", _before(_message_arrives))
-
-
-def _before(read: Callable[..., None]) -> Callable[..., object]:
-    def wrapper(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
-        with guarded("reading an ADK event", span := trace.get_current_span()):
-            if observed.in_run(span):
-                read(*args, **kwargs)
-        return wrapped(*args, **kwargs)
-
-    return wrapper
+    wrap_function_wrapper(PluginManager, "run_before_agent_callback", before(_agent_starts, _READING))
+    wrap_function_wrapper(PluginManager, "run_on_user_message_callback", before(_message_arrives, _READING))
 
 
 @asynccontextmanager
@@ -159,7 +151,7 @@ async def _follow(events: AsyncGenerator[Any], span: trace.Span, agent: _Agent) 
                 yield event
             except GeneratorExit:
                 # ADK closes an agent that has handed off, just as it closes one that is abandoned.
-                with guarded("reading an ADK event", span):
+                with guarded(_READING, span):
                     if event.actions.transfer_to_agent:
                         observed.set_ending(span, HANDOFF)
                 raise

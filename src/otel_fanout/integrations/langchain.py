@@ -24,6 +24,7 @@ from ._blocks import unwrap
 from ._calls import Args, Kwargs, scope_of
 from ._guard import guarded
 from ._requests import add_requests
+from ._wrapping import setting
 
 OUTPUT_TOOLS: ContextVar[frozenset[str]] = ContextVar("otel_fanout_output_tools", default=frozenset())
 """The tools through which the next model call gives an agent's structured answer. They never run."""
@@ -84,11 +85,8 @@ def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
             _model_ends(args[3], run_id)
         elif event == "on_chat_model_start" and (kwargs.get("options") or {}).get("ls_structured_output_format"):
             _structured.add(run_id)
-    token = _starting.set(run_id)
-    try:
+    with setting(_starting, run_id):
         yield
-    finally:
-        _starting.reset(token)
     if event == "on_tool_start" and (span := _spans.get(run_id)) is not None:
         with guarded("reading a LangChain tool's arguments", span):
             _tool_started(span, *args[3:], **kwargs)

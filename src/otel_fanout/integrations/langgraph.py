@@ -1,4 +1,4 @@
-"""LangGraph's pauses, through a `GraphCallbackHandler`."""
+"""LangGraph's pauses, through a `GraphCallbackHandler`, and the superstep that each node runs in."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +12,7 @@ from .._otel.current import current_span
 from ..attributes import REPLAY_ENDED_BY
 from ._calls import Args, Kwargs
 from ._guard import guarded
+from ._wrapping import setting
 from .langchain import span_of
 
 _STAND_IN = "langgraph interrupt"
@@ -22,6 +23,32 @@ def attach() -> None:
     # LangGraph takes such handlers only from the configuration of each call, which it reads here.
     for kind in ("sync", "async"):
         wrap_function_wrapper("langgraph.pregel.main", f"get_{kind}_graph_callback_manager_for_config", _add_handler)
+    # No hook runs around a node.
+    wrap_function_wrapper("langgraph.pregel._runner", "run_with_retry", _run_task)
+    wrap_function_wrapper("langgraph.pregel._runner", "arun_with_retry", _arun_task)
+
+
+def _run_task(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    with setting(observed.SUPERSTEPS, _supersteps(args)):
+        return wrapped(*args, **kwargs)
+
+
+async def _arun_task(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    with setting(observed.SUPERSTEPS, _supersteps(args)):
+        return await wrapped(*args, **kwargs)
+
+
+def _supersteps(args: Args) -> tuple[str, ...]:
+    """Those that the code runs in, and that of the task which is about to run."""
+    with guarded("reading a LangGraph task"):
+        task = args[0]
+        # The path of a `@task` ends in True. Its caller awaits its result, so it counts as a part of the caller.
+        if task.path[-1] is not True:
+            # A superstep is known by the checkpoint that its graph starts it from.
+            config = task.config["configurable"]
+            checkpoint = config["checkpoint_map"][config["checkpoint_ns"].rpartition("|")[0]]
+            return (*observed.SUPERSTEPS.get(), f"{checkpoint}/{task.id}")
+    return observed.SUPERSTEPS.get()
 
 
 def _add_handler(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:

@@ -47,11 +47,11 @@ _succeeded: ContextVar[tuple[str, trace.Span] | None] = ContextVar("otel_fanout_
 def attach() -> None:
     wrap_function_wrapper("strands.hooks", "HookRegistry.invoke_callbacks_async", _invoke_hooks)
     wrap_function_wrapper("strands.tools.executors._executor", "_run_tool", _run_tool)
-    wrap_function_wrapper("strands.telemetry.tracer", "Tracer.end_model_invoke_span", _before(_model_ends))
-    wrap_function_wrapper("strands.telemetry.tracer", "Tracer.end_agent_span", _before(_agent_ends))
+    wrap_function_wrapper("strands.telemetry.tracer", "Tracer.end_model_invoke_span", _before_end(_model_ends))
+    wrap_function_wrapper("strands.telemetry.tracer", "Tracer.end_agent_span", _before_end(_agent_ends))
 
 
-def _before(read: Callable[..., None]) -> Callable[..., object]:
+def _before_end(read: Callable[..., None]) -> Callable[..., object]:
     def wrapper(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
         span = args[0] if args else kwargs.get("span", trace.INVALID_SPAN)
         with guarded("reading how a Strands span ends", span):

@@ -3,6 +3,7 @@
 import asyncio
 import operator
 import threading
+from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 import pytest
@@ -274,10 +275,20 @@ def test_a_join_is_not_early_for_branches_that_its_own_node_awaited(stage, api):
     assert outcome(stage.verdict()) == COMPLETE
 
 
+@pytest.mark.parametrize("config", [None, {"configurable": {"thread_id": "own"}}], ids=["nested", "own_thread"])
+def test_a_join_that_waits_is_not_early_in_a_graph_that_a_subgraph_calls(stage, config):
+    graph, seen = joining(stage, "patient")
+    inner = sending(lambda _: graph.invoke({"found": []}, config), ["all"])
+    with stage.parent(JOINED):
+        sending(lambda _: inner.invoke({"found": []}), ["all"]).invoke({"found": []})
+    assert (seen, outcome(stage.verdict())) == ([["code", "docs"]], COMPLETE)
+
+
 ASKED = Manifest(name="asked", deadline="2m", requested_calls=True)
 
 
-class Answer(TypedDict):
+@dataclass
+class Answer:
     query: str
 
 

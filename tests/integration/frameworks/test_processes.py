@@ -25,7 +25,8 @@ exporter, logged, handler = InMemorySpanExporter(), [], logging.Handler()
 handler.emit = lambda record: logged.append(record.getMessage())
 logging.getLogger("otel_fanout").addHandler(handler)
 logging.getLogger("otel_fanout").propagate = False
-provider = TracerProvider(active_span_processor=ConcurrentMultiSpanProcessor() if pooled else None, shutdown_on_exit=False)
+pool = ConcurrentMultiSpanProcessor() if pooled else None
+provider = TracerProvider(active_span_processor=pool, shutdown_on_exit=False)
 provider.add_span_processor(SimpleSpanProcessor(exporter))
 trace.set_tracer_provider(provider)
 
@@ -136,7 +137,8 @@ def test_rules_need_no_recorded_content(play):
             play(build(["docs:s3cret", "docs:b"]), requested_calls=True),
             play(build(["docs:s3cret"], ["docs"], approval="docs"), requested_calls=True),
         ]
-        assert not [span.name for span in exporter.get_finished_spans() if "s3cret" in span.to_json()]
+        leaks = [span.to_json() for span in exporter.get_finished_spans() if "s3cret" in span.to_json()]
+        assert not leaks, leaks[0]
     """
     reasons = ["covered", "check_failed", "covered", "required_missing", "error_result", "covered", "request_dropped"]
     assert play(steps, **NO_CONTENT) == [reasons, []]
