@@ -1,8 +1,10 @@
 """Which spans are tools and agents, and which of them can prove overlap, where no capture shows it."""
 
+import json
+
 import pytest
 
-from otel_fanout.testing import check
+from otel_fanout.testing import Recorder, check
 from tests.support import document, manifest, raw_span, tool_attributes
 
 MS = 1_000_000
@@ -79,3 +81,28 @@ def test_spans_prove_overlap_only_if_the_scope_or_the_attributes_vouch_for_them(
     tools = [(name, tool_attributes(name) | extra, {}) for name in "ab"]
     run = run_of(*tools, required="ab", scope=scope, overlap=[{"name": "g", "min_peak": 2}])
     assert run["overlap"]["status"] == overlap
+
+
+def model_span(id, parent, start, *tools):
+    parts = [{"type": "tool_call", "id": tool, "name": tool} for tool in tools] or [{"type": "text"}]
+    attributes = {"gen_ai.operation.name": "chat", "gen_ai.output.messages": json.dumps([{"parts": parts}])}
+    return raw_span(id, parent, "chat", ORIGIN + start * MS, ORIGIN + (20 - start) * MS, attributes)
+
+
+@pytest.mark.parametrize(("inner", "served", "reason"), [(["a"], True, "covered"), ([], False, "request_dropped")])
+def test_a_request_counts_once_however_many_spans_are_around_the_model_call(inner, served, reason):
+    unread = raw_span(3, 2, "chat", ORIGIN + 2 * MS, ORIGIN + 18 * MS, {"gen_ai.operation.name": "generate_content"})
+    tool = raw_span(5, 1, "a", ORIGIN + 30 * MS, ORIGIN + 40 * MS, tool_attributes("a"))
+    spans = [raw_span(1, None, "parent", ORIGIN, ORIGIN + 99 * MS), model_span(2, 1, 1, "a"), unread]
+    trace = document(*spans, model_span(4, 3, 3, *inner), *[tool] * served)
+    (run,) = check(trace, manifests=manifest(requested_calls=True))["runs"]
+    assert run["reason"] == reason
+
+
+def test_the_recorder_keeps_what_the_content_showed_and_not_the_content():
+    recorder = Recorder()
+    result = {"openinference.span.kind": "TOOL", "output.value": '{"error": "secret"}'}
+    with recorder.tracer.start_as_current_span("parent"):
+        recorder.tracer.start_span("a", attributes=result).end()
+    assert "secret" not in json.dumps(recorder.trace())
+    assert check(recorder.trace(), manifests=manifest("a", proof="status"))["runs"][0]["reason"] == "error_result"

@@ -49,8 +49,9 @@ def without_content(span: Span, wanted: frozenset[str] = frozenset()) -> Span:
         for key, value in span.attributes.items()
         if key in LABEL_KEYS or key in wanted or key.startswith("fanout.")
     }
+    # A call without any result may have been cut short, so it must show that there was one.
     if not record.model and first_recorded(span.attributes, shapes.RESULT_KEYS):
-        kept[RESULT] = shapes.PLACEHOLDERS[0]
+        kept.setdefault(RESULT, shapes.PLACEHOLDERS[0])
     if record.call_id is not None:
         kept[table.CALL_ID] = record.call_id
     if record.doubt is not None:

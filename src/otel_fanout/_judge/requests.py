@@ -64,8 +64,11 @@ class Requests:
         spans = {id: record for id, record in records.items() if record.model and not record.failed}
         around = NearestAncestor(records, lambda record: record.model or record.tool)
         for span in [span for span in spans.values() if span.requests is not None]:
-            if (outer := around(span)) is not None:
-                spans.pop(outer.id, None)
+            outer = around(span)
+            # A plain answer inside a span that asked for tools is that of another call, such as a guardrail's.
+            while outer is not None and outer.id in spans and (span.requests or not outer.requests):
+                del spans[outer.id]
+                outer = around(outer)
         return [
             span
             for span in spans.values()

@@ -14,16 +14,17 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from .. import attributes as wire
-from .._dialects.reading import LABEL_KEYS, PRESENCE_KEYS
+from .._dialects.content import without_content
 from .._files import Sources, StrPath, load_catalog, load_contract
 from .._model.schema import ManifestError, read_contract
+from .._model.span import Span as SpanData
 from .._otel.ending import ending_attributes
+from .._otel.open_span import scope_of
 from .._otel.scopes import Scope
 from .._readers.loading import read_content
+from .._readers.otlp_json import CLIENT
 from .._readers.traces import TraceError, Traces
 from .._reports.report import as_json, check_traces, invalid_input
-
-_LABELS = LABEL_KEYS - PRESENCE_KEYS
 
 
 class _OneTrace(RandomIdGenerator):
@@ -38,7 +39,7 @@ class _Keeper(SpanProcessor):
     def __init__(self) -> None:
         self.spans: dict[int, Span] = {}
         self.in_flight: dict[int, BaseException | None] = {}
-        self.ended_by: dict[int, str | None] = {}
+        self.endings: dict[int, dict[str, Any]] = {}
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         self.spans[span.context.span_id], self.in_flight[span.context.span_id] = span, sys.exc_info()[1]
@@ -46,7 +47,7 @@ class _Keeper(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         id, exception = span.context.span_id, sys.exc_info()[1]
         exception = None if exception is self.in_flight.pop(id, None) else exception
-        self.ended_by[id] = ending_attributes(span, exception).get(wire.REPLAY_ENDED_BY)
+        self.endings[id] = ending_attributes(span, exception)
 
 
 class Recorder:
@@ -63,7 +64,7 @@ class Recorder:
         self._keeper = _Keeper()
         self.provider.add_span_processor(self._keeper)
         self._origin = time.time_ns() - time.perf_counter_ns()
-        self._labels = set(_LABELS)
+        self._labels: set[str] = set()
 
     def span(
         self, name: str, group: str | None = None, *, member: str | None = None, attributes: Mapping[str, Any] = {}
@@ -77,8 +78,7 @@ class Recorder:
         """All spans so far, as OTLP/JSON. One that is still open has no end time."""
         by_scope: dict[str, list[dict[str, Any]]] = {}
         for span in list(self._keeper.spans.values()):
-            scope = span.instrumentation_scope.name if span.instrumentation_scope else ""
-            by_scope.setdefault(scope, []).append(self._encode(span))
+            by_scope.setdefault(scope_of(span), []).append(self._encode(span))
         scopes = [{"scope": {"name": scope}, "spans": spans} for scope, spans in by_scope.items()]
         return {"resourceSpans": [{"resource": {"attributes": []}, "scopeSpans": scopes}]}
 
@@ -86,10 +86,9 @@ class Recorder:
         return self._origin + time.perf_counter_ns()
 
     def _encode(self, span: Span) -> dict[str, Any]:
-        given = dict(span.attributes or {})
-        labels = {key: value for key, value in given.items() if key in self._labels or key.startswith("fanout.")}
-        if how := self._keeper.ended_by.get(span.context.span_id):
-            labels.setdefault(wire.REPLAY_ENDED_BY, how)
+        given = self._keeper.endings.get(span.context.span_id, {}) | dict(span.attributes or {})
+        whole = SpanData(0, 0, None, span.name, scope_of(span), 0, span.end_time, not span.status.is_ok, given)
+        labels = without_content(whole, frozenset(self._labels)).attributes
         return {
             "traceId": f"{span.context.trace_id:032x}",
             "spanId": f"{span.context.span_id:016x}",
@@ -98,6 +97,7 @@ class Recorder:
             "startTimeUnixNano": str(span.start_time),
             **({"endTimeUnixNano": str(span.end_time)} if span.end_time is not None else {}),
             "attributes": [{"key": key, "value": _any_value(value)} for key, value in labels.items()],
+            **({"kind": CLIENT} if span.kind is trace.SpanKind.CLIENT else {}),
             "status": {"code": span.status.status_code.value},
         }
 
