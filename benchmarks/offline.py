@@ -114,9 +114,8 @@ def main():
                 "the text report",
             )
         encodings = {"gzip": lambda _: gzip.compress(content, 1), "zstd": lambda _: zstd.compress(content)}
-        for format, encode in (
-            encodings | {key: FORMATS[key] for key in ("otlp-lines", "protobuf", "jaeger", "console")}
-        ).items():
+        formats = ("otlp-lines", "protobuf", "jaeger", "console", "langfuse", "phoenix-otlp", "phoenix-rest")
+        for format, encode in (encodings | {key: FORMATS[key] for key in formats}).items():
             other.write_bytes(encode(spans))
             (taken, _), (usual, _) = measure(check(other), check(path))
             row(f"  as {format}, {other.stat().st_size / 1e6:.0f} MB", taken, usual, "one JSON document")

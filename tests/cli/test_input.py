@@ -12,11 +12,15 @@ import pytest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import Link
 
 from otel_fanout import branch, merged
 from otel_fanout._model import limits
 from tests.replay.formats import FORMATS, framed, lines, protobuf, zstd
-from tests.support import document, finish, manifest, raw_span
+from tests.support import document, finish, manifest, raw_span, tool_attributes
 
 
 @pytest.fixture
@@ -47,6 +51,19 @@ def reasons(out):
 def test_every_format_gives_the_same_verdicts(cli, spans, format):
     code, out, _ = cli("check", FORMATS[format](spans), "--format", "json")
     assert (code, reasons(out)) == (1, EXPECTED)
+
+
+@pytest.mark.parametrize("format", ["otlp", "protobuf", "jaeger", "console"])
+def test_a_span_without_a_parent_follows_its_link(cli, format):
+    provider, exporter = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    tracer = provider.get_tracer("app")
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    plan = {"fanout.manifest": manifest("a", proof="status").to_json()}
+    parent = tracer.start_span("parent", attributes=plan, start_time=10**9)
+    links = [Link(parent.get_span_context())]
+    tracer.start_span("a", attributes=tool_attributes("a"), links=links, start_time=2 * 10**9).end(3 * 10**9)
+    parent.end(4 * 10**9)
+    assert reasons(cli("check", FORMATS[format](exporter.get_finished_spans()), "--format", "json")[1]) == ["covered"]
 
 
 def test_a_trace_split_over_a_folder_standard_input_and_two_formats(cli, spans, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from otel_fanout import attest, branch
 from otel_fanout.testing import Recorder, check
 from tests.support import document, manifest, raw_span, tool_attributes
 
@@ -106,3 +107,9 @@ def test_the_recorder_keeps_what_the_content_showed_and_not_the_content():
         recorder.tracer.start_span("a", attributes=result).end()
     assert "secret" not in json.dumps(recorder.trace())
     assert check(recorder.trace(), manifests=manifest("a", proof="status"))["runs"][0]["reason"] == "error_result"
+
+
+def test_evidence_rises_through_a_workflow_to_the_branch_around_it(app):
+    with app.parent(manifest("a")), branch("a"), app.span("flow", {"gen_ai.operation.name": "invoke_workflow"}):
+        attest("found", verified=True)
+    assert app.replayed() == [("complete", "covered")]

@@ -62,11 +62,15 @@ def jaeger(spans, text_only=False):
         parents = (
             [{"refType": "CHILD_OF", "traceID": trace, "spanID": f"{span.parent.span_id:x}"}] if span.parent else []
         )
+        links = [
+            {"refType": "FOLLOWS_FROM", "traceID": f"{it.context.trace_id:x}", "spanID": f"{it.context.span_id:x}"}
+            for it in span.links
+        ]
         return {
             "traceID": trace,
             "spanID": f"{span.context.span_id:x}",
             "operationName": span.name,
-            "references": [{"refType": "FOLLOWS_FROM", "traceID": "ab", "spanID": "ff"}, *parents],
+            "references": [*(links or [{"refType": "FOLLOWS_FROM", "traceID": "ab", "spanID": "ff"}]), *parents],
             "startTime": span.start_time // 1000,
             "duration": (span.end_time - span.start_time) // 1000,
             "tags": tags({**span.attributes, **({} if span.status.is_ok else {"error": True})}),

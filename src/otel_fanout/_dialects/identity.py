@@ -93,8 +93,8 @@ def _set_role_by_name(record: SpanRecord, role: Role) -> None:
 def _set_role(record: SpanRecord, role: Role, name: str) -> None:
     if role == "tool":
         record.tool = name
-    elif role == "agent":
-        record.agent = name
+    elif role in ("agent", "workflow"):
+        record.agent, record.workflow = name, role == "workflow"
     elif role == "task":
         record.alias = name
     else:

@@ -24,7 +24,7 @@ PROTOCOL_METHOD, PROTOCOL_CALL = "mcp.method.name", "tools/call"
 _TRACELOOP_KIND, _TRACELOOP_NAME = "traceloop.span.kind", "traceloop.entity.name"
 GRAPH_NODE, TASK_PATH = "traceloop.association.properties.langgraph_node", "traceloop.entity.path"
 
-Role = Literal["tool", "agent", "task", "model"]
+Role = Literal["tool", "agent", "workflow", "task", "model"]
 
 
 class Spelling(NamedTuple):
@@ -41,8 +41,8 @@ class Spelling(NamedTuple):
 
 # The first row that fits decides. `execute_tool` and `invoke_agent` are tried before all of them.
 SPELLINGS = (
-    Spelling(OPERATION, (WORKFLOW_OPERATION,), "agent", "gen_ai.workflow.name"),
-    Spelling(OPERATION, (WORKFLOW_OPERATION,), "agent"),
+    Spelling(OPERATION, (WORKFLOW_OPERATION,), "workflow", "gen_ai.workflow.name"),
+    Spelling(OPERATION, (WORKFLOW_OPERATION,), "workflow"),
     Spelling(OPERATION, MODEL_OPERATIONS, "model"),
     Spelling(PROTOCOL_METHOD, (PROTOCOL_CALL,), "tool", TOOL_NAME),
     Spelling(PROTOCOL_METHOD, (PROTOCOL_CALL,), "tool"),
@@ -58,7 +58,8 @@ SPELLINGS = (
     Spelling(OPENINFERENCE_KIND, ("AGENT",), "agent"),
     Spelling(OPENINFERENCE_KIND, ("LLM",), "model"),
     Spelling(_TRACELOOP_KIND, ("tool",), "tool", _TRACELOOP_NAME),
-    Spelling(_TRACELOOP_KIND, ("agent", "workflow"), "agent", _TRACELOOP_NAME),
+    Spelling(_TRACELOOP_KIND, ("agent",), "agent", _TRACELOOP_NAME),
+    Spelling(_TRACELOOP_KIND, ("workflow",), "workflow", _TRACELOOP_NAME),
     Spelling(_TRACELOOP_KIND, ("task",), "task", _TRACELOOP_NAME),
     Spelling("llm.request.type", ("chat", "completion"), "model"),
     Spelling("mastra.span.type", ("model_step",), "model"),
@@ -91,7 +92,7 @@ NAME_PREFIXES: dict[str, Role] = {
     TOOL_OPERATION: "tool",
     PROTOCOL_CALL: "tool",
     AGENT_OPERATION: "agent",
-    WORKFLOW_OPERATION: "agent",
+    WORKFLOW_OPERATION: "workflow",
 }
 
 SYNTHETIC_TOOLS = frozenset({"(merged tools)"})

@@ -25,7 +25,7 @@ class Below:
         self.lost_evidence: list[SpanRecord] = []
         """Evidence that reached no branch."""
         ended = sorted((each for each in telling if each.end is not None), key=lambda each: (each.end, each.id))
-        self._evidence([each for each in ended if each.has_evidence and not self._is_call(each)])
+        self._evidence([each for each in ended if each.has_evidence and not self._holds_evidence(each)])
         self._protocol_failures([each for each in ended if each.protocol_call])
         self._cut_off_agents([each for each in ended if each.model and not each.failed])
         self._pauses([each for each in telling if each.paused])
@@ -34,12 +34,16 @@ class Below:
     def _is_call(self, record: SpanRecord) -> bool:
         return not record.is_plain or bool(self._manifest.index.fits(record))
 
+    def _holds_evidence(self, record: SpanRecord) -> bool:
+        return bool(self._manifest.fits(record)) if record.workflow else self._is_call(record)
+
     def _now(self, id: int) -> SpanRecord:
         return self.changed.get(id) or self._records[id]
 
     def _evidence(self, donors: Sequence[SpanRecord]) -> None:
+        holder_above = NearestAncestor(self._records, self._holds_evidence)
         for donor in reversed(donors):
-            call = self._call_above(donor)
+            call = holder_above(donor)
             if call is None or (call.end is not None and self._manifest.branch_of(call) is None):
                 self.lost_evidence.append(donor)
             # The call recovered from a failure further down, so what that span had is not its result.

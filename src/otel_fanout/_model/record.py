@@ -93,6 +93,8 @@ class SpanRecord(msgspec.Struct, gc=False, omit_defaults=True, rename={"parent_i
     """The tasks of graphs that it ran in, outermost first, each as `superstep/task`."""
     alias: str | None = None
     """Another name that it answers to: `search` for the tool `kit-search`, or the only name of a task."""
+    workflow: bool = False
+    """Its `agent` names a workflow. Unless it is a branch, evidence from its steps rises through it."""
     hides_ending: bool = False
     """It would look the same if it had been cancelled or paused."""
 
