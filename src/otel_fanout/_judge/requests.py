@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from .._model.matching import glob
-from .._model.record import Request, SpanRecord
+from .._model.record import REQUESTS_SPAN, Request, SpanRecord
 from .._model.schema import RequestedCalls
 from .._model.terms import Terms
 from .._model.text import plural, quote
@@ -44,7 +44,7 @@ class Requests:
         self._tally = tally
         self._agent_above = NearestAncestor(tally.records, lambda record: record.agent)
         self._tools = [record for record in tally.records.values() if record.tool]
-        self._turns = self._model_turns()
+        self._turns = self._without_restated(self._model_turns())
         self._inner_spans: defaultdict[int, list[SpanRecord]] = defaultdict(list)
         """One call may have several spans, as a client's and its server's. These are filed under the outermost."""
         self._tools = self._outermost(self._tools)
@@ -75,6 +75,19 @@ class Requests:
             if span.end is not None
             and not (span.requests is None and (outer := around(span)) and outer.requests is not None)
         ]
+
+    def _without_restated(self, turns: Sequence[SpanRecord]) -> list[SpanRecord]:
+        """An integration's list of requests replaces the model's span before it. It knows which calls are owed."""
+        call_above = NearestAncestor(self._tally.records, lambda record: record.agent or record.tool)
+        latest: dict[int | None, int] = {}
+        restated = set()
+        for turn in sorted(turns, key=lambda turn: (turn.start, turn.id)):
+            caller = call.id if (call := call_above(turn)) else turn.parent_id
+            if turn.name == REQUESTS_SPAN:
+                restated.add(latest.pop(caller, None))
+            else:
+                latest[caller] = turn.id
+        return [turn for turn in turns if turn.id not in restated]
 
     def _pair(self) -> None:
         """Each tool's span serves the latest request with its call id or, without ids, the oldest of the last turn."""

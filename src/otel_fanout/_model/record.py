@@ -12,6 +12,8 @@ UNREADABLE = -(2**63)
 """In place of a source time that could not be read."""
 
 COARSE_ERROR = 10**6 - 1
+REQUESTS_SPAN = "requested calls"
+"""The name of the span on which an integration lists a model's requests, just after the model's own span."""
 
 
 class Request(NamedTuple):

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import Span as SdkSpan
 from opentelemetry.trace import SpanKind, StatusCode
 
 from .._dialects.reading import LABEL_KEYS
-from .._dialects.table import CANCELLATION, HANDOFF, PAUSE
+from .._dialects.table import BYPASS, CANCELLATION, EXCEPTION, HANDOFF, PAUSE
 from .._model.span import Span
 from ..attributes import REPLAY_ENDED_BY
 from . import compat
@@ -82,6 +82,9 @@ class OpenSpan:
         added = ending_attributes(span, exception) if exception is not None or compat.has_events(span) else {}
         if self._task is not None and self._task.cancelling() > self._cancellations and not self.is_parent:
             added.setdefault(REPLAY_ENDED_BY, CANCELLATION)
+        # A hook that answers an error as a skipped call does not undo it.
+        if (attributes.get(REPLAY_ENDED_BY), added.get(REPLAY_ENDED_BY)) == (EXCEPTION, BYPASS):
+            del added[REPLAY_ENDED_BY]
         if REPLAY_ENDED_BY in added:
             values[REPLAY_ENDED_BY] = attributes[REPLAY_ENDED_BY] = added[REPLAY_ENDED_BY]
         if added or self.content:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opentelemetry import trace
 
-from .._model.record import Request
+from .._model.record import REQUESTS_SPAN, Request
 from .._model.text import to_json
 from .._otel import observed
 from ..attributes import REPLAY_REQUESTS
@@ -12,4 +12,4 @@ from ..attributes import REPLAY_REQUESTS
 
 def add_requests(parent: trace.Span, requests: Sequence[Request]) -> None:
     """Put them on a span of their own."""
-    observed.add_span(parent, "requested calls", {REPLAY_REQUESTS: to_json(requests).decode()})
+    observed.add_span(parent, REQUESTS_SPAN, {REPLAY_REQUESTS: to_json(requests).decode()})

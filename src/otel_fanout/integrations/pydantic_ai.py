@@ -28,9 +28,13 @@ _WITHOUT_SPAN = ("output", "external")
 """Kinds of tools that the agent does not run."""
 _endings: ContextVar[dict[str, str | None]] = ContextVar("otel_fanout_agent_endings")
 """How the current agent's run has gone so far, under its run id."""
+_rejected: ContextVar[Any] = ContextVar("otel_fanout_rejected_call", default=None)
+"""The call whose arguments have just failed their validation."""
 
 
 def attach() -> None:
+    observed.START_HOOKS["pydantic-ai"] = _span_starts
+    wrap_function_wrapper(Instrumentation, "on_tool_validate_error", _reject_arguments)
     wrap_function_wrapper(CombinedCapability, "before_run", partial(_note_ending, None))
     wrap_function_wrapper(CombinedCapability, "on_run_error", partial(_note_ending, EXCEPTION))
     hooks: dict[str, Handler] = {"wrap_run": _run, "wrap_model_request": _ask_model, "wrap_tool_execute": _execute_tool}
@@ -93,6 +97,21 @@ async def _execute_tool(handler: Handler, ctx: Any, hook: Kwargs, arguments: obj
         return await handler(arguments)
     finally:
         CURRENT_CALL.reset(token)
+
+
+async def _reject_arguments(wrapped: Handler, instance: object, args: Args, kwargs: Kwargs) -> object:
+    """This hook opens and ends a tool's span at once, with no `handler` in between."""
+    token = _rejected.set(kwargs.get("call"))
+    try:
+        return await wrapped(*args, **kwargs)
+    finally:
+        _rejected.reset(token)
+
+
+def _span_starts(span: trace.Span) -> None:
+    if (call := _rejected.get()) is not None:
+        with guarded("reading a pydantic-ai tool's arguments"):
+            observed.set_arguments(span, call.args or {})
 
 
 def _providers_of(manager: Any, name: str) -> list[Any]:

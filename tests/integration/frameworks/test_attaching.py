@@ -30,12 +30,12 @@ def add_processor(multi=None, **options):
     provider.add_span_processor(FanoutProcessor(**options))
     trace.set_tracer_provider(provider)
 
-def build():
+def build(**options):
     global lead
     adapter = import_module("tests.integration.frameworks.adapters." + framework)
     adapter.instrument(instrumentation)
     tools = [bodies.tool(name, proof=None) for name in ("docs", "code")]
-    lead = adapter.Lead(Script("lead", tools, [["docs", "code"]], guarded="code", reworded=True))
+    lead = adapter.Lead(Script("lead", tools, [["docs", "code"]], guarded="code", reworded=True, **options))
 """
 END = """
 with fan_out(Manifest(name="m", deadline="1m", required=["docs", "code"], proof="status")) as run:
@@ -72,6 +72,17 @@ def test_it_is_seen_under_opentelemetry_instrument(play):
     exporters = {f"OTEL_{signal}_EXPORTER": "none" for signal in ("TRACES", "METRICS", "LOGS")}
     launcher = [Path(sys.executable).with_name("opentelemetry-instrument")]
     assert play("build()", launcher, OTEL_FANOUT_MANIFESTS="examples/no_code/manifests", **exporters) == SEEN
+
+
+def test_the_variable_auto_judges_an_agent_by_its_models_requests(play):
+    steps = """
+        verdicts = []
+        add_processor(on_verdict=verdicts.append); build(content=False)
+        asyncio.run(lead.run())
+        print(json.dumps([[verdict.reason, verdict.failed] for verdict in verdicts]))
+        raise SystemExit
+    """
+    assert play(steps, OTEL_FANOUT_AUTO="true") == [["required_failed", ["code"]]]
 
 
 @pytest.mark.parametrize(

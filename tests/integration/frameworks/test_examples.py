@@ -55,6 +55,18 @@ def test_a_frozen_plan_names_the_call_that_each_cannot_miss():
     assert "'security' never started" in output
 
 
+@pytest.mark.only("pydantic_ai")
+def test_a_gate_turns_an_early_refund_down_and_the_second_goes_through():
+    gated, ungated = example("support/agent.py"), example("support/agent.py", "--no-gate")
+    assert (outcomes(gated), gated.count("calls refund"), gated.count("turned down")) == (
+        [("complete", "covered")],
+        2,
+        1,
+    )
+    assert "1 of 1 required and 3 of 3 optional branches finished with proof" in gated
+    assert outcomes(ungated) == [("false_complete", "out_of_order")]
+
+
 def instrumented(setup, name, *arguments):
     """A LangGraph example with an instrumentation switched on as well, which must not change its verdicts."""
     code = f"""

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
-from pydantic_ai import Agent, AgentRunResult
+from pydantic_ai import Agent, AgentRunResult, InstrumentationSettings, ToolOutput
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 from pydantic_ai.durable_exec._toolset import DurableFunctionToolset
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
@@ -15,6 +15,7 @@ from otel_fanout import attest
 from .adapters.pydantic_ai import Hooks, model
 from .script import Script
 from .stage import manifest, outcome
+from .test_rules import ASKED
 from .test_scenarios import COMPLETE, FAILED
 
 pytestmark = pytest.mark.only("pydantic_ai")
@@ -172,3 +173,21 @@ def test_a_hook_that_answers_for_an_agent_does_not_make_it_a_success(stage, hook
     tools = [stage.bodies.tool("docs", fails=fails, proof=None)]
     agent = Agent(model(Script("helper", turns=[["docs"]])), name="helper", tools=tools, capabilities=[hook()])
     assert outcome(stage.play(manifest(["helper"], proof="status"), lambda: agent.run("go"))) == expected
+
+
+@pytest.mark.parametrize(
+    ("strategy", "expected"), [("exhaustive", COMPLETE), ("early", ("false_complete", "request_dropped"))]
+)
+def test_an_output_tool_is_not_owed_but_a_call_that_it_cut_off_is(stage, strategy, expected):
+    @dataclass
+    class Answer:
+        query: str
+
+    agent = Agent(
+        model(Script("lead", turns=[["answer", "docs"]])),
+        tools=[stage.bodies.tool("docs", proof=None)],
+        output_type=ToolOutput(Answer, name="answer"),
+        end_strategy=strategy,
+        capabilities=[Instrumentation(settings=InstrumentationSettings(include_content=False))],
+    )
+    assert outcome(stage.play(ASKED, lambda: agent.run("go"))) == expected

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from opentelemetry import trace
 
 from otel_fanout import Manifest, digest
 
@@ -29,13 +30,10 @@ def code(query: str) -> str:
 
 def play(stage, owed, tools, *turns, **options):
     verdict = stage.play(owed, stage.lead(tools, *turns, content=False, **options).run)
-    exported = [span.to_json() for span in stage.exporter.get_finished_spans() if span.name == "run" or of_a_tool(span)]
-    assert MARKER not in "".join(exported) + str(verdict)
+    spans = stage.exporter.get_finished_spans()
+    written = [value for span in spans for key, value in span.attributes.items() if key.startswith("fanout.")]
+    assert MARKER not in f"{written} {verdict}"
     return verdict
-
-
-def of_a_tool(span):
-    return any(key.startswith("fanout.") for key in span.attributes)
 
 
 @pytest.mark.parametrize(("query", "expected"), [(MARKER, COMPLETE), ("none", ("unverified", "check_failed"))])
@@ -59,6 +57,14 @@ def test_key_tells_calls_apart(stage, calls, missing):
 def test_a_call_with_bad_arguments_is_made_up_for_by_a_good_one(stage):
     owed = manifest([{"id": "docs", "expect": "result.hits > 0", "authority": "last_attempt"}])
     assert outcome(play(stage, owed, [docs], ["docs:?"], ["docs:a"])) == COMPLETE
+
+
+def test_a_call_with_bad_arguments_has_its_key_too(stage):
+    async def docs(query: str, page: int) -> str:
+        """The model leaves out the page."""
+
+    owed = manifest([{"id": "docs", "key": "args.query", "items": ["a"]}], proof="status")
+    assert outcome(play(stage, owed, [docs], ["docs:a"])) == FAILED
 
 
 @pytest.mark.parametrize(("query", "expected"), [("fine", COMPLETE), ("error", ("unverified", "error_result"))])
@@ -88,6 +94,15 @@ def test_the_calls_that_the_model_asked_for_are_owed(stage, turns, fails, expect
     lead = stage.lead([stage.bodies.tool("docs", fails=fails, proof=None)], *turns, content=content)
     verdict = stage.play(ASKED, lead.run)
     assert outcome(verdict) == expected, str(verdict)
+
+
+@pytest.mark.only("openai_agents", "llama_index-otel")
+def test_a_model_span_without_content_beside_the_frameworks_leaves_no_doubt(stage):
+    def model_client(calls):
+        attributes = {"gen_ai.operation.name": "chat", "gen_ai.response.finish_reasons": ["tool_calls"]}
+        trace.get_tracer("client").start_span("chat", attributes=attributes).end()
+
+    assert outcome(play(stage, ASKED, [docs], ["docs"], ["docs"], on_plan=model_client)) == COMPLETE
 
 
 def test_a_sub_agents_requests_are_its_own(stage):

@@ -20,10 +20,10 @@ def instrument(instrumentation):
     OpenAIAgentsInstrumentor().instrument()
 
 
-def mcp_server(command):
+def mcp_server(command, **options):
     from agents.mcp import MCPServerStdio
 
-    return MCPServerStdio({"command": command[0], "args": command[1:]}, client_session_timeout_seconds=60)
+    return MCPServerStdio({"command": command[0], "args": command[1:]}, client_session_timeout_seconds=60, **options)
 
 
 def build(script):
