@@ -208,7 +208,7 @@ def test_the_schema_file_is_current_and_takes_the_examples():
     for name, model in json_schema()["$defs"].items():
         assert schema["$defs"][name]["properties"].keys() == model["properties"].keys(), "run `make schema`"
     examples = [YAML(typ="safe").load(file) for file in EXAMPLES.glob("*.yaml")]
-    assert len(examples) == 4
+    assert len(examples) == 5
     for example in examples:
         jsonschema.validate(example, schema)
     with pytest.raises(jsonschema.ValidationError):
