@@ -30,6 +30,10 @@ class Timer:
         self._cancelled = 0
         self._soon: deque[Action] = deque()
 
+    def start(self) -> None:
+        """Let a greenlet take over, if the process has been patched since the last alarm was set."""
+        self._thread.start()
+
     def after(self, seconds: float, action: Action) -> Alarm:
         alarm = [time.monotonic() + seconds, next(self._numbers), action]
         with self._lock:

@@ -53,6 +53,9 @@ class Ledger(Protocol):
     def exchange(self, run: str, entry: Entry | None, cursor: Cursor | None) -> tuple[Sequence[Fact], Cursor]:
         """Store the entry, then read at least the facts past the cursor (None: no records). Raises LedgerError."""
 
+    def read_all(self, runs: Sequence[str], cursor: Cursor | None) -> dict[str, Sequence[Fact]]:
+        """The facts of several runs in one round trip. A run with a damaged fact is left out. Raises LedgerError."""
+
     def overdue(self, grace: int) -> Sequence[str]:
         """The runs whose deadline passed more than `grace` ago, and that nobody has reported."""
 

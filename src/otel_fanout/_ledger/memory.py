@@ -50,6 +50,9 @@ class MemoryLedger:
             self._weight -= weight
             del self._facts[oldest], self._keys[oldest]
 
+    def read_all(self, runs: Sequence[str], cursor: Cursor | None) -> dict[str, Sequence[Fact]]:
+        return {run: self.exchange(run, None, cursor)[0] for run in runs}
+
     def overdue(self, grace: int) -> Sequence[str]:
         return ()
 

@@ -170,4 +170,8 @@ class Store:
                 # Asked again, since a revision may have reopened it meanwhile.
                 statements += (f"DELETE {old} AND run = ?", (before, run)), (f"DELETE {unlisted}", (run, run))
             pruned += sum(result.changed for result in self.database.commit(self._connection, statements, True)[::2])
+        # A worker can store records before it learns that their run is unknown here.
+        unknown = "SELECT DISTINCT run FROM fanout_facts EXCEPT SELECT run FROM fanout_runs"
+        for (run,) in self._select(unknown):
+            self.database.commit(self._connection, [(f"DELETE {unlisted}", (run, run))], False)
         return pruned

@@ -5,6 +5,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -16,7 +17,7 @@ from .._model.record import SpanRecord
 from .._timer import TIMER
 from .base import Cursor, Entry, LedgerError
 from .databases import Row
-from .store import NewerSchemaError, Store, facts_of, row_of
+from .store import DamagedFactError, NewerSchemaError, Store, facts_of, row_of
 
 WAIT = 2.0
 """The longest that a caller waits, in seconds."""
@@ -78,6 +79,14 @@ class SharedLedger:
 
     def exchange(self, run: str, entry: Entry | None, cursor: Cursor | None) -> tuple[Sequence[Fact], Cursor]:
         return facts_of(self._ask(_Job(entry=entry and (run, entry), durable=entry is not None, read=(run, cursor))))
+
+    def read_all(self, runs: Sequence[str], cursor: Cursor | None) -> dict[str, Sequence[Fact]]:
+        found: dict[str, Sequence[Fact]] = {}
+        job = _Job(query=lambda: self._store.fetch([(run, cursor) for run in runs]))
+        for run, rows in zip(runs, self._ask(job) if runs else (), strict=True):
+            with suppress(DamagedFactError):
+                found[run] = facts_of(rows)[0]
+        return found
 
     def overdue(self, grace: int) -> Sequence[str]:
         def query() -> list[str]:

@@ -41,7 +41,7 @@ class Members:
         self._sharing: Sharing | None = None
         self._holding = not in_worker
 
-    def store_in(self, journal: Journal, sharing: Sharing | None) -> None:
+    def store_in(self, journal: Journal | None, sharing: Sharing | None) -> None:
         """From now on, records also go to a ledger."""
         self._journal, self._sharing = journal, sharing
 
@@ -61,7 +61,7 @@ class Members:
                 member.watch_task(current_task(loop))
         if self.futures and self._waits_for_others(id):
             self.notice_futures(span.start_time or 0)
-        if self._sharing is not None and self._assembly.manifests:
+        if self._sharing is not None:
             self._sharing.mark(span)
             self.announce(id)
         return member
@@ -89,15 +89,17 @@ class Members:
     def announce(self, id: int, *, again: bool = False) -> None:
         """A start tells the parent to wait a moment, and a resumed run that a call went unfinished."""
         manifest, sharing = self._assembly.manifest, self._sharing
-        if manifest is None or sharing is None or not (self._in_worker or manifest.running_matters):
+        # A worker on an event loop begins without the manifest, and may have answered before that comes.
+        running_matters = manifest is not None and manifest.running_matters
+        if sharing is None or not (self._in_worker or running_matters):
             return
         if (record := self.peek(id, just_started=not again)) is None:
             return
-        if record.branch is not None or manifest.selects(record):
+        if manifest is not None and (record.branch is not None or manifest.selects(record)):
             self.store_running([record])
         elif self._in_worker and id == self.ids[0] and record.parent_id not in self.open:
             sharing.announce(record)
-            if manifest.running_matters and not again:
+            if running_matters and not again:
                 TIMER.after(_SECOND_LOOK, partial(self.announce, id, again=True))
 
     def peek(self, id: int, *, just_started: bool = False) -> SpanRecord | None:

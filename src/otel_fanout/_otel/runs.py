@@ -31,6 +31,8 @@ from .sharing import NO_RUN, TRACE_STATE_KEY
 from .workers import Workers
 
 _MOMENT = 50 * MS
+_LAST_WORK = 2.0
+"""Seconds that a shutdown gives to each kind of work that is left for other processes' runs."""
 RUN_OF_SPAN: dict[int, Run] = {}
 """For every span of a run that goes on. Its context may arrive in a carrier long after the span itself is gone."""
 
@@ -248,8 +250,11 @@ class Runs:
         outside_the_collector(partial(self.reporter.send, verdict, loaded, parent, at, count=count, final=final))
 
     def flush(self, timeout: float) -> bool:
-        if (stored := self.ledger.flush(timeout)) and self.workers:
-            self.workers.review()
+        if self.workers is None:
+            return self.ledger.flush(timeout)
+        give_up = time.monotonic() + timeout
+        if stored := self.workers.await_joins(timeout) and self.ledger.flush(give_up - time.monotonic()):
+            self.workers.review(give_up - time.monotonic())
         return stored
 
     def shutdown(self) -> None:
@@ -260,7 +265,8 @@ class Runs:
             self._forget(run)
         if self.workers:
             self.workers.stop()
-            self.workers.review()
+            self.workers.await_joins(_LAST_WORK)
+            self.workers.review(_LAST_WORK)
         self.ledger.close()
 
     def _after_fork(self) -> None:

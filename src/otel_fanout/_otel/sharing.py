@@ -41,7 +41,8 @@ class Sharing:
     def mark(self, span: Span) -> None:
         """`tracestate` carries the run to workers with the ordinary context, so other spans cost them no query."""
         manifest = self._journal.assembly.manifest
-        compat.set_trace_state(span, TRACE_STATE_KEY, f"{self._journal.key}.{manifest.version if manifest else 0}")
+        if manifest is not None or TRACE_STATE_KEY not in span.get_span_context().trace_state:
+            compat.set_trace_state(span, TRACE_STATE_KEY, f"{self._journal.key}.{manifest.version if manifest else 0}")
 
     def stamp(self, values: compat.Values, end: int) -> None:
         """Write what puts a span on the ledger's clock, and ties it to its run in a file."""

@@ -1,12 +1,15 @@
 """Runs whose parent is in another process: serving their branches, correcting them, and reporting a parent's death."""
 
 import re
+import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from math import inf
 
+from .._background import BackgroundThread
 from .._faults import log_fault
 from .._judge.judge import judge
 from .._ledger.base import Ledger, LedgerError
@@ -17,13 +20,15 @@ from .._model.verdict import Outcome, Verdict
 from .._runs.assembly import Assembly
 from .._runs.lifecycle import Event, Stage
 from .._timer import TIMER
-from .offload import in_background, off_loop
+from .offload import in_background
 from .run import Run
+from .stalls import running_loop
 
 SWEEP_INTERVAL = 1.0
 SWEEP_GRACE = SECOND
 """A parent that is alive reports its own deadline within this time."""
 _KNOWN_RUNS = 64
+_REVIEWS_PER_READ = 64
 _is_mark = re.compile(r"[0-9a-f]{32}\.[0-9]{1,10}").fullmatch
 
 
@@ -38,7 +43,9 @@ class Workers:
         self._to_review: dict[str, None] = {}
         """The keys of runs for which this process has stored facts, perhaps after their final verdict."""
         self.serving: dict[Run, None] = {}
-        self._reviewing: Future[None] | None = None
+        self._joining: set[Future[None]] = set()
+        # Not the timer's thread, where many reviews would make deadlines late.
+        self._reviewer = BackgroundThread(self._review_step, cooperative=True)
         self._sweeping = True
         self.schedule_sweep()
 
@@ -46,13 +53,15 @@ class Workers:
         """The run that a `tracestate` mark names. An event loop does not wait for its manifest."""
         if not _is_mark(mark):
             return None
+        TIMER.start()
         key = mark.partition(".")[0]
         run = Run(Assembly(key), self._ledger)
         run.use_journal(Journal(self._ledger, key, run.assembly))
-        if mark in self._known:
+        if mark in self._known or running_loop() is None:
             self._join(run, mark)
         else:
-            off_loop(lambda: self._join(run, mark))
+            self._joining.add(joining := in_background(lambda: self._join(run, mark)))
+            joining.add_done_callback(self._joining.discard)
         return None if run.stage is Stage.CLOSED else run
 
     def _join(self, run: Run, mark: str) -> None:
@@ -62,6 +71,7 @@ class Workers:
             history = self._known.get(mark) or self._fetch(run.journal.key, mark)
             if not history.manifests:
                 run.advance(Event.CLOSE)
+                run.members.store_in(None, None)
                 return
             run.journal.share_freezes(history)
         run.advance(Event.ADMIT)
@@ -72,7 +82,8 @@ class Workers:
     def _fetch(self, key: str, mark: str) -> History:
         history = History()
         history.learn(self._ledger.exchange(key, None, None)[0])
-        if history.manifests:
+        # Version 0 comes from a worker that had no manifest yet, so it would not change with a revision.
+        if history.manifests and not mark.endswith(".0"):
             self._known[mark] = history
             if len(self._known) > _KNOWN_RUNS:
                 self._known.popitem(last=False)
@@ -80,21 +91,41 @@ class Workers:
 
     def review_later(self, key: str) -> None:
         self._to_review[key] = None
+        self._reviewer.start()
 
-    def review(self) -> None:
+    def _review_step(self) -> float:
+        if not self._sweeping:
+            return inf
+        self.review(inf)
+        return SWEEP_INTERVAL
+
+    def review(self, timeout: float) -> None:
         """Correct the final verdicts that came before this process's facts. Those that come later see the facts."""
-        for key in self._to_review.copy():
-            if self._ledger.down:
-                return
-            self._to_review.pop(key, None)
+        due, give_up = list(self._to_review.copy()), time.monotonic() + timeout
+        while due and not self._ledger.down and time.monotonic() < give_up:
+            keys, due = due[:_REVIEWS_PER_READ], due[_REVIEWS_PER_READ:]
+            for key in keys:
+                self._to_review.pop(key, None)
             try:
-                if _is_final(self._ledger.exchange(key, None, None)[0]):
-                    self._send(self._read(key).correct())
+                final = [key for key, facts in self._ledger.read_all(keys, None).items() if _is_final(facts)]
+                for key, facts in self._ledger.read_all(final, 0).items():
+                    self._correct(key, facts)
             except LedgerError:
-                if self._ledger.down:
-                    self.review_later(key)
-            except Exception:
-                log_fault("correcting a verdict")
+                self._to_review.update(dict.fromkeys(keys))
+
+    def _correct(self, key: str, facts: Sequence[Fact]) -> None:
+        journal = Journal(self._ledger, key, Assembly(key))
+        try:
+            journal.learn(facts)
+            self._send(journal.correct())
+        except LedgerError:
+            raise
+        except Exception:
+            log_fault("correcting a verdict")
+
+    def await_joins(self, timeout: float) -> bool:
+        """Spans that ended before their manifest had come reach the ledger only then."""
+        return not wait(self._joining.copy(), timeout).not_done if self._joining else True
 
     def schedule_sweep(self, delay: float = SWEEP_INTERVAL) -> None:
         if self._sweeping and self._report() is not None:
@@ -106,14 +137,8 @@ class Workers:
             with suppress(LedgerError):
                 if self._sweeping:
                     reported = [self._report_overdue(key) for key in self._ledger.overdue(SWEEP_GRACE)]
-                    self._start_review()
         finally:
             self.schedule_sweep(0 if any(reported) else SWEEP_INTERVAL)
-
-    def _start_review(self) -> None:
-        # Not on the timer's thread, where many reviews would make deadlines late.
-        if self._to_review and (self._reviewing is None or self._reviewing.done()):
-            self._reviewing = in_background(self.review)
 
     def _read(self, key: str) -> Journal:
         journal = Journal(self._ledger, key, Assembly(key))
@@ -151,7 +176,8 @@ class Workers:
         self._sweeping = False
 
     def after_fork(self) -> None:
-        self._to_review, self.serving, self._reviewing = {}, {}, None
+        self._to_review, self.serving, self._joining = {}, {}, set()
+        self._reviewer.reset()
         self.schedule_sweep()
 
 
