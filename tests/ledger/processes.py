@@ -41,6 +41,13 @@ def carrier():
     return headers
 
 
+def foreign_carrier():
+    """From a span that this process never saw, so that a second processor in it must go through the ledger."""
+    headers = carrier()
+    version, trace_id, _, flags = headers["traceparent"].split("-")
+    return headers | {"traceparent": f"{version}-{trace_id}-{os.urandom(8).hex()}-{flags}"}
+
+
 def parent_that_dies(app, manifest, id, ids, unfinished=None):
     with app.fan_out(Manifest.from_json(manifest), id), app.span("turn"):
         finish(*ids)

@@ -6,6 +6,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_fanout import FanoutProcessor, LedgerError, RevisionError
 from otel_fanout._cli.main import main
@@ -67,6 +69,16 @@ def test_an_outage_that_is_over_by_the_parents_end_is_not_noticed(make_app, url,
             assert outcome(run.verdict()) == UNAVAILABLE
         eventually(lambda: run.verdict().ok)
     assert outcome(run.verdict()) == COMPLETE
+
+
+def test_an_outage_does_not_keep_the_applications_exporters_from_being_flushed(make_app, url, impatient):
+    app, exporter = make_app(ledger=url), InMemorySpanExporter()
+    app.provider.add_span_processor(batches := BatchSpanProcessor(exporter, schedule_delay_millis=600_000))
+    with app.fan_out(manifest("a")), locked(url):
+        finish("a")
+        app.provider.force_flush()
+        eventually(exporter.get_finished_spans)
+    batches.shutdown()
 
 
 def test_receipts_past_the_backlog_make_the_run_uncertain(make_app, url, impatient, monkeypatch):

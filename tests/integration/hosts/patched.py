@@ -1,5 +1,6 @@
 """A host that is patched at some point of its life: `python patched.py LIBRARY URL STEP...`."""
 
+import json
 import os
 import sys
 import threading
@@ -85,6 +86,14 @@ def overdue(meanwhile=lambda: None):
 
 def patch_in_a_run():
     overdue(patch)
+
+
+def work_for_another():
+    """Serves a branch of a run whose parent is elsewhere, which this process reviews in the background."""
+    from opentelemetry import propagate, trace
+
+    with trace.get_tracer("app").start_as_current_span("task", propagate.extract(json.loads(os.environ["HEADERS"]))):
+        otel_fanout.verify("a", False)
 
 
 def idle():

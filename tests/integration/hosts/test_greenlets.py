@@ -1,6 +1,7 @@
 """gevent and eventlet may patch a process before the import, after it, or after our threads have started."""
 
 import http.client
+import json
 import os
 import socket
 import subprocess
@@ -9,6 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+
+from tests.ledger.processes import carrier
+from tests.support import finish, manifest
 
 HERE = Path(__file__).parent
 LIVES = [
@@ -23,9 +27,9 @@ LIVES_WITH_A_LEDGER = [
 ]
 
 
-def live(library, url, steps):
+def live(library, url, steps, **environment):
     command = [sys.executable, "-W", "ignore", HERE / "patched.py", library, url, *steps.split()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=30)
     assert done.returncode == 0, done.stderr
     assert "otel_fanout" not in done.stderr
     assert "unavailable" not in done.stderr
@@ -42,6 +46,17 @@ def test_requests_are_served_and_deadlines_reported(library, steps):
 @pytest.mark.parametrize("library", ["gevent", "eventlet"])
 def test_a_request_that_waits_for_the_ledger_lets_the_others_run(library, url, steps):
     live(library, url, steps)
+
+
+@pytest.mark.parametrize("ledger", ["sqlite"])
+@pytest.mark.parametrize("before", ["", "work_for_another idle"])
+@pytest.mark.parametrize("library", ["gevent", "eventlet"])
+def test_a_process_that_only_serves_the_runs_of_others(make_app, library, before, url):
+    app = make_app(ledger=url)
+    with app.fan_out(manifest("a")):
+        finish("a")
+        live(library, url, f"load start {before} patch work_for_another idle serve", HEADERS=json.dumps(carrier()))
+    assert app.last == ("unverified", "check_failed")
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,11 @@
 import os
 import shutil
 import socket
+import socketserver
 import subprocess
 import tempfile
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -97,6 +99,33 @@ def pgbouncer(postgres):
                 yield port
             finally:
                 server.kill()
+
+
+@contextmanager
+def relay(postgres, before_request=lambda: None, before_answer=lambda: None):
+    """A way to the server on which the two functions can hold up what is passed on. Yields its port."""
+
+    def pump(source, target, before):
+        with suppress(OSError):
+            while data := source.recv(1 << 20):
+                before()
+                target.sendall(data)
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", postgres.port)) as upstream:
+                threading.Thread(target=pump, args=(self.request, upstream, before_request), daemon=True).start()
+                pump(upstream, self.request, before_answer)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
 
 
 @contextmanager

@@ -7,9 +7,15 @@ from pathlib import Path
 
 from celery import chord
 from opentelemetry import trace
+from opentelemetry.instrumentation.celery import CeleryInstrumentor
 
-from examples.celery_chord import CRAWL, REGIONS, app, publish, run
-from otel_fanout import Manifest, attest, branch, current_verdict, fan_out
+from examples.celery_chord import CRAWL, REGIONS, app, crawl, publish, run
+from otel_fanout import Manifest, attest, branch, current_verdict, fan_out, verify
+
+if os.environ["SPAN_LINKS"]:
+    # Each task's span then begins a trace of its own.
+    CeleryInstrumentor().uninstrument()
+    CeleryInstrumentor().instrument(use_span_links=True)
 
 
 @app.task(name="lookup")
@@ -22,6 +28,11 @@ def lookup(region):
 @app.task(name="gate")
 def gate(results):
     return current_verdict().state.value
+
+
+@app.task(name="rejects")
+def rejects(region):
+    verify(region, False)
 
 
 @app.task(name="dies_once", bind=True, acks_late=True, reject_on_worker_lost=True)
@@ -52,7 +63,19 @@ def with_workers_that_die():
     return crawling.verdict()
 
 
-CHORDS = {"healthy": lambda: run(REGIONS), "celery-spans": with_celerys_spans, "redelivered": with_workers_that_die}
+def with_a_failed_check():
+    with fan_out(CRAWL) as crawling:
+        chord(crawl.s(region) for region in REGIONS)(publish.s()).get(timeout=60)
+        rejects.delay("eu").get(timeout=60)
+    return crawling.verdict()
+
+
+CHORDS = {
+    "rejected": with_a_failed_check,
+    "healthy": lambda: run(REGIONS),
+    "celery-spans": with_celerys_spans,
+    "redelivered": with_workers_that_die,
+}
 
 if __name__ == "__main__":
     for _ in range(int(sys.argv[2])):

@@ -10,14 +10,15 @@ from tests.ledger.processes import ROOT
 TASKS = "tests.integration.ledgers.tasks"
 
 
-@pytest.fixture(scope="module")
-def python(postgres, tmp_path_factory):
+@pytest.fixture(scope="module", params=["child spans", "span links"])
+def python(postgres, tmp_path_factory, request):
     """Runs Python beside a prefork worker."""
     with redis() as broker:
         environment = os.environ | {
             "OTEL_FANOUT_LEDGER": postgres.new_database(),
             "CELERY_BROKER_URL": broker,
             "CELERY_RESULT_BACKEND": broker,
+            "SPAN_LINKS": "yes" if request.param == "span links" else "",
             "MARKERS": str(tmp_path_factory.mktemp("markers")),
         }
         command = [
@@ -40,9 +41,13 @@ def python(postgres, tmp_path_factory):
                 worker.terminate()
 
 
-@pytest.mark.parametrize(("kind", "count"), [("healthy", 200), ("celery-spans", 200), ("redelivered", 1)])
+@pytest.mark.parametrize(("kind", "count"), [("healthy", 100), ("celery-spans", 100), ("redelivered", 1)])
 def test_healthy_chords_are_all_complete(python, kind, count):
     assert python("-m", TASKS, kind, str(count)).split() == ["complete"] * count
+
+
+def test_a_check_that_fails_in_a_worker_fails_the_run(python):
+    assert python("-m", TASKS, "rejected", "3").split() == ["false_complete"] * 3
 
 
 def test_the_example_shows_a_chord_that_left_a_region_out(python):

@@ -1,3 +1,4 @@
+import json
 import logging
 import os
 import signal
@@ -14,6 +15,7 @@ from otel_fanout._ledger.store import Store, row_of
 from otel_fanout._model.history import run_key
 from otel_fanout._model.record import SpanRecord
 from tests.integration.ledgers.servers import PASSWORD, free_port
+from tests.ledger import released
 from tests.ledger.shared_suite import SharedLedgerSuite
 from tests.ledger.suite import COMPLETE
 from tests.support import eventually, finish, manifest, outcome
@@ -23,6 +25,12 @@ UNAVAILABLE = ("uncertain", "ledger_unavailable")
 
 class TestPostgreSQL(SharedLedgerSuite):
     pass
+
+
+def test_a_ledger_of_the_first_release_is_listed_shown_and_resumed_as_it_was(url):
+    with psycopg.connect(url) as connection:
+        connection.execute((released.DATA / "postgresql.sql").read_text())
+    assert released.said_of_ledger(url) == json.loads((released.DATA / "ledger-verdicts.json").read_text())
 
 
 def test_a_restart_in_mid_run_loses_nothing(make_app, postgres, url):
