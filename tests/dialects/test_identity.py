@@ -72,6 +72,7 @@ def test_a_span_that_lost_attributes_is_known_by_its_name():
     [
         ("app", {}, "pass"),
         ("", {}, "pass"),
+        ("app", {"traceloop.association.properties.langgraph_node": "n", "mlflow.spanType": '"UNKNOWN"'}, "pass"),
         ("opentelemetry.instrumentation.fastapi", {}, "inconclusive"),
         ("app", {"gen_ai.tool.type": "function"}, "inconclusive"),
         ("pydantic-ai", {"gen_ai.tool.type": "function"}, "inconclusive"),

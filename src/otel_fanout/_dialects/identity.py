@@ -45,10 +45,8 @@ def has_mark(attributes: Attributes, marks: tuple[Mark, ...]) -> bool:
 
 def read_role(record: SpanRecord, attributes: Attributes, dialect: Dialect) -> None:
     """For a span that is neither `execute_tool` nor `invoke_agent`."""
-    for key, values, role, name_key, span_name in table.SPELLINGS:
-        if key not in attributes or (values is not None and attributes[key] not in values):
-            continue
-        if span_name not in (None, record.name):
+    for key, values, role, name_key, span_name in _spellings_with(SPELLING_KEYS.intersection(attributes)):
+        if (values is not None and attributes[key] not in values) or span_name not in (None, record.name):
             continue
         if name_key is None:
             return _set_role_by_name(record, role)
@@ -57,6 +55,11 @@ def read_role(record: SpanRecord, attributes: Attributes, dialect: Dialect) -> N
     if dialect.agent_metadata and _has_metadata(attributes, dialect.agent_metadata, record.name):
         record.agent = record.name
     return None
+
+
+@lru_cache(maxsize=1024)
+def _spellings_with(keys: frozenset[str]) -> tuple[table.Spelling, ...]:
+    return tuple(spelling for spelling in table.SPELLINGS if spelling.key in keys)
 
 
 def _has_metadata(attributes: Attributes, key: str, value: str) -> bool:

@@ -47,6 +47,7 @@ LABEL_KEYS = frozenset(
         *_ENDING_KEYS,
         *MARK_KEYS,
         AGENT_NAME,
+        table.GRAPH_NODE,
         table.TASK_PATH,
         *(spelling.name for spelling in table.SPELLINGS if spelling.name),
         *(key for dialect in table.DIALECTS for key in (dialect.finished, dialect.finished_agent) if key),
@@ -157,12 +158,13 @@ def _read_timing(record: SpanRecord, span: Span, dialect: Dialect) -> None:
     record.client = dialect.exact_models if record.model else span.client and not is_agent
     if span.coarse or dialect.coarse:
         record.coarse = True
-    elif span.coarse is None and _is_scope_lost(span, dialect):
+    elif span.coarse is None and _is_unknown_framework(span, dialect):
         record.coarse = span.start % 1_000_000 == 0
 
 
-def _is_scope_lost(span: Span, dialect: Dialect) -> bool:
-    return dialect is not HANDWRITTEN and span.scope not in dialect.scopes
+def _is_unknown_framework(span: Span, dialect: Dialect) -> bool:
+    """Many instrumentations share these marks, so without its scope the span may be of any of them."""
+    return dialect.marks in table.SHARED_MARKS and span.scope not in dialect.scopes
 
 
 def _read_rare(record: SpanRecord, attributes: Attributes) -> None:
@@ -230,8 +232,7 @@ def _read_hidden_ending(record: SpanRecord, span: Span, dialect: Dialect) -> Non
 
 
 def _read_missing_result(record: SpanRecord, span: Span, dialect: Dialect) -> None:
-    # Many instrumentations share these marks, so without its scope the span may be of any of them.
-    is_unknown = dialect.marks in table.SHARED_MARKS and _is_scope_lost(span, dialect)
+    is_unknown = _is_unknown_framework(span, dialect)
     record.hides_ending = dialect.hides_endings or is_unknown
     if _has_not_returned(record, span, dialect) or (is_unknown and record.coarse and _may_be_aborted(span)):
         record.doubt = record.doubt or "ending_unseen"

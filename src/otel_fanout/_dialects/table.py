@@ -171,7 +171,10 @@ class Dialect(NamedTuple):
     scopes: tuple[str, ...] = ()
     """The names of its instrumentation scopes."""
     marks: tuple[Mark, ...] = ()
-    """Any of these shows that a span is of this dialect, whatever scope an export has filed it under."""
+    """Any of these shows that a span is of this dialect, whatever scope an export has filed it under.
+
+    None may be an attribute that a vendor's processor puts on the application's own spans as well.
+    """
     early: Literal["none", "agents", "calls", "clients", "all"] = "agents"
     """The spans that may be open while their work waits for a turn. `calls` are tools and agents."""
     coarse: bool = False
@@ -204,7 +207,7 @@ _OPENINFERENCE: tuple[Mark, ...] = ((OPENINFERENCE_KIND, None),)
 _TRACELOOP: tuple[Mark, ...] = ((_TRACELOOP_KIND, None),)
 _TOOL_DURATION = "gen_ai.execute_tool.duration"
 _TYPED_TOOL: tuple[Mark, ...] = ((TOOL_TYPE, None),)
-SHARED_MARKS = (_OPENINFERENCE, _TYPED_TOOL)
+SHARED_MARKS = (_OPENINFERENCE, _TRACELOOP, _TYPED_TOOL)
 """Marks that say little. Phoenix adds OpenInference's to the spans of other instrumentations."""
 
 # A span is of the dialect of its scope if it has one of that dialect's marks, or none of any other's. Otherwise the
@@ -286,7 +289,7 @@ DIALECTS = (
     # Traceloop.
     Dialect(
         ("opentelemetry.instrumentation.langchain",),
-        ((GRAPH_NODE, None), ("gen_ai.task.status", None), ("gen_ai.provider.name", "langgraph")),
+        (("gen_ai.task.status", None), ("gen_ai.provider.name", "langgraph")),
         early="all",
         exact_models=False,
         finished="gen_ai.task.status",
@@ -303,7 +306,12 @@ DIALECTS = (
         exact_models=False,
     ),
     Dialect((), (("mlflow.spanFunctionName", None),), early="none"),
-    Dialect((), (("mlflow.spanType", None),), early="all", exact_models=False),
+    Dialect(
+        (),
+        tuple(("mlflow.spanType", f'"{kind}"') for kind in ("TOOL", "AGENT", "CHAIN", "CHAT_MODEL", "LLM")),
+        early="all",
+        exact_models=False,
+    ),
     # OpenTelemetry's GenAI instrumentations have no attribute of their own, nor has an aborted tool of AI SDK 7.
     Dialect(("opentelemetry.instrumentation.genai.langchain",), _TYPED_TOOL, early="all", exact_models=False),
     Dialect(("opentelemetry.instrumentation.genai.openai_agents",), _TYPED_TOOL, early="all"),

@@ -29,6 +29,8 @@ class Catalog:
         self.auto = next((manifest for manifest in self._latest.values() if manifest.is_auto), None)
         selectors = {name: it.parent for name, it in self._latest.items() if it.parent and it is not self.auto}
         self.parents = Index(selectors.items()) if selectors or self.auto else None
+        self.has_selectors = bool(selectors)
+        """Without any, only `auto` selects parents, and only outside every run."""
         self._has_patterns = bool(self.auto or (self.parents and self.parents.patterns))
         self._names: set[str | None] = set()
         self._keys: set[str] = set()

@@ -21,8 +21,8 @@ from .._model.verdict import Finding, Outcome, State, Verdict
 from .._readers.traces import TraceError, Traces
 from .assembly import Assembly, declared_by, outcome_of, with_outcome
 from .catalog import Catalog
-from .evaluation import record_of
 from .cut_short import doubt_calls_cut_short
+from .evaluation import record_of
 from .gaps import bridge_gaps
 from .links import follow_links
 from .orphans import Orphans

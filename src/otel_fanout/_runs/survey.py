@@ -165,9 +165,9 @@ class Survey:
     def _selected(self, span: Span, owner: Parent | Gap | None) -> FrozenManifest | Finding | None:
         catalog = self._catalog
         assert catalog.parents is not None
-        if not catalog.may_select(span.name, span.attributes):
-            return None
         outer = owner if isinstance(owner, Parent) else None
+        if (outer and not catalog.has_selectors) or not catalog.may_select(span.name, span.attributes):
+            return None
         enclosing = None if outer is None else outer.manifests[-1].name if outer.manifests else ""
         passed: list[int] = []
         record = read_record(span, catalog.parents.attribute_keys)
