@@ -74,6 +74,8 @@ REPLAY_RUN: Final = "fanout.replay.run"
 REPLAY_HOST: Final = "fanout.replay.host"
 REPLAY_CLOCK_OFFSET: Final = "fanout.replay.clock_offset"
 
+VERDICT_SPAN: Final = "fanout.verdict"
+
 COMPLETION_EVENT: Final = "fanout.completion"
 OVERLAP_EVENT: Final = "fanout.overlap"
 REVISION_EVENT: Final = "fanout.revision"

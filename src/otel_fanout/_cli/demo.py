@@ -1,6 +1,7 @@
 """`otel-fanout demo`: runs the stories through the real SDK, prints the verdicts, and exports them where asked."""
 
 import asyncio
+import math
 import os
 import re
 import sys
@@ -12,11 +13,12 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
 from .._model.text import printable
 from .._model.verdict import Verdict
+from .._otel.exporters import providers, requested
 from .._otel.processor import FanoutProcessor
 from .._reports.plain import run_lines
 from .._reports.terminal import show
 from .._runs.replay import JudgedRun
-from .demo_export import Destination, deliver, providers, requested
+from .demo_export import Destination, deliver
 from .demo_runs import MANIFESTS, STORIES, play
 
 _IGNORED = re.compile(r"OTEL_(?!(PYTHON_)?EXPORTER_|SERVICE_NAME$|RESOURCE_ATTRIBUTES$)")
@@ -56,7 +58,7 @@ def _own_settings() -> Iterator[None]:
 
 def _tell_stories(resource: Resource, destinations: Sequence[Destination], suffix: str) -> None:
     verdicts: list[Verdict] = []
-    traces, metrics, logs = providers(resource, destinations)
+    traces, metrics, logs = providers(resource, destinations, math.inf)
     traces.add_span_processor(
         FanoutProcessor(MANIFESTS, meter_provider=metrics, logger_provider=logs, on_verdict=verdicts.append)
     )

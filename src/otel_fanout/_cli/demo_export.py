@@ -5,30 +5,18 @@ until the stories are over, and each exporter then gets one try.
 """
 
 import logging
-import math
-import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module
-from importlib.metadata import entry_points
-from importlib.util import find_spec
+from collections.abc import Sequence
 from typing import Any
 
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-
-from .._extras import MissingExtraError, require
-from .._model.text import clip, printable
+from .._model.text import clip
+from .._otel.exporters import load_exporter, place_of, without_secrets
 
 PATIENCE = 10.0
 """Seconds for all answers together."""
 
-_PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 _ABSENT = "not accepted there ({})"
 # What the exporters log differs by version and protocol, and can be a screen long.
 _CAUSES = {
@@ -45,34 +33,12 @@ _CAUSES = {
 }
 
 
-class ExportError(OSError):
-    pass
-
-
-def _setting(*names: str) -> str:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
-
-
-def _otlp_setting(signal: str, name: str) -> str:
-    return _setting(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
-
-
-def _without_secrets(text: str) -> str:
-    return printable(re.sub(r"[^/\s]*@|\?\S*", "", text))
-
-
 class Destination:
     """Stands in for one signal's exporter, and holds what it is given."""
 
     def __init__(self, signal: str, name: str) -> None:
-        self.signal, self.place = signal, f"the {printable(name)} exporter"
-        if name == "otlp":
-            protocol = _otlp_setting(signal, "PROTOCOL") or "http/protobuf"
-            if protocol not in _PROTOCOLS:
-                raise ExportError(f"the demo cannot send OTLP as {protocol!r}; use {' or '.join(_PROTOCOLS)}")
-            name = _PROTOCOLS[protocol]
-            self.place = _without_secrets(_otlp_setting(signal, "ENDPOINT")) or "the default OTLP endpoint"
-        self._exporter = _load_exporter(signal, name)
+        self.signal, self.place = signal, place_of(signal, name)
+        self._exporter = load_exporter(signal, name)
         self._held: Any = []
         self.problem: str | None = f"no answer within {PATIENCE:g} s"
         self.settled = threading.Event()
@@ -104,53 +70,7 @@ def _cause(complaint: str) -> str:
     for pattern, cause in _CAUSES.items():
         if found := re.search(pattern, complaint):
             return found.expand(cause)
-    return clip(_without_secrets(complaint.partition(", retrying")[0]), 120)
-
-
-def _load_exporter(signal: str, name: str) -> Any:
-    if name == _PROTOCOLS["http/protobuf"]:
-        require("opentelemetry.exporter.otlp.proto.http", "sending OTLP")
-    elif name == _PROTOCOLS["grpc"]:
-        try:
-            import_module("opentelemetry.exporter.otlp.proto.grpc")
-        except ImportError:
-            raise MissingExtraError("gRPC needs: pip install opentelemetry-exporter-otlp-proto-grpc") from None
-    found = next(iter(entry_points(group=f"opentelemetry_{signal}_exporter", name=name)), None)
-    variable = f"OTEL_{signal.upper()}_EXPORTER"
-    if found is None or not hasattr(kind := found.load(), "export"):
-        raise ExportError(
-            f"{variable}: {name!r} is no installed exporter that can push; install it, or use otlp or none"
-        )
-    try:
-        return kind()
-    except Exception as error:
-        raise ExportError(f"the {signal} exporter refuses its OTEL_EXPORTER_* settings: {error}") from None
-
-
-def requested() -> Iterator[tuple[str, str]]:
-    """Each signal with an exporter's name. Unlike in an application, OTLP is the default only given an endpoint."""
-    for signal in ("traces", "metrics", "logs"):
-        names = _setting(f"OTEL_{signal.upper()}_EXPORTER") or ("otlp" if _otlp_setting(signal, "ENDPOINT") else "")
-        for name in dict.fromkeys(each.strip().lower() for each in names.split(",")):
-            if name not in ("", "none"):
-                yield signal, name
-
-
-def providers(resource: Resource, destinations: Sequence[Destination]) -> tuple[TracerProvider, MeterProvider, Any]:
-    """The providers of traces, metrics and logs, feeding the destinations."""
-
-    def wrapped(signal: str, wrap: Callable[[Any], Any]) -> list[Any]:
-        return [wrap(each) for each in destinations if each.signal == signal]
-
-    traces = TracerProvider(resource=resource, shutdown_on_exit=False)
-    for processor in wrapped("traces", SimpleSpanProcessor):
-        traces.add_span_processor(processor)
-    readers = wrapped("metrics", lambda exporter: PeriodicExportingMetricReader(exporter, math.inf))
-    package = "opentelemetry.sdk.logs" if find_spec("opentelemetry.sdk.logs") else "opentelemetry.sdk._logs"
-    logs = import_module(package).LoggerProvider(resource=resource, shutdown_on_exit=False)
-    for processor in wrapped("logs", import_module(f"{package}.export").SimpleLogRecordProcessor):
-        logs.add_log_record_processor(processor)
-    return traces, MeterProvider(readers, resource, shutdown_on_exit=False), logs
+    return clip(without_secrets(complaint.partition(", retrying")[0]), 120)
 
 
 class _Complaints(logging.Handler):

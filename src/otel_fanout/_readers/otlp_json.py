@@ -11,8 +11,8 @@ import msgspec
 from .._dialects.events import EVENT_NAMES
 from .._dialects.reading import host_of, is_coarse
 from .._model.span import Span
-from .documents import at, decode_all, refuse_strangers
-from .traces import TraceError, note_events, read_id, read_links
+from .documents import at, decode_all, explain, refuse_strangers
+from .traces import Reject, TraceError, note_events, read_id, read_links
 
 IS_REMOTE = 0x200
 CLIENT = 3
@@ -55,8 +55,11 @@ class _Link(_Part):
     span_id: str = ""
 
 
-class _Span(_Part):
+class _InTrace(_Part):
     trace_id: str
+
+
+class _Span(_InTrace):
     span_id: str
     start_time_unix_nano: int
     end_time_unix_nano: int | None = None
@@ -115,7 +118,7 @@ _CAMEL_CASE = {
 _SNAKE_CASE = re.compile(rb"(?:%b)(?=\s*:)" % b"|".join(_CAMEL_CASE))
 
 
-def read(content: bytes) -> Iterator[Span]:
+def read(content: bytes, reject: Reject | None = None) -> Iterator[Span]:
     trace_ids: dict[str, int] = {}
     count = 0
     documents = decode_all(content, _DOCUMENTS)
@@ -132,9 +135,18 @@ def read(content: bytes) -> Iterator[Span]:
                     count += 1
                     try:
                         yield _span(_decode_span(raw), scope, host, coarse, trace_ids)
-                    except (ValueError, msgspec.DecodeError):
-                        with at(f"document {number}, span {count} of the file"):
-                            raise
+                    except (ValueError, msgspec.DecodeError) as error:
+                        if reject is None:
+                            with at(f"document {number}, span {count} of the file"):
+                                raise
+                        reject(_trace_of(raw), TraceError(f"span {count}: {explain(error)}"))
+
+
+def _trace_of(span: msgspec.Raw) -> int | None:
+    try:
+        return read_id(msgspec.json.decode(span, type=_InTrace).trace_id, 16, "traceId")
+    except (ValueError, msgspec.DecodeError):
+        return None
 
 
 def in_camel_case(content: bytes) -> bytes:

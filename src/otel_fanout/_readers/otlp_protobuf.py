@@ -10,12 +10,12 @@ from .._extras import require
 from .._model import limits
 from .._model.span import Span
 from .otlp_json import CLIENT, IS_REMOTE
-from .traces import TraceError, note_events, too_many_spans
+from .traces import Reject, TraceError, note_events, too_many_spans
 
 _UNSET, _ERROR = 0, 2
 
 
-def read(content: bytes) -> Iterator[Span]:
+def read(content: bytes, reject: Reject | None = None) -> Iterator[Span]:
     messages = require("opentelemetry.proto.trace.v1.trace_pb2", "reading protobuf")
     try:
         data = messages.TracesData.FromString(content)
@@ -31,7 +31,11 @@ def read(content: bytes) -> Iterator[Span]:
             for given in scoped.spans:
                 trace, id, above = given.trace_id, given.span_id, given.parent_span_id
                 if len(trace) != 16 or len(id) != 8 or len(above) not in (0, 8):
-                    raise TraceError(f"span {id.hex():.32}: an id is malformed; a trace's has 16 bytes and a span's 8")
+                    error = TraceError(f"span {id.hex():.32}: an id is malformed; a trace's has 16 bytes, a span's 8")
+                    if reject is None:
+                        raise error
+                    reject(int.from_bytes(trace, "big") if len(trace) == 16 else None, error)
+                    continue
                 span = Span(
                     int.from_bytes(trace, "big"),
                     int.from_bytes(id, "big"),

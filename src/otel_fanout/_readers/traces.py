@@ -1,7 +1,7 @@
 """The traces that the spans of the input add up to."""
 
 from binascii import a2b_base64, unhexlify
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from .._dialects.events import attributes_from_events
 from .._model import limits
@@ -12,6 +12,10 @@ from .._model.values import Attributes, attribute_text, read_list
 
 class TraceError(ValueError):
     """Input that cannot be checked. The message names the file, the place and the cause."""
+
+
+Reject = Callable[[int | None, TraceError], None]
+"""Is told of a span that cannot be read, and of its trace if that can. The reader then goes on."""
 
 
 def note_events(span: Span, events: Iterable[tuple[str, Attributes]]) -> None:
@@ -38,7 +42,7 @@ class Traces:
             if span.trace in by_id:
                 known = by_id[span.trace].setdefault(span.id, span)
                 if known is not span:
-                    by_id[span.trace][span.id] = _one_of(known, span)
+                    by_id[span.trace][span.id] = one_of(known, span)
                     continue
             else:
                 by_id[span.trace], self.files[span.trace] = {span.id: span}, file
@@ -59,7 +63,7 @@ def _fault(span: Span) -> str:
     return "its times are no Unix times"
 
 
-def _one_of(known: Span, again: Span) -> Span:
+def one_of(known: Span, again: Span) -> Span:
     """The same span exported twice counts once."""
     if known.start == again.start and (known.end is None) != (again.end is None):
         return again if known.end is None else known

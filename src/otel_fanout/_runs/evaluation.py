@@ -1,5 +1,6 @@
 """Reads a span for one manifest: its record, and what the manifest's expressions make of its content."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from .. import attributes as wire
@@ -12,6 +13,20 @@ from .._model.span import Span
 from .._model.values import read_digest, read_list
 
 _NO_CONTENT = " without content"
+OUTCOMES = "fanout.replay.outcomes"
+"""The key under which a receiver keeps `Outcomes` among a span's attributes, in place of its content."""
+
+
+class Outcomes(dict[str, tuple[str | None, str | None, bool | None, bool]]):
+    """By the name of the expressions: the key, the digest, the check, and whether content was missing."""
+
+
+def outcomes_of(span: Span, manifests: Iterable[FrozenManifest]) -> Outcomes:
+    """For a span whose run, and so whose manifest, is not yet known."""
+    records = (record_of(span, manifest) for manifest in manifests)
+    return Outcomes(
+        {it.evaluated: (it.key, it.digest, it.verified, it.content_missing) for it in records if it.evaluated}
+    )
 
 
 def record_of(span: Span, manifest: FrozenManifest | None) -> SpanRecord:
@@ -31,6 +46,9 @@ def _evaluate(record: SpanRecord, span: Span, expressions: Expressions | None) -
     if expressions is None:
         return
     record.evaluated = expressions.name
+    if isinstance(outcomes := span.attributes.get(OUTCOMES), Outcomes) and expressions.name in outcomes:
+        record.key, record.digest, record.verified, record.content_missing = outcomes[expressions.name]
+        return
     if (earlier := span.attributes.get(wire.REPLAY_EVALUATED)) in (expressions.name, expressions.name + _NO_CONTENT):
         record.key, record.content_missing = (
             read_digest(span.attributes.get(wire.REPLAY_KEY)),

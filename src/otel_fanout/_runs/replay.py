@@ -37,18 +37,28 @@ class JudgedRun(msgspec.Struct):
     trace_id: int | None
     span_id: int | None
     verdict: Verdict
+    deadline_at: int | None = None
+
+
+class Watch(msgspec.Struct, frozen=True):
+    """What a receiver knows beyond the spans."""
+
+    now: int
+    loss: Callable[[int, int, FrozenManifest], Finding | None]
+    """Takes a run's trace, its freeze time and its manifest. Gives the reason why spans of it may be lacking."""
 
 
 def judge_runs(
-    traces: Traces, catalog: Catalog, progress: Callable[[str], None] = lambda doing: None
+    traces: Traces, catalog: Catalog, progress: Callable[[str], None] = lambda doing: None, watch: Watch | None = None
 ) -> list[JudgedRun]:
     surveys = {id: _survey(traces, id, catalog) for id in traces.by_id}
-    fallback = _unused_single_manifest(catalog, surveys)
+    # A file was chosen for its manifest. A receiver gets every trace, and most roots are no runs.
+    fallback = None if watch else _unused_single_manifest(catalog, surveys)
     for id, survey in surveys.items():
         if root_manifest := fallback or (catalog.auto if catalog.auto and _has_tools_but_no_run(survey) else None):
             surveys[id] = _survey(traces, id, catalog, root_manifest)
     follow_links(surveys)
-    replay = _Replay(list(surveys.values()))
+    replay = _Replay(list(surveys.values()), watch)
     judged = [JudgedRun(*crash) for crash in bridge_gaps(list(surveys.values()), catalog, fallback)]
     runs = replay.runs()
     for number, parents in enumerate(runs):
@@ -77,7 +87,8 @@ def _has_tools_but_no_run(survey: Survey) -> bool:
 
 
 class _Replay:
-    def __init__(self, surveys: list[Survey]) -> None:
+    def __init__(self, surveys: list[Survey], watch: Watch | None) -> None:
+        self._watch = watch
         self._parents = [parent for survey in surveys for parent in survey.parents]
         self._orphans = Orphans(surveys)
 
@@ -153,8 +164,13 @@ class _Replay:
         same = attributes.get(wire.RUN_MANIFEST_DIGEST) == manifest.digest
         notes = [note for each in everyone for note in each.notes]
         notes += filter(None, (_seen_live(parent, "clock_untrusted" if same else None), _lost_identity(parent)))
+        if self._watch and (loss := self._watch.loss(span.trace, frozen_at, manifest)):
+            notes.insert(0, loss)
         until = read_integer(attributes.get(wire.REPLAY_JUDGED_AT)) or now
         snapshot = with_outcome(assembly.snapshot("open", now, until=until, notes=notes, slack=slack), own, attributes)
+        if self._watch and snapshot.outcome == "suspended" and now <= assembly.deadline_at < self._watch.now:
+            expiry = assembly.deadline_at + 1
+            snapshot = assembly.snapshot("suspended", expiry, until=expiry, notes=notes, slack=slack)
 
         verdict = judge(snapshot)
         doubt = None
@@ -164,7 +180,7 @@ class _Replay:
         elif verdict.state is State.COMPLETE and foreign and wire.REPLAY_HOST not in attributes:
             doubt = _hidden_by_skew(snapshot, foreign, late_freeze=frozen_at > began)
         parent.verdict = judge(replace(snapshot, notes=(doubt,))) if doubt else verdict
-        return JudgedRun(span.trace, span.id, parent.verdict)
+        return JudgedRun(span.trace, span.id, parent.verdict, deadline_at=assembly.deadline_at)
 
 
 def _hidden_by_skew(snapshot: Snapshot, foreign: list[SpanRecord], late_freeze: bool) -> Finding | None:

@@ -65,6 +65,11 @@ def running_at_end(span: Span) -> list[SpanRecord]:
     return []
 
 
+def is_verdict_span(span: Span) -> bool:
+    """A receiver wrote it. It names a manifest, but it is no parent and no part of a run."""
+    return span.name == wire.VERDICT_SPAN and wire.STATE in span.attributes
+
+
 class Survey:
     """`fallback` is the manifest for a root span that has none."""
 
@@ -115,6 +120,8 @@ class Survey:
         return self._unexported
 
     def _place(self, span: Span, owner: Parent | Gap | None) -> Parent | Gap | None:
+        if is_verdict_span(span):
+            return owner
         if span.links and span.parent_id is None:
             self.linked.append(owner := Linked(span.id, span=span))
         home = owner

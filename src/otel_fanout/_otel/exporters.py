@@ -1,0 +1,114 @@
+"""The exporters that the standard OTEL_* variables ask for, and providers that feed them. For the command line."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from typing import Any
+
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+
+from .._extras import MissingExtraError, require
+from .._model.text import printable
+
+_PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+_DEFAULT_ENDPOINTS = {"otlp_proto_http": "http://localhost:4318", "otlp_proto_grpc": "http://localhost:4317"}
+
+
+class ExportError(OSError):
+    pass
+
+
+def _setting(*names: str) -> str:
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
+
+
+def _otlp_setting(signal: str, name: str) -> str:
+    return _setting(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
+
+
+def without_secrets(text: str) -> str:
+    return printable(re.sub(r"[^/\s]*@|\?\S*", "", text))
+
+
+def requested() -> Iterator[tuple[str, str]]:
+    """Each signal with an exporter's name. Unlike in an application, OTLP is the default only given an endpoint."""
+    for signal in ("traces", "metrics", "logs"):
+        names = _setting(f"OTEL_{signal.upper()}_EXPORTER") or ("otlp" if _otlp_setting(signal, "ENDPOINT") else "")
+        for name in dict.fromkeys(each.strip().lower() for each in names.split(",")):
+            if name not in ("", "none"):
+                yield signal, name
+
+
+def place_of(signal: str, name: str) -> str:
+    """Where an exporter sends, for a person."""
+    if name != "otlp":
+        return f"the {printable(name)} exporter"
+    return without_secrets(_otlp_setting(signal, "ENDPOINT")) or "the default OTLP endpoint"
+
+
+def endpoint_of(signal: str, name: str) -> str | None:
+    """None unless it is an OTLP exporter."""
+    if (default := _DEFAULT_ENDPOINTS.get(_entry_point_name(signal, name))) is None:
+        return None
+    return _otlp_setting(signal, "ENDPOINT") or default
+
+
+def _entry_point_name(signal: str, name: str) -> str:
+    if name != "otlp":
+        return name
+    protocol = _otlp_setting(signal, "PROTOCOL") or "http/protobuf"
+    if protocol not in _PROTOCOLS:
+        raise ExportError(f"cannot send OTLP as {protocol!r}; use {' or '.join(_PROTOCOLS)}")
+    return _PROTOCOLS[protocol]
+
+
+def load_exporter(signal: str, name: str) -> Any:
+    name = _entry_point_name(signal, name)
+    if name == _PROTOCOLS["http/protobuf"]:
+        require("opentelemetry.exporter.otlp.proto.http", "sending OTLP")
+    elif name == _PROTOCOLS["grpc"]:
+        try:
+            import_module("opentelemetry.exporter.otlp.proto.grpc")
+        except ImportError:
+            raise MissingExtraError("gRPC needs: pip install opentelemetry-exporter-otlp-proto-grpc") from None
+    found = next(iter(entry_points(group=f"opentelemetry_{signal}_exporter", name=name)), None)
+    variable = f"OTEL_{signal.upper()}_EXPORTER"
+    if found is None or not hasattr(kind := found.load(), "export"):
+        raise ExportError(
+            f"{variable}: {name!r} is no installed exporter that can push; install it, or use otlp or none"
+        )
+    try:
+        return kind()
+    except Exception as error:
+        raise ExportError(f"the {signal} exporter refuses its OTEL_EXPORTER_* settings: {error}") from None
+
+
+def providers(
+    resource: Resource, destinations: Iterable[Any], interval_ms: float | None, *readers: MetricReader
+) -> tuple[TracerProvider, MeterProvider, Any]:
+    """The providers of traces, metrics and logs.
+
+    Each destination is an exporter that returns at once, and has its `signal` as an attribute. Metrics are collected
+    every `interval_ms`, or as the environment says, and also by the `readers`.
+    """
+
+    def wrapped(signal: str, wrap: Callable[[Any], Any]) -> list[Any]:
+        return [wrap(each) for each in destinations if each.signal == signal]
+
+    traces = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False)
+    for processor in wrapped("traces", SimpleSpanProcessor):
+        traces.add_span_processor(processor)
+    periodic = wrapped("metrics", lambda exporter: PeriodicExportingMetricReader(exporter, interval_ms))
+    package = "opentelemetry.sdk.logs" if find_spec("opentelemetry.sdk.logs") else "opentelemetry.sdk._logs"
+    logs = import_module(package).LoggerProvider(resource=resource, shutdown_on_exit=False)
+    for processor in wrapped("logs", import_module(f"{package}.export").SimpleLogRecordProcessor):
+        logs.add_log_record_processor(processor)
+    return traces, MeterProvider([*periodic, *readers], resource, shutdown_on_exit=False), logs
