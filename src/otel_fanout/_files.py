@@ -41,8 +41,8 @@ def load_either(path: StrPath) -> Manifest | Contract:
     )
 
 
-def load_catalog(sources: Sources | None) -> Catalog:
-    """From a file, a folder, a `Manifest`, or several of these."""
+def load_catalog(sources: Sources | None, auto: bool = False) -> Catalog:
+    """From a file, a folder, a `Manifest`, or several of these. `auto` adds `Manifest.auto()`."""
     if isinstance(sources, str | os.PathLike | Manifest):
         sources = [sources]
     places = [
@@ -50,6 +50,8 @@ def load_catalog(sources: Sources | None) -> Catalog:
         for source in sources or ()
         for each in ([source] if isinstance(source, Manifest) else manifest_files(Path(source)))
     ]
+    if auto:
+        places.append(Manifest.auto())
     return catalog_of((each, each if isinstance(each, Manifest) else Manifest.load(each)) for each in places)
 
 

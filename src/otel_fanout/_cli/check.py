@@ -4,6 +4,7 @@ import gc
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 from .._files import Manifest, catalog_of, load_catalog, load_contract, load_either, manifest_files
@@ -11,11 +12,23 @@ from .._model.schema import ManifestError, json_schema
 from .._model.text import plural, printable
 from .._readers.loading import Loader
 from .._readers.traces import TraceError
+from .._reports import html
+from .._reports.baseline import compare
+from .._reports.junit import as_junit
+from .._reports.markdown import as_markdown
+from .._reports.plain import report_lines
 from .._reports.report import Report, as_json, check_traces, invalid_input
 from .._reports.terminal import progress, show
+from .._runs.replay import judge_runs
 from .main import OUT_OF_MEMORY
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
+_WRITERS: dict[str, Callable[[Report], bytes]] = {
+    "json": as_json,
+    "junit": as_junit,
+    "markdown": as_markdown,
+    "html": html.as_html,
+}
 
 
 def check(arguments: Namespace) -> int:
@@ -23,10 +36,14 @@ def check(arguments: Namespace) -> int:
     collecting = gc.isenabled()
     gc.disable()
     try:
-        report = _checked(arguments)
-        if report.problem and report.problem.code == "invalid_input":
-            print(f"otel-fanout: {report.problem.message}", file=sys.stderr)
-        if arguments.format != "text" or not report.problem or report.problem.code != "invalid_input":
+        if arguments.format == "html":
+            html.template()  # fails at once if the extra is missing
+        with progress() as doing:
+            report = _checked(arguments, doing)
+        is_invalid = report.problem is not None and report.problem.code == "invalid_input"
+        if is_invalid:
+            print(f"otel-fanout: {report.totals()}", file=sys.stderr)
+        if arguments.format != "text" or not is_invalid:
             write(report, arguments.format, arguments.all)
         return EXIT_CODES[report.status]
     finally:
@@ -35,14 +52,17 @@ def check(arguments: Namespace) -> int:
             gc.enable()
 
 
-def _checked(arguments: Namespace) -> Report:
+def _checked(arguments: Namespace, doing: Callable[[str], None]) -> Report:
     try:
-        catalog = load_catalog(arguments.manifest)
+        catalog = load_catalog(arguments.manifest, arguments.auto)
         if len(contracts := arguments.contract or []) > 1:
             raise ManifestError("--contract was given more than once; put the groups in one file")
         contract = load_contract(contracts[0]) if contracts else None
-        with progress() as doing:
-            return check_traces(Loader().load(arguments.traces, doing), catalog, contract, doing)
+        report = check_traces(Loader().load(arguments.traces, doing), catalog, contract, doing)
+        if arguments.baseline:
+            earlier = judge_runs(Loader().load(arguments.baseline, doing), catalog, doing)
+            report.baseline = compare([run.verdict for run in earlier], [run.verdict for run in report.runs])
+        return report
     except (ManifestError, TraceError) as error:
         return invalid_input(error)
     except MemoryError:
@@ -50,16 +70,13 @@ def _checked(arguments: Namespace) -> Report:
 
 
 def write(report: Report, format: str, everything: bool) -> None:
-    if format == "text":
-        from .._reports.plain import report_lines
-
-        show(report_lines(report, everything))
-    elif format == "json":
-        sys.stdout.buffer.write(as_json(report) + b"\n")
+    with progress() as doing:
+        doing("writing the report")
+        output = list(report_lines(report, everything)) if format == "text" else _WRITERS[format](report)
+    if isinstance(output, bytes):
+        sys.stdout.buffer.write(output + b"\n")
     else:
-        from .._reports.junit import as_junit
-
-        sys.stdout.buffer.write(as_junit(report) + b"\n")
+        show(output)
 
 
 def init(arguments: Namespace) -> int:

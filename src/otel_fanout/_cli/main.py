@@ -33,10 +33,14 @@ def _parser() -> argparse.ArgumentParser:
 
     exits = "Exit status: 0 pass, 1 fail, 2 invalid input, nothing to check, or something unfinished."
     check = command("check", "check", "judge the runs in trace files", exits)
-    init = command("init", "check", "draft a manifest from the trace of a good run")
+    init = command("init", "check", "draft a manifest from the traces of good runs")
     for each in (check, init):
         each.add_argument("traces", nargs="+", metavar="TRACE", help="a file, a folder, or - for standard input")
     check.add_argument("-m", "--manifest", action="append", metavar="PATH", help="a file or folder; may be repeated")
+    check.add_argument("--auto", action="store_true", help="need no manifest: check the calls that the model asked for")
+    check.add_argument(
+        "--baseline", action="append", metavar="TRACE", help="also say what got worse since these; may be repeated"
+    )
     check.add_argument(
         "--contract", action="append", metavar="FILE", help="overlap limits for spans that name their group"
     )
@@ -54,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     show = command("show", "stored", "report one run of a ledger, with its attempts and revisions", exits)
     show.add_argument("run_id", metavar="RUN_ID")
     for each in (check, show):
-        each.add_argument("--format", choices=["text", "json", "junit"], default="text")
+        each.add_argument("--format", choices=["text", "json", "junit", "markdown", "html"], default="text")
         each.add_argument("--all", action="store_true", help="show every run, branch and finding in the text report")
     prune = command("prune", "stored", "delete old runs that are final or past their deadline")
     prune.add_argument("--older-than", required=True, metavar="DURATION", help="such as 30d")

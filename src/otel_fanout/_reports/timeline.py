@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._model.record import SpanRecord
 from .._model.text import clip, plural, printable, show_duration
-from .._model.verdict import AttemptRow, Verdict
+from .._model.verdict import AttemptRow, BranchRow, Verdict
 from .terminal import Line
 
 WIDTH = 40
@@ -22,37 +22,69 @@ _NOTES = {
     "missing_digest": "no evidence",
     "check_failed": "check failed",
     "missing_check": "not checked",
-    "failed": "failed",
+    "request_dropped": "asked for, never ran",
 }
+_ABSENT_CALL = frozenset({"request_dropped", "too_few_calls", "items_missing"})
+_GLYPHS = {"covered": ("█", "green"), "running": ("░", "yellow"), "failed": ("▒", "red")}
 
 
 class Row(NamedTuple):
     label: str
     call: AttemptRow | SpanRecord | None
+    kind: str
+    """How it is drawn: a branch's status, `running`, or `unowed` for an absence that does no harm."""
     note: str = ""
     wrong: bool = False
 
 
+def rows_of_run(verdict: Verdict, attempts: bool = False) -> list[Row]:
+    """With `attempts`, each row also has its attempt's id and digest."""
+    rows = [row for branch in verdict.branches for row in _rows_of_branch(branch, attempts)]
+    return rows + [_row_of_call("(join)", join, "covered", []) for join in verdict.joins]
+
+
+def _rows_of_branch(branch: BranchRow, attempts: bool) -> Iterator[Row]:
+    notes = [] if branch.required else ["optional"]
+    if branch.reasons and (branch.required or branch.attempts):
+        notes += [_NOTES.get(code, code.replace("_", " ")) for code in branch.reasons if code != "failed"]
+    # One call of a tool may have run while another was dropped. The dropped one gets a row of its own.
+    has_absent_call = not branch.attempts or not _ABSENT_CALL.isdisjoint(branch.reasons)
+    status = "covered" if has_absent_call or branch.status == "failed" else branch.status
+    for each in branch.attempts:
+        details = [f"attempt {printable(clip(each.id, 40))}", (each.digest or "")[:19]] if attempts else []
+        yield _row_of_call(branch.id, each, status, details if has_absent_call else notes + details, branch.status)
+    if has_absent_call:
+        wrong = branch.required and branch.status != "covered"
+        yield Row(branch.id, None, "missing" if wrong else "unowed", ", ".join(notes), wrong)
+
+
+def _row_of_call(
+    label: str, call: AttemptRow | SpanRecord, kind: str, notes: list[str], branch_status: str = "covered"
+) -> Row:
+    if call.failed:
+        kind, notes = "failed", ["cancelled" if call.cancelled else "failed", *notes]
+    if call.end is None:
+        kind = "running"
+    return Row(label, call, kind, ", ".join(filter(None, notes)), kind != "covered" and branch_status != "covered")
+
+
+def rows_of_group(members: Mapping[str, Sequence[SpanRecord]]) -> list[Row]:
+    rows = [_row_of_call(member, call, "covered", []) for member, calls in members.items() for call in calls]
+    return rows + [Row(member, None, "missing", "missing", True) for member, calls in members.items() if not calls]
+
+
+def extent(rows: Sequence[Row]) -> tuple[int, int]:
+    times = [time for row in rows if row.call for time in (row.call.start, row.call.end) if time is not None]
+    return min(times, default=0), max(times, default=0)
+
+
 def of_run(verdict: Verdict, most: int | None = MOST_ROWS, attempts: bool = False) -> Iterator[Line]:
-    rows = []
-    for branch in verdict.branches:
-        notes = ["optional"] * (not branch.required)
-        if branch.required or branch.attempts:
-            notes += [_NOTES.get(code, code.replace("_", " ")) for code in branch.reasons if code != "failed"]
-        for each in branch.attempts:
-            details = [f"attempt {printable(clip(each.id, 40))}", (each.digest or "")[:19]] if attempts else []
-            rows.append(Row(branch.id, each, ", ".join(filter(None, notes + details)), branch.status != "covered"))
-        if not branch.attempts:
-            rows.append(Row(branch.id, None, ", ".join(notes), branch.required and branch.status != "covered"))
-    rows += [Row("(join)", join) for join in verdict.joins]
-    return _draw(rows, verdict.frozen_at, verdict.judged_at, most)
+    return _draw(rows_of_run(verdict, attempts), verdict.frozen_at, verdict.judged_at, most)
 
 
 def of_group(members: Mapping[str, Sequence[SpanRecord]], most: int | None = MOST_ROWS) -> Iterator[Line]:
-    rows = [Row(member, call) for member, calls in members.items() for call in calls]
-    times = [time for row in rows if row.call for time in (row.call.start, row.call.end) if time is not None]
-    rows += [Row(member, None, "missing", True) for member, calls in members.items() if not calls]
-    return _draw(rows, min(times, default=0), max(times, default=0), most)
+    rows = rows_of_group(members)
+    return _draw(rows, *extent(rows), most)
 
 
 def _draw(rows: list[Row], start: int, end: int, most: int | None) -> Iterator[Line]:
@@ -75,19 +107,11 @@ def _bar(row: Row, start: int, end: int) -> Line:
     length = max(end - start, 1)
     first = min(max((call.start - start) * WIDTH // length, 0), WIDTH - 1)
     last = WIDTH if call.end is None else min(max(round((call.end - start) * WIDTH / length), first + 1), WIDTH)
-    glyph, style = (
-        ("░", "yellow")
-        if call.end is None
-        else ("▒", "red")
-        if call.failed
-        else ("█", "yellow" if row.wrong else "green")
-    )
+    glyph, style = _GLYPHS.get(row.kind, ("█", "yellow"))
     return [(" " * first, ""), (glyph * (last - first), style), (" " * (WIDTH - last), "")]
 
 
 def _caption(row: Row) -> Line:
-    call, notes = row.call, [row.note] * bool(row.note)
-    if call is not None and call.failed:
-        notes.insert(0, "cancelled" if call.cancelled else "failed")
+    call = row.call
     took = f"{show_duration(call.end - call.start)}  " if call is not None and call.end is not None else ""
-    return [(took, "dim"), (", ".join(notes), "bold red" if row.wrong else "dim")]
+    return [(took, "dim"), (row.note, "bold red" if row.wrong else "dim")]

@@ -138,7 +138,11 @@ def traces_of(document: Mapping[str, Any]) -> Traces:
 
 
 def check(
-    trace: Mapping[str, Any], contract: Mapping[str, Any] | StrPath | None = None, *, manifests: Sources | None = None
+    trace: Mapping[str, Any],
+    contract: Mapping[str, Any] | StrPath | None = None,
+    *,
+    manifests: Sources | None = None,
+    auto: bool = False,
 ) -> dict[str, Any]:
     """The JSON report of `otel-fanout check`. Invalid input is `inconclusive`, with the cause in `findings`.
 
@@ -146,12 +150,13 @@ def check(
         trace: OTLP/JSON or Jaeger's JSON, as a dict.
         contract: A contract, or the path of one.
         manifests: As for `FanoutProcessor`.
+        auto: As `--auto`: also check the calls that the model asked for. The trace must hold the model's output.
     """
     try:
         limits = None
         if contract is not None:
             limits = load_contract(contract) if isinstance(contract, str | os.PathLike) else read_contract(contract)
-        report = check_traces(traces_of(trace), load_catalog(manifests), limits)
+        report = check_traces(traces_of(trace), load_catalog(manifests, auto), limits)
     except (ManifestError, TraceError) as error:
         report = invalid_input(error)
     result: dict[str, Any] = json.loads(as_json(report))
