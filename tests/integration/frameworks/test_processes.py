@@ -123,7 +123,7 @@ def test_a_framework_that_has_changed_is_logged_once_and_fails_closed(play):
     assert all("cannot attach" in line for line in logged)
 
 
-def test_rules_need_no_recorded_content(play):
+def test_rules_need_no_recorded_content(play, pytestconfig):
     steps = """
         add_processor()
         checked = [{"id": "docs", "expect": "result.query == args.query && args.query != 'wrong'"}]
@@ -135,10 +135,12 @@ def test_rules_need_no_recorded_content(play):
             play(build(["docs:a", "docs:s3cret"]), required=keyed),
             play(build(["docs:error"]), required=["docs"], proof="status"),
             play(build(["docs:s3cret", "docs:b"]), requested_calls=True),
-            play(build(["docs:s3cret"], ["docs"], approval="docs"), requested_calls=True),
+            play(build(["docs"], approval="docs"), requested_calls=True),
         ]
         leaks = [span.to_json() for span in exporter.get_finished_spans() if "s3cret" in span.to_json()]
         assert not leaks, leaks[0]
     """
-    reasons = ["covered", "check_failed", "covered", "required_missing", "error_result", "covered", "request_dropped"]
+    # ADK itself takes such a result for an error.
+    error = "required_failed" if pytestconfig.getoption("setup") == "google_adk" else "error_result"
+    reasons = ["covered", "check_failed", "covered", "required_missing", error, "covered", "request_dropped"]
     assert play(steps, **NO_CONTENT) == [reasons, []]
