@@ -28,6 +28,8 @@ from ._wrapping import setting
 
 OUTPUT_TOOLS: ContextVar[frozenset[str]] = ContextVar("otel_fanout_output_tools", default=frozenset())
 """The tools through which the next model call gives an agent's structured answer. They never run."""
+LISTENERS: list[Callable[[str, Kwargs], None]] = []
+"""Each is called before the handlers, with an event's name and its keyword arguments."""
 
 _spans: WeakValueDictionary[UUID, trace.Span] = WeakValueDictionary()
 _starting: ContextVar[UUID | None] = ContextVar("otel_fanout_starting", default=None)
@@ -85,6 +87,8 @@ def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
             _model_ends(args[3], run_id)
         elif event == "on_chat_model_start" and (kwargs.get("options") or {}).get("ls_structured_output_format"):
             _structured.add(run_id)
+        for listener in LISTENERS:
+            listener(event, kwargs)
     with setting(_starting, run_id):
         yield
     if event == "on_tool_start" and (span := _spans.get(run_id)) is not None:

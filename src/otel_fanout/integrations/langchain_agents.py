@@ -1,21 +1,45 @@
-"""Which tools of a `create_agent` agent only carry its structured answer, and so are not owed a span."""
+"""The agents of `create_agent`: whether their model gave the last answer, and which tools only carry that answer."""
 
 from collections.abc import Callable
 from typing import Any
+from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from langchain.agents.structured_output import AutoStrategy, ToolStrategy
 from wrapt import wrap_function_wrapper
 
+from .._dialects.table import EXCEPTION
 from .._otel import observed
 from .._otel.current import current_span
 from ._calls import Args, Kwargs
-from ._guard import guarded
-from .langchain import OUTPUT_TOOLS
+from ._guard import doubt, guarded
+from .langchain import LISTENERS, OUTPUT_TOOLS, span_of
+
+_agent_of: WeakKeyDictionary[UUID, UUID] = WeakKeyDictionary()
+"""By the run id of an agent's model node: that of the agent."""
+_last_event: WeakKeyDictionary[UUID, str] = WeakKeyDictionary()
+"""By an agent's run id: how far its last turn got."""
 
 
 def attach() -> None:
     # Middleware would show the request too, but cannot be added to an agent that is built already.
     wrap_function_wrapper("langchain.agents.middleware.types", "ModelRequest.__init__", _new_request)
+    LISTENERS.append(_follow_turns)
+
+
+def _follow_turns(name: str, event: Kwargs) -> None:
+    """Middleware such as `ModelRetryMiddleware` can answer for a model that failed, or that it never called."""
+    run_id, parent_id = event["run_id"], event.get("parent_run_id")
+    if name == "on_chain_start" and event.get("name") == "model":
+        if parent_id and (event.get("metadata") or {}).get("ls_integration") == "langchain_create_agent":
+            _agent_of[run_id], _last_event[parent_id] = parent_id, name
+    elif name in ("on_llm_end", "on_llm_error") and parent_id and parent_id in _agent_of:
+        _last_event[_agent_of[parent_id]] = name
+    elif name == "on_chain_end" and run_id in _last_event and (span := span_of(run_id)) is not None:
+        if _last_event[run_id] == "on_llm_error":
+            observed.set_ending(span, EXCEPTION)
+        elif _last_event[run_id] == "on_chain_start":
+            doubt(span)
 
 
 def _new_request(wrapped: Callable[..., Any], request: Any, args: Args, kwargs: Kwargs) -> None:

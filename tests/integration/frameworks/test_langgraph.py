@@ -131,6 +131,28 @@ def test_a_handled_error_does_not_spoil_the_next_call(stage):
     assert (verdict.failed, verdict.coverage.required_covered) == (("docs",), 1)
 
 
+@pytest.mark.parametrize("branch", ["helper", {"id": "helper", "agent": "helper"}], ids=["name", "agent"])
+@pytest.mark.parametrize(
+    ("errors", "expected"), [(1, COMPLETE), (2, FAILED), (None, ("unverified", "ending_unseen"))], ids=str
+)
+def test_middleware_that_answers_for_the_model_does_not_cover_its_agent(stage, branch, errors, expected):
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import ModelRetryMiddleware, wrap_model_call
+    from langchain_core.messages import AIMessage
+
+    def fail(calls):
+        raise RuntimeError("the model is down")
+
+    @wrap_model_call
+    async def answer(request, handler):
+        return AIMessage("Try later.")
+
+    model = stage.adapter.model(Script("helper", turns=[["docs"]] * (errors or 0), on_plan=fail))
+    middleware = ModelRetryMiddleware(max_retries=1, initial_delay=0) if errors else answer
+    agent = create_agent(model, name="helper", middleware=[middleware])
+    assert outcome(stage.play(manifest([branch], proof="status"), lambda: agent.ainvoke(stage.adapter.GO))) == expected
+
+
 def asking_first(stage, static):
     from langgraph.checkpoint.memory import InMemorySaver
     from langgraph.graph import START, StateGraph
