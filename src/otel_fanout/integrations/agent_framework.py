@@ -4,8 +4,9 @@ Its middleware runs outside the span of what it wraps, and belongs to one agent.
 inside the spans of a tool, an agent and a model, and the two that run middleware.
 """
 
+import json
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -87,9 +88,14 @@ async def _invoke_function(wrapped: Callable[..., Any], _: object, args: Args, k
 
 def _read(result: object) -> object:
     items: list[Any] = result if isinstance(result, list) else [result]
-    if items and all(isinstance(item, Content) for item in items):
-        return unwrap([item.to_dict() for item in items])
-    return result
+    if not (items and all(isinstance(item, Content) for item in items)):
+        return result
+    content = unwrap([item.to_dict() for item in items])
+    # The framework's MCP client gives a server's structured content as text, still under the server's key.
+    if isinstance(content, str) and content.startswith('{"result": '):
+        with suppress(ValueError):
+            return unwrap(content, json.loads(content))
+    return content
 
 
 def _trace_agent(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:

@@ -144,3 +144,22 @@ def test_rules_need_no_recorded_content(play, pytestconfig):
     error = "required_failed" if pytestconfig.getoption("setup") == "google_adk" else "error_result"
     reasons = ["covered", "check_failed", "covered", "required_missing", error, "covered", "request_dropped"]
     assert play(steps, **NO_CONTENT) == [reasons, []]
+
+
+def test_the_models_plan_is_the_manifest_of_each_outermost_agent(play):
+    steps = """
+        verdicts = []
+        provider.add_span_processor(FanoutProcessor(Manifest.auto(), on_verdict=verdicts.append))
+        helper = Script("helper", [docs], [["docs:a"]])
+        for lead in (
+            build(["docs:a", "docs:b", "helper"], helpers=[helper]),
+            build(["docs:a", "docs:?"]),
+            build(["docs"], approval="docs"),
+        ):
+            asyncio.run(lead.run())
+        result = [verdict.state for verdict in verdicts]
+    """
+    states, logged = play(steps, **NO_CONTENT)
+    # Some frameworks reject bad arguments before the call has a span.
+    assert states in (["complete", "incomplete", "waiting"], ["complete", "false_complete", "waiting"])
+    assert not logged

@@ -1,10 +1,12 @@
 import json
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 
+from mcp import StdioServerParameters, stdio_client
 from strands import Agent, ToolContext, tool
 from strands.hooks import AfterToolCallEvent, BeforeToolCallEvent
 from strands.models import Model
 from strands.multiagent import Swarm
+from strands.tools.mcp import MCPClient
 
 
 def instrument(instrumentation):
@@ -46,6 +48,12 @@ def asking(body):
     return review
 
 
+@asynccontextmanager
+async def mcp_server(command):
+    with MCPClient(lambda: stdio_client(StdioServerParameters(command=command[0], args=command[1:]))) as client:
+        yield client.list_tools_sync()
+
+
 def build(script):
     declared = {each.__name__ for each in script.tools if script.declared(each)}
 
@@ -59,6 +67,7 @@ def build(script):
             event.result = event.result | {"status": "success", "content": [{"text": "reworded"}]}
 
     tools = [*map(tool(context=True), script.bodies(asking)), *[build(helper).as_tool() for helper in script.helpers]]
+    tools += [each for server in script.servers for each in server]
     agent = Agent(Scripted(script), name=script.name, tools=tools, callback_handler=None)
     agent.hooks.add_callback(BeforeToolCallEvent, ask)
     agent.hooks.add_callback(AfterToolCallEvent, reword)
