@@ -10,7 +10,7 @@ import pytest
 from .stage import AT_ONCE, THREE, manifest, outcome
 from .test_scenarios import COMPLETE, FAILED, assert_lacks
 
-pytestmark = pytest.mark.only("pydantic_ai", "openai_agents")
+pytestmark = pytest.mark.only("pydantic_ai", "openai_agents", "strands")
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 
