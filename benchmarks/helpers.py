@@ -5,7 +5,7 @@ import json
 
 import rfc8785
 
-from benchmarks.harness import processor, race, row, tracer_with
+from benchmarks.harness import ids, processor, race, row, tracer_with
 from otel_fanout import Manifest, attest, branch, digest, verify
 
 MANIFEST = Manifest(name="job", deadline="1h", required=["a"])
@@ -76,6 +76,46 @@ def spans():
         row(f"verify, {times:,} checks of one", verified, plain, "a bare span")
 
 
+def expectations():
+    """What `expect` adds to a call: reading its recorded result, evaluating, and digesting."""
+
+    def calls(tracer, attributes, times):
+        def job():
+            with tracer.start_as_current_span("parent", attributes={"fanout.manifest": "job"}):
+                repeated(lambda: tracer.start_span("execute_tool a", attributes=attributes).end(), times)()
+
+        return job
+
+    each = MANIFEST.replace(authority="each", proof="status")
+    expecting = each.replace(required=[{"id": "a", "expect": "size(result.pages) > 0"}])
+    for label, size, times in (("1 KB", 2**10, 1000), ("1 MB", 2**20, 3)):
+        value = {"pages": pages(size)}
+        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.result": json.dumps(value)}
+        jobs = [calls(tracer_with(processor(manifest)), attributes, times) for manifest in (each, expecting)]
+        without, judged, hashed = race(*jobs, repeated(lambda value=value: digest(value), times), rounds=9)
+        row(f"expect, {label}", (judged - without) / times, hashed / times, "digest", "3x" * (size == 2**10))
+
+
+def items():
+    def plan(count):
+        branch = {"id": "a", "key": "args.topic", "items": ids(count), "max_calls": 1}
+        tracer = tracer_with(processor(MANIFEST.replace(proof="status", required=[branch])))
+
+        def job():
+            with tracer.start_as_current_span("parent", attributes={"fanout.manifest": "job"}) as parent:
+                for id in ids(count):
+                    attributes = {"fanout.branch.id": "a", "gen_ai.tool.call.arguments": json.dumps({"topic": id})}
+                    tracer.start_span("a", attributes=attributes).end()
+            assert parent.attributes["fanout.state"] == "complete"
+
+        return job
+
+    small, large = race(plan(1000), plan(10_000), rounds=5)
+    row("a plan of 10,000 items, per item", large / 10_000, small / 1000, "1,000", "linear")
+
+
 def main():
     digests()
+    expectations()
+    items()
     spans()

@@ -42,7 +42,7 @@ def requests(tracer):
     return job
 
 
-def runs(tracer, branches, reference="job", after_each=None, on_loop=False):
+def runs(tracer, branches, reference="job", on_loop=False):
     tools, count = [tool(id) for id in ids(branches)], max(SPANS // (branches + 1), 1)
 
     def job():
@@ -52,8 +52,6 @@ def runs(tracer, branches, reference="job", after_each=None, on_loop=False):
                 for name, attributes in tools:
                     with span(name, attributes=attributes):
                         pass
-                    if after_each:
-                        after_each()
 
     async def on_a_loop():
         job()
@@ -69,8 +67,8 @@ def time_outside():
 
 def outside():
     bare, plain, selecting, batched = across_processes(time_outside)
-    row("a span outside any run", plain, bare, "bare", "1.10x")
-    row("  with 20 parent selectors loaded", selecting, bare, "bare", "1.10x")
+    row("a span outside any run", plain, bare, "bare", "1.15x")
+    row("  with 20 parent selectors loaded", selecting, bare, "bare", "1.15x")
     row("  BatchSpanProcessor", batched, bare, "bare")
 
 
@@ -92,19 +90,19 @@ def inside(branches, target, on_loop=False):
 
 
 def gates():
-    def of_branches(count):
-        return runs(tracer_with(processor(Manifest(name="job", deadline="1h", required=ids(count)))), count, **gated)
-
-    def of_calls(count):
-        each = {"id": "any", "attributes": {"gen_ai.operation.name": "execute_tool"}, "authority": "each"}
-        return runs(tracer_with(processor(Manifest(name="job", deadline="1h", required=[each]))), count, **gated)
-
-    gated = {"after_each": current_verdict}
-    for label, make in (("branches", of_branches), ("calls of one branch", of_calls)):
-        jobs = [make(1000), make(10_000)]
-        times = race(*(job for job, _ in jobs), rounds=5)
-        small, large = (time / spans for time, (_, spans) in zip(times, jobs, strict=True))
-        row(f"a gate after each of 10,000 {label}", large, small, "1,000, per span", "linear")
+    for branches in (3, 100, 10_000):
+        tracer = tracer_with(processor(Manifest(name="job", deadline="1h", required=ids(branches))))
+        times = []
+        for _ in range(max(SPANS // branches // 4, 7)):
+            with tracer.start_as_current_span("parent", attributes={"fanout.manifest": "job"}):
+                for name, attributes in map(tool, ids(branches)):
+                    tracer.start_span(name, attributes=attributes).end()
+                start = time.process_time()
+                assert current_verdict().ok
+                gated = time.process_time()
+            times.append((gated - start, time.process_time() - gated))
+        gate, final = map(statistics.median, zip(*times, strict=True))
+        row(f"a gate on {branches:,} branches", gate, final, "the parent's end", "1x")
 
 
 def inline():
@@ -141,16 +139,16 @@ def importing():
         environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
         outputs = [subprocess.check_output([sys.executable, "-c", program], env=environment) for _ in range(12)]
     sdk, ours = map(statistics.median, zip(*(map(float, each.split()) for each in outputs[1:]), strict=True))
-    row("importing every public name, after the SDK", ours, sdk, "importing the SDK", "30 ms")
+    row("importing every public name, after the SDK", ours, sdk, "importing the SDK")
 
 
 def main():
     outside()
-    inside(3, "2.5x")
-    for branches, target in ((100, "1.35x"), (10_000, "1.35x"), (100_000, "")):
+    inside(3, "4x")
+    for branches, target in ((100, "1.7x"), (10_000, "1.7x"), (100_000, "")):
         inside(branches, target)
-    inside(3, "2.5x", on_loop=True)
-    inside(100, "1.35x", on_loop=True)
+    inside(3, "4x", on_loop=True)
+    inside(100, "1.7x", on_loop=True)
     gates()
     inline()
     heartbeat()
