@@ -1,6 +1,5 @@
 """Head sampling, set up by the very snippets of docs/backends.md."""
 
-
 import pytest
 from opentelemetry.sdk.trace import TracerProvider, sampling
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator

@@ -2,18 +2,25 @@
 
 import json
 import re
+from binascii import unhexlify
 from collections.abc import Mapping
 from typing import Any
 
 Attributes = Mapping[str, Any]
 
-_is_digest = re.compile("(?:sha256:)?[0-9a-f]{64}|sha512:[0-9a-f]{128}").fullmatch
+_DIGEST_BYTES = {"sha256": 32, "sha512": 64}
 
 
 def read_digest(value: object) -> str | None:
-    if not isinstance(value, str) or not _is_digest(text := value.lower()):
+    """`sha256:` and 64 hex digits, the digits alone, or `sha512:` and 128."""
+    if not isinstance(value, str):
         return None
-    return text if ":" in text else f"sha256:{text}"
+    algorithm, _, digits = (value if ":" in value else f"sha256:{value}").partition(":")
+    try:
+        raw = unhexlify(digits)
+    except ValueError:
+        return None
+    return f"{algorithm}:{digits}".lower() if len(raw) == _DIGEST_BYTES.get(algorithm.lower()) else None
 
 
 def read_boolean(value: object) -> bool | None:

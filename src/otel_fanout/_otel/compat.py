@@ -31,6 +31,11 @@ identify: Callable[[ReadableSpan], tuple[trace.SpanContext, trace.SpanContext | 
 )
 """A span's context, its parent's and its attributes. It runs for every span, and no public call gives all three."""
 
+describe: Callable[[ReadableSpan], tuple[Any, Any, Any, trace.StatusCode, trace.SpanKind, int]] = attrgetter(
+    "_name", "_instrumentation_scope", "_start_time", "_status._status_code", "_kind", "_attributes.dropped"
+)
+"""Its name, scope, start, status, kind and count of dropped attributes. No public call gives them together."""
+
 has_events: Callable[[ReadableSpan], object] = attrgetter("_events._dq")
 has_links: Callable[[ReadableSpan], object] = attrgetter("_links._dq")
 """`events` and `links` take a lock and copy, even where there are none."""

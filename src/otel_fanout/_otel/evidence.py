@@ -58,7 +58,7 @@ def _put(span: trace.Span, attributes: compat.Values, *, new_result: bool) -> No
     if whole is None:
         span.set_attributes(attributes)
         return
-    target = open_span(span) or OpenSpan(whole, 0, None, compat.attributes_of(whole), hold=False)
+    target = open_span(span) or OpenSpan(whole, 0, None, compat.attributes_of(whole))
     earlier = target.get(wire.OUTCOME_VERIFIED)
     # What was said in favour of an earlier result says nothing of this one.
     if new_result and target.get(wire.EVIDENCE_DIGEST) not in (None, attributes.get(wire.EVIDENCE_DIGEST)):

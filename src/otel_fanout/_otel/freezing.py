@@ -40,7 +40,7 @@ def freeze(
     has_id = given_id is not None and given_id != ""
     manifests = [] if isinstance(manifest, Finding) else [manifest]
     assembly = Assembly(str(given_id) if has_id else new_run_id(), manifests, int(at) - runs.ledger.offset)
-    parent = node.member or OpenSpan(span, node.id, None, values, hold=False)
+    parent = node.member or OpenSpan(span, node.id, None, values)
     run = Run(assembly, runs.ledger, parent, span.get_span_context())
     # Two threads may start the first spans after a late manifest together.
     with _lock:

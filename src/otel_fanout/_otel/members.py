@@ -52,7 +52,7 @@ class Members:
             self._assembly.note(Finding("limit_exceeded", None, message))
             return None
         self.ids.append(id)
-        member = self.open[id] = OpenSpan(span, id, parent_id, values, hold=self._holding)
+        member = self.open[id] = OpenSpan(span, id, parent_id, values, self._holding)
         if (loop := running_loop()) is not None or self.loops.heartbeats:
             above = self.open.get(parent_id)
             if heartbeat := self.loops.heartbeat_for(loop, above.heartbeat if above else None):
@@ -131,7 +131,8 @@ class Members:
         # In this order, a thread that judges the run meanwhile finds the span either running or ended.
         self._assembly.add(record)
         self.forget(record.id)
-        self.store(record)
+        if self._journal is not None:
+            self.store(record)
 
     def store(self, record: SpanRecord) -> None:
         manifest, sharing = self._assembly.manifest, self._sharing

@@ -16,23 +16,42 @@ from .ending import ending_attributes
 from .stalls import Heartbeat
 
 
-class OpenSpan:
-    heartbeat: Heartbeat | None = None
-    stalled = 0
-    """The total stalled time of its event loop when it started."""
-    content: compat.Values | None = None
-    """The arguments and the result that an integration has handed over. They are never written on the span."""
-    is_parent = False
-    """Whether it is also the parent of a run of its own."""
-    _task: Any = None
-    _cancellations = 0
+_ERROR, _CLIENT = StatusCode.ERROR, SpanKind.CLIENT
 
-    def __init__(self, span: SdkSpan, id: int, parent_id: int | None, values: compat.Values, *, hold: bool) -> None:
+
+class OpenSpan:
+    __slots__ = (
+        "_cancellations",
+        "_held",
+        "_kept",
+        "_task",
+        "content",
+        "heartbeat",
+        "id",
+        "is_parent",
+        "parent_id",
+        "span",
+        "stalled",
+        "values",
+    )
+
+    def __init__(
+        self, span: SdkSpan, id: int, parent_id: int | None, values: compat.Values, hold: bool = False
+    ) -> None:
         """With `hold`, a span that is dropped without ending stays here as one that still runs."""
         self.id, self.parent_id, self.values = id, parent_id, values
         self.span, self._held = weakref.ref(span), span if hold else None
         # Up to 1.45 the SDK evicts the oldest attributes of a full span, and with them its identity.
         self._kept = values.copy()
+        self.heartbeat: Heartbeat | None = None
+        self.stalled = 0
+        """The total stalled time of its event loop when it started."""
+        self.content: compat.Values | None = None
+        """The arguments and the result that an integration has handed over. They are never written on the span."""
+        self.is_parent = False
+        """Whether it is also the parent of a run of its own."""
+        self._task: Any = None
+        self._cancellations = 0
 
     def become_parent(self) -> None:
         self.is_parent, self._kept = True, self._kept | self.values
@@ -92,20 +111,14 @@ class OpenSpan:
         return self._as_span(span, int(end), attributes)
 
     def _as_span(self, span: SdkSpan, end: int | None, attributes: compat.Values) -> Span:
+        name, scope, start, status, kind, dropped = compat.describe(span)
+        failed = end is not None and status is _ERROR
         # The SDK takes a name and times of any type.
-        return Span(
-            0,
-            self.id,
-            self.parent_id,
-            str(span.name),
-            scope_of(span),
-            int(span.start_time or 0),
-            end,
-            end is not None and span.status.status_code is StatusCode.ERROR,
-            attributes,
-            client=span.kind is SpanKind.CLIENT,
-            dropped=span.dropped_attributes > 0,
+        read = Span(
+            0, self.id, self.parent_id, str(name), scope.name if scope else "", int(start), end, failed, attributes
         )
+        read.client, read.dropped = kind is _CLIENT, dropped > 0
+        return read
 
 
 def scope_of(span: ReadableSpan) -> str:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 
 from opentelemetry.sdk.trace import Span as SdkSpan
 
@@ -28,34 +29,31 @@ _LATE = Finding(
 _UNREAD = Finding("internal_error", None, "an interrupt kept otel-fanout from reading a span")
 
 
-class EndHook:
-    """Stands in for one span's `end`. It and the span refer to each other until that is called."""
-
-    __slots__ = ("_handled", "_node", "_own_end", "_span")
-
-    def __init__(self, node: Node, span: SdkSpan, handled: BaseException | None) -> None:
-        """`handled` is the exception that was being handled when the span started. It is no business of the span's."""
-        self._node, self._span, self._handled = node, span, handled
-        self._own_end: list[Callable[[int], None]] = [span.end]
-
-    def __call__(self, end_time: int | None = None) -> None:
-        end = time.time_ns() if end_time is None else end_time
-        try:
-            own_end = self._own_end.pop()  # of several threads, one wins
-        except IndexError:
-            return
-        try:
-            exception = sys.exc_info()[1]
-            read(self._node, self._span, end, None if exception is self._handled else exception)
-        finally:
-            compat.restore_end(self._span)
-            own_end(end)
-
-
 def hook_end(node: Node, span: SdkSpan, handled: BaseException | None = None) -> None:
+    """`handled` is the exception that was being handled when the span started. It is no business of the span's."""
     if not node.is_hooked:
         node.is_hooked = True
-        compat.replace_end(span, EndHook(node, span, handled))
+        compat.replace_end(span, partial(_read_and_end, node, span, [span.end], handled))
+
+
+def _read_and_end(
+    node: Node,
+    span: SdkSpan,
+    own_end: list[Callable[[int], None]],
+    handled: BaseException | None,
+    end_time: int | None = None,
+) -> None:
+    end = time.time_ns() if end_time is None else end_time
+    try:
+        end_span = own_end.pop()  # of several threads, one wins
+    except IndexError:
+        return
+    try:
+        exception = sys.exc_info()[1]
+        read(node, span, end, None if exception is handled else exception)
+    finally:
+        compat.restore_end(span)  # the span and its hook refer to each other
+        end_span(end)
 
 
 def read(node: Node, span: SdkSpan, end: int, exception: BaseException | None) -> None:
@@ -120,12 +118,13 @@ def _end_of_member(
     if run.sharing is not None:
         run.sharing.stamp(member.values, end)
     ended = member.as_ended(span, end, exception)
-    if run.stage is Stage.JOINING and inner is None:
+    manifest = run.assembly.manifest
+    if manifest is None and run.stage is Stage.JOINING and inner is None:
         run.members.postpone(ended)
         if run.stage is not Stage.JOINING:  # the manifest has come meanwhile
             run.members.read_postponed()
     else:
-        record = record_of(ended, run.assembly.manifest)
+        record = record_of(ended, manifest)
         record.inner = inner
         if record.tool and ended.scope in UNSEEN_SCOPES and node.runs.integrations:
             member.values[wire.REPLAY_DOUBT] = record.doubt = "ending_unseen"

@@ -22,7 +22,7 @@ from .run import Run
 from .runs import RUN_OF_SPAN, Runs
 from .sharing import TRACE_STATE_KEY
 from .span_end import hook_end
-from .tree import NODES, Node, collected
+from .tree import NODES, Node, new_node
 
 START_HOOKS: dict[str, Callable[[trace.Span], None]] = {}
 """By instrumentation scope: called with each span of a run as it starts, perhaps on a pool's thread."""
@@ -47,8 +47,7 @@ def follow(runs: Runs, span: Span, context: Context | None) -> None:
     run = None
     try:
         own, parent, values = compat.identify(span)
-        node = Node(span, collected)
-        node.id, node.runs, node.values = own.span_id, runs, values
+        node = new_node(span, own.span_id, values, runs)
         if NODES.setdefault(node.id, node) is not node and _is_followed(node, span, context):
             return
         if parent is None:
@@ -64,8 +63,8 @@ def follow(runs: Runs, span: Span, context: Context | None) -> None:
             _join(node, run, span, parent.span_id, values)
         if MANIFEST in values or (runs.catalog.parents and runs.catalog.may_select(span.name, values)):
             _consider_as_parent(node, span, context)
-        if run is not None or node.root_of is not None:
-            _tell_integrations(node, span)
+        if START_HOOKS and (run or node.root_of) and runs.integrations and (hook := START_HOOKS.get(scope_of(span))):
+            hook(span)
     except Exception:
         finding = log_fault("following a span's start")
         if run is not None:
@@ -146,11 +145,6 @@ def _may_have_join(run: Run) -> bool:
     return manifest is None or manifest.join is not None  # a worker may not have the manifest yet
 
 
-def _tell_integrations(node: Node, span: Span) -> None:
-    if START_HOOKS and node.runs.integrations and (hook := START_HOOKS.get(scope_of(span))):
-        hook(span)
-
-
 def _consider_as_parent(node: Node, span: Span, context: Context | None) -> None:
     """Make the span a parent if it has a manifest, or fits a `parent` selector."""
     catalog, handover = node.runs.catalog, get_value(HANDOVER, context) if context else None
@@ -171,5 +165,5 @@ def _consider_as_parent(node: Node, span: Span, context: Context | None) -> None
 def peek(node: Node, wanted: frozenset[str] = frozenset()) -> SpanRecord | None:
     if (span := node()) is None or node.values is None:
         return None
-    running = OpenSpan(span, node.id, None, node.values, hold=False).as_running()
+    running = OpenSpan(span, node.id, None, node.values).as_running()
     return read_record(running, wanted) if running else None

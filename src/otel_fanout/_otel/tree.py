@@ -18,26 +18,28 @@ from .runs import Runs
 
 
 class Node(weakref.ref[Span]):
-    """What is kept of one span. Call it for the span itself, which it does not keep alive."""
+    """What is kept of one span. Call it for the span itself, which it does not keep alive. `new_node` makes one."""
+
+    __slots__ = ("id", "is_entry", "is_hooked", "is_read", "member", "parent", "root_of", "run", "runs", "values")
 
     id: int
     runs: Runs
     """Of the processor that follows it."""
     values: compat.Values | None
     """Its attributes, until it is known to have ended."""
-    parent: Node | None = None
+    parent: Node | None
     """The span above or, where that has ended, one further up."""
-    run: Run | None = None
+    run: Run | None
     """The nearest run above it."""
-    member: OpenSpan | None = None
+    member: OpenSpan | None
     """While it is an open span of that run."""
-    root_of: Run | None = None
+    root_of: Run | None
     """The run that it is the parent of."""
-    is_entry = False
+    is_entry: bool
     """Whether it is the span through which a run came into this worker."""
-    is_read = False
-    is_hooked = False
+    is_hooked: bool
     """Whether its `end` has been replaced."""
+    is_read: bool
 
     def skip_ended(self) -> None:
         """Point past the spans above that have ended, or a chain of them would never be freed."""
@@ -55,7 +57,15 @@ class Node(weakref.ref[Span]):
 NODES: dict[int, Node] = {}
 
 
-def collected(node: Node) -> None:
+def new_node(span: Span, id: int, values: compat.Values, runs: Runs) -> Node:
+    node = Node(span, _collected)
+    node.id, node.values, node.runs = id, values, runs
+    node.parent = node.run = node.member = node.root_of = None
+    node.is_entry = node.is_hooked = node.is_read = False
+    return node
+
+
+def _collected(node: Node) -> None:
     """Called when a span is collected, which can be anywhere: it must take no lock.
 
     The collector may yet end the span, by closing a generator.

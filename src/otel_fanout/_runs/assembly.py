@@ -17,20 +17,17 @@ from .._model.verdict import Finding, Outcome
 class Assembly:
     """Any thread may add to it: each change is one assignment, and a snapshot works on a copy."""
 
-    __slots__ = ("_notes", "_orphans", "_records", "changes", "frozen_at", "manifests", "run_id")
+    __slots__ = ("_notes", "_orphans", "_records", "changes", "frozen_at", "manifest", "manifests", "run_id")
 
     def __init__(self, run_id: str, manifests: Sequence[FrozenManifest] = (), frozen_at: int = 0) -> None:
         self.run_id, self.manifests, self.frozen_at = run_id, manifests, frozen_at
+        self.manifest = manifests[-1] if manifests else None
+        """The one in force."""
         self._records: dict[int, SpanRecord] = {}
         self._orphans: dict[object, SpanRecord] = {}
         self._notes: dict[str, Finding] = {}
         self.changes = 0
         """It rises with every change."""
-
-    @property
-    def manifest(self) -> FrozenManifest | None:
-        """The one in force."""
-        return self.manifests[-1] if self.manifests else None
 
     @property
     def deadline_at(self) -> int:
@@ -42,6 +39,7 @@ class Assembly:
     def adopt(self, run_id: str, manifests: Sequence[FrozenManifest], frozen_at: int) -> None:
         """Go on with a revised manifest, or with the freeze that a ledger has on record."""
         self.run_id, self.frozen_at, self.manifests = run_id, frozen_at, manifests
+        self.manifest = manifests[-1]
         self.changes += 1
 
     def add(self, record: SpanRecord) -> None:
@@ -90,7 +88,8 @@ class Assembly:
 
 
 def _put(records: dict[int, SpanRecord], record: SpanRecord) -> None:
-    known = records.setdefault(record.id, record)
+    if (known := records.setdefault(record.id, record)) is record:
+        return
     if known.start + known.offset != record.start + record.offset:
         # Processes that seed `random` alike repeat span ids.
         record = replace(record, id=record.id | (record.start + record.offset) << 64)
