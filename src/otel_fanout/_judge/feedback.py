@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from .._model.text import clip, listing, plural, printable, quote
 from .authority import GAPS, BranchStatus
-from .explain import items_with
 from .tally import Tally
 
 _MOST = 20
@@ -50,14 +49,21 @@ def _lines(tally: Tally, branch: str) -> list[str]:
     selector = tally.manifest.selectors.get(branch)
     tool = selector and (selector.tool or selector.agent)
     name = quote(branch) + (f" (by calling {quote(tool)})" if tool and tool != branch else "")
-    ending = ""
-    if terms.expressions and terms.expressions.expect and "check_failed" in status.codes:
-        ending += f"; it must meet `{printable(clip(terms.expressions.expect, 200))}`"
-    if first := [other for other in terms.after if other in tally.gaps]:
-        ending += f"; call it after {listing(first)}"
-    lines = [
-        f"{name} {_HAPPENED.get(code, 'has no accepted result')} for {listing(items, _MOST)}{ending}"
-        for gap, code in zip(GAPS, ("conflicting_receipts", "failed", "", ""), strict=True)
-        if (items := items_with(tally, branch, gap))
-    ]
-    return lines or [f"{name} {_happened(status)}{ending}"]
+    first = [other for other in terms.after if other in tally.gaps]
+    advice = f"; call it after {listing(first)}" if first else ""
+
+    def line(status: BranchStatus, which: str) -> str:
+        expect = terms.expressions and "check_failed" in status.codes and terms.expressions.expect
+        return (
+            f"{name} {_happened(status)}{which}"
+            + (f"; it must meet `{printable(clip(expect, 200))}`" if expect else "")
+            + advice
+        )
+
+    # Only the manifest's own items are named, never a key that a call brought.
+    alike: dict[BranchStatus, list[str]] = {}
+    for key, item in (terms.items or {}).items():
+        if status.by_key and (own := status.by_key[key]).gap:
+            alike.setdefault(BranchStatus(own.gap, own.codes), []).append(item)
+    worst_first = sorted(alike, key=lambda each: GAPS.index(each.gap or "missing"))
+    return [line(each, f" for {listing(alike[each], _MOST)}") for each in worst_first] or [line(status, "")]

@@ -15,7 +15,6 @@ from . import compat
 from .ending import ending_attributes
 from .stalls import Heartbeat
 
-
 _ERROR, _CLIENT = StatusCode.ERROR, SpanKind.CLIENT
 
 

@@ -1,0 +1,81 @@
+"""Arrows point one way, and a program loads only what it uses."""
+
+import ast
+import subprocess
+import sys
+from collections import Counter
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import otel_fanout
+
+SOURCE = Path(otel_fanout.__file__).parent
+FILES = {".".join(file.relative_to(SOURCE.parent).with_suffix("").parts): file for file in SOURCE.rglob("*.py")}
+PURE = {"_otel", "_ledger", "_reports", "_cli", "_receiver", "integrations", "opentelemetry", "time", "threading", "os"}
+
+
+def imports_of(module):
+    """Also those inside a function, or under TYPE_CHECKING."""
+    for node in ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            for alias in node.names:
+                yield next((it for it in (f"{base}.{alias.name}", f"{base}.__init__") if it in FILES), base)
+
+
+def test_no_import_closes_a_circle():
+    graph = {module: set(imports_of(module)) & FILES.keys() for module in FILES}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(FILES)
+
+
+@pytest.mark.parametrize(
+    ("package", "forbidden"),
+    [
+        ("_model", PURE | {"_dialects", "_judge", "_runs", "_readers"}),
+        ("_dialects", PURE | {"_judge", "_runs", "_readers"}),
+        ("_judge", PURE | {"_dialects", "_runs", "_readers"}),
+        ("_runs", PURE),
+        ("_ledger", {"_otel", "_readers", "_reports", "_cli"}),
+        ("_otel", {"_readers", "_reports", "_cli", "_receiver"}),
+        ("_reports", {"_otel", "_ledger", "_cli", "_receiver"}),
+    ],
+)
+def test_arrows_point_inward(package, forbidden):
+    modules = [module for module in FILES if module.startswith(f"otel_fanout.{package}.")]
+    used = {name.removeprefix("otel_fanout.").partition(".")[0] for module in modules for name in imports_of(module)}
+    assert not used & forbidden
+
+
+def test_no_two_modules_share_a_name():
+    names = Counter(file.stem.strip("_").removesuffix("s") for file in FILES.values() if not file.stem.startswith("__"))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+@pytest.mark.parametrize(
+    ("program", "unused"),
+    [
+        (
+            "from otel_fanout import *; FanoutProcessor()",
+            ["ruamel.yaml", "sqlite3", "psycopg", "rich", "argparse", "google.protobuf", "pytest", "aiohttp"],
+        ),
+        (
+            "import otel_fanout._cli.check, otel_fanout._cli.main",
+            ["opentelemetry.sdk", "ruamel.yaml", "sqlite3", "rich", "jinja2", "aiohttp"],
+        ),
+    ],
+)
+def test_nothing_is_loaded_that_is_not_in_use(program, unused):
+    loaded = subprocess.check_output([sys.executable, "-c", f"{program}; import sys; print(*sys.modules)"], text=True)
+    assert not set(loaded.split()) & set(unused)
+
+
+def test_type_checkers_and_programs_see_the_same_names():
+    tree = ast.parse((SOURCE / "__init__.py").read_text())
+    declared = [node.names[0].name for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.level]
+    assert sorted(declared) == sorted(otel_fanout.__all__)
+    assert all(getattr(otel_fanout, name).__doc__ for name in declared)
