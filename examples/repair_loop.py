@@ -7,7 +7,6 @@ pip install pydantic-ai-slim 'otel-fanout[cel]'
 
 import asyncio
 import re
-from pathlib import Path
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -49,14 +48,19 @@ async def research(topic: str) -> dict:
 
 async def main():
     topics = (await planner.run("What do we need to know?")).output
-    branch = {"id": "research", "key": "args.topic", "items": topics, "expect": "size(result.sources) > 0"}
-    manifest = Manifest.load(Path(__file__).parents[1] / "manifests/topics.yaml")
-    async with fan_out(manifest.replace(required=[branch], authority="last_attempt")) as run:
+    plan = Manifest(  # manifests/topics.yaml explains each key
+        name="topics",
+        deadline="2m",
+        required=[{"id": "research", "key": "args.topic", "items": topics, "expect": "size(result.sources) > 0"}],
+        authority="last_attempt",
+        overlap=[{"name": "researchers", "min_peak": 2}],
+    )
+    async with fan_out(plan) as run:
         await researcher.run(f"Research each of {topics}.")
         for _ in range(3):
-            if (verdict := await run.averdict()).todo:
-                print(verdict.feedback())
-                await researcher.run(verdict.feedback())
+            if feedback := (await run.averdict()).feedback():
+                print(feedback)
+                await researcher.run(feedback)
     print(run.verdict())
 
 

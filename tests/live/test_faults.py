@@ -91,7 +91,7 @@ def test_a_broken_exporter(app):
         "otel_fanout._otel.members.Members.admit",
         "otel_fanout._otel.run.judge",
         "otel_fanout._runs.catalog.Catalog.resolve",
-        "otel_fanout._otel.runs.Runs._follow",
+        "otel_fanout._otel.registry.Runs._follow",
         "otel_fanout._ledger.journal.Journal.open",
         "otel_fanout._otel.run.with_outcome",
     ],

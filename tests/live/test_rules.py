@@ -324,12 +324,11 @@ def test_no_argument_result_or_key_leaves_the_process(make_app, tmp_path, caplog
         ("size(result) > 0 && result.all(x, x.n >= 0)", [{"n": n} for n in range(5000)], COMPLETE),
         ("result.all(x, x >= 0)", list(range(20_000)), NO_CONTENT),
         ("result.map(x, result + result).size() > 0", list(range(9000)), NO_CONTENT),
-        ("[result]" + ".map(a, a + a)" * 25 + ".size() > 0", "text", NO_CONTENT),
-        ("[result]" + ".map(a, [a, a, a])" * 20 + " != [1]", "text", NO_CONTENT),
-        ("[1]" + ".map(a, {1: a, 2: a, 3: a})" * 20 + " != [1]", "text", NO_CONTENT),
+        ("[result]" + ".map(a, a + a)" * 5 + ".size() > 0", "text" * 10**6, NO_CONTENT),
+        ("[1]" + ".map(a, result.map(b, a))" * 20 + ".size() > 0", [1, 2, 3], NO_CONTENT),
         ("result.rows.all(x, result.text.contains('y'))", {"rows": [0] * 9000, "text": "x" * 10**6 + "y"}, NO_CONTENT),
     ],
-    ids=range(15),
+    ids=range(14),
 )
 def test_odd_large_and_costly_content(app, expect, result, expected):
     with app.fan_out(manifest({"id": "a", "expect": expect})):
@@ -375,6 +374,10 @@ def test_a_branch_inside_its_tool_shares_the_tools_key_and_is_one_call(app):
         ({"required": [{"id": "a", "expect": "reslt.ok"}]}, "reslt"),
         ({"required": [{"id": "a", "expect": "1 + 1"}]}, "never true or false"),
         ({"required": [{"id": "a", "expect": "true || " * 200 + "true"}]}, "limit of 1,000"),
+        *(
+            ({"required": [{"id": "a", "expect": "[1]" + f".map(a, {copies})" * 25 + ".size() > 0"}]}, "too often")
+            for copies in ("a + a", "[a, a]", "{a: a}", "{'x': a, 'y': a}", "[a, 'x', a]")
+        ),
         ({"required": [{"id": "a", "max_calls": 0}]}, "`forbidden`"),
         ({"required": ["a"], "overlap": [{"name": "g", "max_peak": 0}]}, "`forbidden`"),
         ({"required": ["a"], "quorums": [{"name": "q", "of": ["a"], "at_least": 1}]}, "no optional branch"),

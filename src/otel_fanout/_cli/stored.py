@@ -9,7 +9,8 @@ from itertools import pairwise
 
 import msgspec
 
-from .._ledger.base import ENVIRONMENT_VARIABLE, FINAL, LedgerError, Listing, is_memory
+from .._ledger.base import ENVIRONMENT_VARIABLE, FINAL, LedgerError, Listing
+from .._ledger.opening import is_memory
 from .._ledger.store import DamagedFactError, Store
 from .._model.history import History, changes_between, run_key
 from .._model.schema import nanos_of

@@ -13,7 +13,7 @@ from .ancestry import NearestAncestor, ancestor_ids
 from .attempts import Attempt, is_receipt, is_success
 from .keys import by_key
 from .overlap import Problem, Waits, limit_problems, survey
-from .requests import Requests
+from .requested import Requests
 from .tally import Tally
 
 _MEMBER_RULES: dict[str, tuple[Status, str]] = {

@@ -17,7 +17,7 @@ from .authority import GAPS, BranchStatus
 from .explain import summarize
 from .feedback import todo_and_feedback
 from .groups import overlap_of
-from .requests import Requests
+from .requested import Requests
 from .states import REASONS, Facts, decide
 from .tally import Tally
 

@@ -62,18 +62,3 @@ class Ledger(Protocol):
     def flush(self, timeout: float) -> bool: ...
 
     def close(self) -> None: ...
-
-
-def open_ledger(url: str | None) -> Ledger:
-    if is_memory(url):
-        from .memory import MemoryLedger
-
-        return MemoryLedger()
-    from .store import Store
-    from .writer import SharedLedger
-
-    return SharedLedger(Store(str(url)))
-
-
-def is_memory(url: str | None) -> bool:
-    return url in (None, "", "memory", "memory:", "memory://")

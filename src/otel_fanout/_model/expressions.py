@@ -14,12 +14,13 @@ from .values import attribute_text
 
 VARIABLES = ("args", "result")
 _LOOPS = frozenset({"all", "exists", "exists_one", "existsOne", "map", "filter"})
+_GROWTH = 100_000
 _ITERATIONS = 10_000
 """The CEL runtime stops an expression after this many."""
 _TOKEN = re.compile(
     r"""//[^\n]*|(?i:b?r)(?:\"\"\".*?\"\"\"|'''.*?'''|"[^"]*"|'[^']*')"""
     r"""|b?(?:\"\"\"(?:\\.|[^\\])*?\"\"\"|'''(?:\\.|[^\\])*?'''|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
-    r"""|(\w+|[][(){},+.])""",
+    r"""|(\w+|[][(){},:+.])""",
     re.DOTALL,
 )
 
@@ -40,6 +41,9 @@ class Expression:
     def __init__(self, source: str) -> None:
         if len(source) > limits.EXPRESSION_LENGTH:
             raise ValueError(f"longer than the limit of {limits.EXPRESSION_LENGTH:,} characters; shorten it")
+        self._cost = _Cost([token for token in _TOKEN.findall(source) if token])
+        if self._cost.growth > _GROWTH:  # even compiling it could take hours
+            raise ValueError("its loops could copy a value too often; use fewer loops, or fewer lists and sums in them")
         try:
             self._program = _environment().compile(source)
         except MissingExtraError as error:
@@ -49,7 +53,6 @@ class Expression:
             raise ValueError(f"{printable(clip(cause, 200))}; write CEL over `args` and `result`") from None
         self.source = source
         self.result_type = str(self._program.return_type())
-        self._cost = _Cost([token for token in _TOKEN.findall(source) if token])
         self.variables = self._cost.variables
 
     def evaluate(self, content: dict[str, object]) -> object:
@@ -95,7 +98,7 @@ class _Cost:
     def __init__(self, tokens: list[str]) -> None:
         self._tokens = len(tokens)
         self._builds_lists = self._rereads = False
-        self._loops = self._copies = 0
+        self._loops = self._copies = self._inner_maps = 0
         self.variables: set[str] = set()
         brackets: list[str] = []
         for before, token in zip(["", *tokens], tokens, strict=False):
@@ -103,12 +106,13 @@ class _Cost:
                 self._loops += 1
                 self._builds_lists |= before in ("map", "filter")
                 self._rereads |= "loop" in brackets
+                self._inner_maps += before == "map" and "loop" in brackets
                 brackets.append("loop")
             elif token in "([{":
                 brackets.append(token)
             elif token in ")]}":
                 del brackets[-1:]
-            elif token == "+" or (token == "," and brackets[-1:] in (["["], ["{"]) and before not in "[,"):
+            elif token == "+" or (token in ",:" and brackets[-1:] in (["["], ["{"]) and before not in "[{,:"):
                 self._copies += 1
             elif token in VARIABLES and not (before == "." and self._is_field(tokens, token)):
                 self.variables.add(token)
@@ -120,12 +124,19 @@ class _Cost:
         places = [place for place, token in enumerate(tokens) if token == name and tokens[place - 1] == "."]
         return all(place > 1 and tokens[place - 2] not in "([{,+" for place in places)
 
+    @property
+    def growth(self) -> int:
+        """How many copies of a value it could make."""
+        return int((self._copies + 1) ** self._loops)
+
     def on(self, content: bytes) -> int:
         one_pass = len(content) // 8 + 1
         if not self._loops:
             return self._tokens * one_pass
-        iterations = min((content.count(b",") + self._tokens) ** self._loops, _ITERATIONS)
-        passes = (self._copies + 1) ** self._loops * (iterations if self._rereads else 1)
+        longest_list = content.count(b",") + self._tokens
+        iterations = min(longest_list**self._loops, _ITERATIONS)
+        passes = self.growth * (iterations if self._rereads else 1)
+        passes *= longest_list ** max(self._inner_maps - 1, 0)  # each can put one value in every place of a list
         return int(self._tokens * one_pass * passes + self._builds_lists * iterations**2)
 
 

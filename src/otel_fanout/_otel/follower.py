@@ -10,7 +10,7 @@ from .._faults import log_fault
 from ..attributes import MANIFEST
 from . import compat, span_end
 from .lost_context import note_root_span
-from .runs import Runs
+from .registry import Runs
 from .span_start import follow
 from .tree import NODES
 

@@ -13,8 +13,8 @@ from .._model.span import Span
 from .._runs.lifecycle import COLLECTING
 from . import compat
 from .open_span import scope_of
+from .registry import Runs
 from .run import Run
-from .runs import Runs
 
 _TELLING = IDENTITY_KEYS | {wire.CHECK_BRANCH}
 

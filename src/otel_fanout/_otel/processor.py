@@ -9,13 +9,14 @@ from opentelemetry.sdk.version import __version__
 
 from .._faults import log_fault
 from .._files import Manifest, Sources, load_catalog
-from .._ledger import base as ledgers
+from .._ledger.base import ENVIRONMENT_VARIABLE
+from .._ledger.opening import open_ledger
 from .._model.verdict import Verdict
 from .._runs.catalog import Catalog
 from ..integrations import attach
 from .follower import FOLLOWERS, Follower
+from .registry import Runs
 from .reporter import Reporter
-from .runs import Runs
 
 MANIFESTS_VARIABLE = "OTEL_FANOUT_MANIFESTS"
 AUTO_VARIABLE = "OTEL_FANOUT_AUTO"
@@ -55,12 +56,12 @@ class FanoutProcessor(Follower):
         catalog = load_catalog(manifests_in_environment() if manifests is None else manifests)
         if is_switched_on(AUTO_VARIABLE, default=False):
             catalog = Catalog([Manifest.auto(), *catalog.manifests])
-        url = os.environ.get(ledgers.ENVIRONMENT_VARIABLE, "").strip() if ledger is None else ledger
+        url = os.environ.get(ENVIRONMENT_VARIABLE, "").strip() if ledger is None else ledger
         reporter = Reporter(meter_provider, logger_provider, [on_verdict] if on_verdict is not None else [])
         if integrations is None:
             integrations = is_switched_on(INTEGRATIONS_VARIABLE, default=True)
         super().__init__(
-            Runs(catalog, ledgers.open_ledger(url), reporter, placeholders=placeholders, integrations=integrations)
+            Runs(catalog, open_ledger(url), reporter, placeholders=placeholders, integrations=integrations)
         )
         if integrations:
             attach()

@@ -18,8 +18,8 @@ from ..attributes import MANIFEST, REPLAY_SUPERSTEPS
 from . import compat
 from .freezing import freeze
 from .open_span import OpenSpan, scope_of
+from .registry import RUN_OF_SPAN, Runs
 from .run import Run
-from .runs import RUN_OF_SPAN, Runs
 from .sharing import TRACE_STATE_KEY
 from .span_end import hook_end
 from .tree import NODES, Node, new_node

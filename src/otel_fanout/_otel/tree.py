@@ -13,8 +13,8 @@ from opentelemetry.sdk.trace import Span
 from . import compat
 from .offload import after_the_collection
 from .open_span import OpenSpan
+from .registry import Runs
 from .run import Run
-from .runs import Runs
 
 
 class Node(weakref.ref[Span]):

@@ -6,14 +6,14 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
 from .._files import Sources, load_catalog
-from .._ledger.base import open_ledger
+from .._ledger.opening import open_ledger
 from .._model.verdict import Verdict
 from .._otel import compat
 from .._otel.follower import all_runs
 from .._otel.processor import FanoutProcessor
+from .._otel.registry import Runs
 from .._otel.reporter import LISTENERS
 from .._otel.run import Run
-from .._otel.runs import Runs
 from .._runs.catalog import Catalog
 
 

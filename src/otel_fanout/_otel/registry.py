@@ -13,8 +13,9 @@ from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
 
 from .. import attributes as wire
 from .._faults import log_fault
-from .._ledger.base import Ledger, LedgerError, open_ledger
+from .._ledger.base import Ledger, LedgerError
 from .._ledger.journal import unavailable
+from .._ledger.opening import open_ledger
 from .._model import limits
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
