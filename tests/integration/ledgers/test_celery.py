@@ -47,7 +47,7 @@ def test_healthy_chords_are_all_complete(python, kind, count):
 
 
 def test_a_check_that_fails_in_a_worker_fails_the_run(python):
-    assert python("-m", TASKS, "rejected", "3").split() == ["false_complete"] * 3
+    assert python("-m", TASKS, "rejected", "3").split() == ["unverified"] * 3
 
 
 def test_the_example_shows_a_chord_that_left_a_region_out(python):
