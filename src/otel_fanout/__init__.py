@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ._otel.gates import acurrent_verdict as acurrent_verdict
     from ._otel.gates import allows as allows
     from ._otel.gates import current_verdict as current_verdict
+    from ._otel.install import install as install
     from ._otel.processor import FanoutProcessor as FanoutProcessor
     from ._otel.run import RevisionError as RevisionError
     from ._otel.scopes import branch as branch
@@ -49,6 +50,7 @@ else:
         "current_verdict": "_otel.gates",
         "digest": "_model.digest",
         "fan_out": "_otel.fan_out",
+        "install": "_otel.install",
         "merged": "_otel.evidence",
         "verify": "_otel.evidence",
     }

@@ -10,7 +10,7 @@ from .._model.history import changes_between
 from .._model.manifest import FrozenManifest
 from .._model.text import clip, printable, to_json
 from .._model.verdict import Figures, Verdict
-from . import compat
+from . import compat, vendors
 from .run import Run
 
 LISTED = 20
@@ -87,7 +87,7 @@ def _add_figures(facts: compat.Values, figures: Figures) -> None:
 def completion(span: Span, verdict: Verdict, facts: compat.Values, end: int) -> None:
     if (limit := compat.length_limit(span)) is not None:
         facts = facts | {key: clip(facts[key], limit) for key in (wire.SUMMARY, wire.OVERLAP_FINDING) if key in facts}
-    compat.attributes_of(span).update(facts)
+    compat.attributes_of(span).update(facts, **vendors.langfuse_marks(verdict))
     for group in group_facts(verdict):
         compat.add_event(span, wire.OVERLAP_EVENT, group, end)
     compat.add_event(span, wire.COMPLETION_EVENT, facts, end)
@@ -128,7 +128,8 @@ def never_started(verdict: Verdict) -> list[tuple[str, str, str]]:
 def placeholders(parent: Span, verdict: Verdict) -> None:
     """A branch that never started leaves no span, so one stands in for it at the top of the waterfall."""
     for branch, name, description in never_started(verdict):
-        span = compat.start_child(parent, name, {wire.PLACEHOLDER_BRANCH: branch}, start_time=parent.start_time)
+        attributes = {wire.PLACEHOLDER_BRANCH: branch} | vendors.langfuse_marks()
+        span = compat.start_child(parent, name, attributes, start_time=parent.start_time)
         span.set_status(StatusCode.ERROR, description)
         span.end(parent.start_time)
 

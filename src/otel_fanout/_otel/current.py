@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import Span, TracerProvider
 from .._dialects.table import SPAN_FINDERS
 from .._faults import log_fault
 from ..attributes import MANIFEST
-from . import compat
+from . import compat, vendors
 from .follower import all_runs, followers
 from .open_span import OpenSpan
 from .run import Run
@@ -67,6 +67,8 @@ def current_span() -> trace.Span:
             continue
         if theirs is not None and (found := real(theirs)) is not None and not _opened_within(current, found):
             return found
+    if vendors.mlflow and (node := node_of(vendors.mlflow.current_span())) is not None and (found := node()):
+        return current if _opened_within(current, found) else found
     return current
 
 
@@ -92,6 +94,7 @@ def start_span(
     """Start a span for a helper. It never raises: at worst the span does not record."""
     try:
         parent = current_span() if parent is None else parent
+        attributes = attributes | vendors.langfuse_marks()
         if provider is None and (above := real(parent)) is not None:
             return compat.start_child(above, name, attributes, context)
         tracer = (provider or _provider()).get_tracer(compat.SCOPE.name)
@@ -113,11 +116,18 @@ def note_fault(doing: str, span: trace.Span | None = None) -> None:
             run.assembly.note(finding)
 
 
+def remember_provider(processor: object, provider: TracerProvider) -> None:
+    _found[processor] = weakref.ref(provider)
+
+
 def _provider() -> trace.TracerProvider:
-    """The global provider if it has a FanoutProcessor, else the provider of the newest processor."""
+    """The global provider if it has a FanoutProcessor, else MLflow's, else the provider of the newest processor."""
     processors, default = followers(), trace.get_tracer_provider()
-    if isinstance(default, TracerProvider) and any(each in processors for each in compat.processors_of(default)):
+    inner = vendors.unwrapped(default)
+    if isinstance(inner, TracerProvider) and any(each in processors for each in compat.processors_of(inner)):
         return default
+    if vendors.mlflow and vendors.mlflow.has_processor:
+        return vendors.mlflow.provider()
     for processor in reversed(processors):
         known = _found.get(processor, 0)
         if isinstance(known, int) and known < _SEARCHES:

@@ -19,7 +19,7 @@ from .. import attributes as wire
 from .._dialects.reading import ERROR_TYPE
 from .._dialects.table import PAUSE
 from .._faults import log_fault
-from . import compat
+from . import compat, vendors
 from .current import start_span, write
 from .ending import kind_of
 from .futures import FutureEnding
@@ -51,7 +51,7 @@ class Scope(Generic[T]):
     """Makes a span current for a `with` or `async with` block, and ends it afterwards."""
 
     def __init__(self) -> None:
-        self._entered: dict[int, tuple[trace.Span, Any]] = {}
+        self._entered: dict[int, tuple[trace.Span, Any, Any]] = {}
         """Several tasks or threads may be inside one scope at once, each with a span of its own."""
 
     def _open(self) -> tuple[trace.Span, T]:
@@ -63,13 +63,16 @@ class Scope(Generic[T]):
     def _make_current(self, span: trace.Span) -> None:
         if not span.is_recording():  # it may be an object that all callers share
             span = trace.NonRecordingSpan(span.get_span_context())
-        self._entered[id(span)] = span, context.attach(trace.set_span_in_context(span))
+        mlflow_token = vendors.mlflow and vendors.mlflow.attach(span)
+        self._entered[id(span)] = span, context.attach(trace.set_span_in_context(span)), mlflow_token
 
     def _leave(self) -> trace.Span:
         """A generator may be closed from another context. Its entry is then taken to be the latest."""
         current = id(trace.get_current_span())
-        span, token = self._entered.pop(current) if current in self._entered else self._entered.popitem()[1]
+        span, token, mlflow_token = self._entered.pop(current) if current in self._entered else self._entered.popitem()[1]
         context.detach(token)
+        if vendors.mlflow:
+            vendors.mlflow.detach(mlflow_token)
         return span
 
     def __enter__(self) -> T:
@@ -195,8 +198,9 @@ def _ending(span: trace.Span) -> Iterator[None]:
     close(span, None)
 
 
-def _current(span: trace.Span) -> AbstractContextManager[trace.Span]:
-    return trace.use_span(span, record_exception=False, set_status_on_exception=False)
+def _current(span: trace.Span) -> AbstractContextManager[object]:
+    current = trace.use_span(span, record_exception=False, set_status_on_exception=False)
+    return vendors.mlflow.around(span, current) if vendors.mlflow else current
 
 
 async def _awaited(span: trace.Span, work: Awaitable[T]) -> T:
