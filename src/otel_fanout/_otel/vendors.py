@@ -69,7 +69,11 @@ class Mlflow:
         self._context = module.mlflow_runtime_context
         self.existing_provider: Callable[[], trace.TracerProvider | None] = module.provider.get
         self.provider: Callable[[], trace.TracerProvider] = module.get_bridged_tracer_provider
-        self.current_span: Callable[[], trace.Span] = module.get_current_otel_span
+
+    def current_span(self) -> trace.Span:
+        span = trace.get_current_span(self._context.get_current())
+        # MLflow's stand-in for a span that it could not start has no context.
+        return span if span.is_recording() else trace.INVALID_SPAN
 
     def attach(self, span: trace.Span) -> Any:
         """Have MLflow start its spans below this one. Not below another provider's, where it would drop them."""

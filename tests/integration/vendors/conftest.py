@@ -8,6 +8,11 @@ from types import SimpleNamespace
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+ANSWERS = {
+    "/version": b"3.19.0",
+    "/api/2.0/mlflow/experiments/get": b'{"experiment": {"experiment_id": "1", "lifecycle_stage": "active"}}',
+}
+
 
 def plain(value):
     kind = value.WhichOneof("value")
@@ -28,8 +33,8 @@ class Handler(BaseHTTPRequestHandler):
             body = gzip.decompress(body)
         if self.path.rstrip("/").endswith("/v1/traces"):
             self.server.spans += spans_in(body)
-        # MLflow asks for the server's version, and expects each trace's summary back.
-        answer = b"3.19.0" if self.path.endswith("/version") else body if body.startswith(b"{") else b""
+        # MLflow also expects each trace's summary back.
+        answer = ANSWERS.get(self.path.partition("?")[0], body if body.startswith(b"{") else b"")
         self.send_response(200)
         self.send_header("Content-Length", str(len(answer)))
         self.end_headers()

@@ -38,11 +38,12 @@ def mlflow(sink):
     import mlflow
 
     mlflow.set_tracking_uri(sink)
+    mlflow.set_experiment(experiment_id="1")
     return SimpleNamespace(
         tool=mlflow.trace(span_type="TOOL"),
         agent=mlflow.trace(span_type="AGENT"),
         flush=mlflow.flush_trace_async_logging,
-        again=lambda: mlflow.set_tracking_uri(f"{sink}/"),
+        again=mlflow.tracing.reset,
     )
 
 
