@@ -98,7 +98,7 @@ def test_the_process_pool_example(run):
 
 def test_the_manifest_and_the_contract(tmp_path):
     (tmp_path / "m.yaml").write_text(snippets("manifests.md", "yaml")[0])
-    assert Manifest.load(tmp_path / "m.yaml").required == ("docs", "eu")
+    assert Manifest.load(tmp_path / "m.yaml").required == ("notify_customer",)
     contract = json.loads(snippets("command-line.md", "json")[0])
     assert read_contract(contract) == read_contract({key: contract[key] for key in ("version", "groups")})
 
