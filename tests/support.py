@@ -231,6 +231,7 @@ def otlp(spans):
 def with_base64_ids(data):
     data = json.loads(json.dumps(data))
     for span in (span for part in data["resourceSpans"] for scope in part["scopeSpans"] for span in scope["spans"]):
-        for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
-            span[key] = base64.b64encode(bytes.fromhex(span[key])).decode()
+        for holder in (span, *span.get("links", ())):
+            for key in holder.keys() & {"traceId", "spanId", "parentSpanId"}:
+                holder[key] = base64.b64encode(bytes.fromhex(holder[key])).decode()
     return data

@@ -22,8 +22,9 @@ def log_fault(doing: str) -> Finding:
     return Finding("internal_error", None, f"otel-fanout failed while {doing} ({kind.__name__}); see its log")
 
 
-def warn(message: str) -> None:
-    if _is_due(message):
+def warn(message: str, kind: str | None = None) -> None:
+    """`kind` stands for messages that differ only in their details."""
+    if _is_due(kind or message):
         logger.warning("%s", message)
 
 

@@ -38,7 +38,9 @@ class Agent:
             attest({"tool": name, "result": result}, verified=verified)
 
     async def run(self, manifest: str, *calls: Awaitable[None], suspend: bool = False) -> None:
-        attributes = {MANIFEST: manifest, RUN_ID: self._story + self._suffix}
+        # Inline, so that a receiver or `check` can judge the run without being given the manifest.
+        inline = next(each.to_json() for each in MANIFESTS if each.name == manifest)
+        attributes = {MANIFEST: inline, RUN_ID: self._story + self._suffix}
         # A backend's list of traces shows little but this name.
         with self._tracer.start_as_current_span(f"{manifest} ({self._story})", attributes=attributes) as span:
             # As many frameworks do, it carries on past a tool that raised.

@@ -50,6 +50,19 @@ def _parser() -> argparse.ArgumentParser:
     command("schema", "check", "print the JSON Schema of a manifest")
     command("demo", "demo", "run fan-outs that show each state", "Set OTEL_EXPORTER_OTLP_ENDPOINT to export them too.")
 
+    exports = "It exports verdicts if OTEL_EXPORTER_OTLP_ENDPOINT is set. OTEL_FANOUT_TOKEN sets a bearer token."
+    serve = command("serve", "serve", "receive spans over OTLP, from any language, and judge their runs", exports)
+    serve.add_argument("-m", "--manifest", action="append", metavar="PATH", help="a file or folder; may be repeated")
+    serve.add_argument("--auto", action="store_true", help="need no manifest: check the calls that the model asked for")
+    for option, metavar, default, help in (
+        ("--listen", "HOST:PORT", "127.0.0.1:4318", "for OTLP over HTTP, and the page"),
+        ("--settle", "DURATION", "10s", "judge a run once its trace has been quiet this long"),
+        ("--give-up", "DURATION", "10m", "stop waiting for a parent, or for late spans, after this long"),
+    ):
+        serve.add_argument(option, metavar=metavar, default=default, help=f"{help}; default: {default}")
+    serve.add_argument("--grpc", metavar="HOST:PORT", help="also take OTLP over gRPC")
+    serve.add_argument("--memory", type=int, default=512, metavar="MIB", help="for the spans it holds; default: 512")
+
     runs = command("runs", "stored", "list the runs in a ledger, latest first")
     runs.add_argument("--state", action="append", choices=[state.value for state in State], help="may be repeated")
     runs.add_argument("--manifest", metavar="NAME", help="a name, or name@version")

@@ -1,0 +1,95 @@
+"""`otel-fanout serve`: its options, and what it says when it starts and stops."""
+
+import asyncio
+import gc
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+
+from .._extras import require
+from .._files import load_catalog
+from .._model.text import parse_duration, printable, quote, spell_duration
+from .._otel.exporters import endpoint_of, place_of, requested
+from .._receiver.access import TOKEN_VARIABLE, Address, SetupError, leads_to, require_token
+from .._runs.catalog import Catalog
+
+_FLUSH_SECONDS = 10
+
+
+def serve(arguments: Namespace) -> int:
+    for module in ("aiohttp", "google.rpc", "opentelemetry.proto", "jinja2"):
+        require(module, "the receiver", "serve")
+    if arguments.grpc:
+        require("grpc", "--grpc", "grpc")
+    from .._receiver.keeper import Settings
+    from .._receiver.service import Receiver
+
+    http = Address.parse("--listen", arguments.listen)
+    grpc = Address.parse("--grpc", arguments.grpc) if arguments.grpc else None
+    addresses = [http, grpc] if grpc else [http]
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    require_token(addresses, token)
+    if arguments.memory < 1:
+        raise SetupError("--memory must be 1 or more MiB")
+    settings = Settings(
+        _duration("--settle", arguments.settle), _duration("--give-up", arguments.give_up), arguments.memory * 2**20
+    )
+    exporters = list(requested())
+    _refuse_own_endpoint(exporters, addresses)
+    catalog = load_catalog(arguments.manifest, arguments.auto)
+    receiver = Receiver(catalog, settings, exporters)
+
+    # Spans make no cycles, and a full collection would go through all that are held.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    greet = partial(_greet, catalog=catalog, exporters=exporters, settle=settings.settle, has_token=token is not None)
+    asyncio.run(receiver.run(http, grpc, token, greet))
+    for outbox in receiver.outlet.flush(_FLUSH_SECONDS):
+        print(f"otel-fanout: {outbox.unsent:,} items of {outbox.signal} did not reach {outbox.place}", file=sys.stderr)
+    return 0
+
+
+def _duration(option: str, text: str) -> int:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise SetupError(f"{option}: {error}") from None
+
+
+def _refuse_own_endpoint(exporters: list[tuple[str, str]], addresses: list[Address]) -> None:
+    for signal, name in exporters:
+        if (endpoint := endpoint_of(signal, name)) and any(leads_to(endpoint, address) for address in addresses):
+            raise SetupError(
+                f"the receiver would export {signal} to itself, at {place_of(signal, name)}; point "
+                "OTEL_EXPORTER_OTLP_ENDPOINT at your backend or unset it, or choose another port with --listen"
+            )
+
+
+def _greet(
+    http: Address,
+    grpc: Address | None,
+    catalog: Catalog,
+    exporters: list[tuple[str, str]],
+    settle: int,
+    has_token: bool,
+) -> None:
+    lines = [f"Send spans to  http://{http}/v1/traces" + (f", or by gRPC to {grpc}" if grpc else "")]
+    if has_token:
+        lines.append(f"               with the header 'Authorization: Bearer ${TOKEN_VARIABLE}'")
+    lines.append(f"See runs at    http://{http}/ once their trace has been quiet for {spell_duration(settle)}")
+    places = dict.fromkeys(place_of(signal, name) for signal, name in exporters)
+    lines.append(
+        f"Verdicts go to {', '.join(places)}"
+        if places
+        else "Nothing is exported. To get verdicts in your backend, set OTEL_EXPORTER_OTLP_ENDPOINT."
+    )
+    print(*lines, *_what_is_judged(catalog), sep="\n", flush=True)
+
+
+def _what_is_judged(catalog: Catalog) -> Iterator[str]:
+    if not catalog.manifests:
+        yield "Only spans with a manifest in fanout.manifest start a run. For others, add --auto or --manifest."
+    for name in dict.fromkeys(manifest.name for manifest in catalog.manifests if manifest.parent is None):
+        yield printable(f"{quote(name)} has no `parent`, so only spans that name it in fanout.manifest start its runs.")
