@@ -150,8 +150,8 @@ CONTENT_EVENTS = {
     "gen_ai.client.inference.operation.details": ("gen_ai.input.messages", "gen_ai.output.messages"),
 }
 
-# (module, function) that gives the span of the running tool, where that is not the current span.
-SPAN_FINDERS = (("openinference.instrumentation.langchain", "get_current_span"),)
+# (module, instrumentor, function) that gives the span of the running tool, where that is not the current span.
+SPAN_FINDERS = (("openinference.instrumentation.langchain", "LangChainInstrumentor", "get_current_span"),)
 
 LANGCHAIN_SCOPES = (
     "opentelemetry.instrumentation.genai.langchain",

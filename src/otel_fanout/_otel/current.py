@@ -57,10 +57,13 @@ def run_around(span: trace.Span) -> Run | None:
 def current_span() -> trace.Span:
     """The current span or, under an instrumentation that does not make a tool's span current, that tool's."""
     current = trace.get_current_span()
-    for module, function in SPAN_FINDERS:
+    for module, instrumentor, function in SPAN_FINDERS:
         if module not in sys.modules:
             continue
         try:
+            # The function prints a complaint if its module was only imported.
+            if not getattr(sys.modules[module], instrumentor)().is_instrumented_by_opentelemetry:
+                continue
             theirs = getattr(sys.modules[module], function)()
         except Exception:
             log_fault(f"asking {module} for the current span")

@@ -10,6 +10,6 @@ from .._otel import observed
 from ..attributes import REPLAY_REQUESTS
 
 
-def add_requests(parent: trace.Span, requests: Sequence[Request]) -> None:
-    """Put them on a span of their own."""
-    observed.add_span(parent, REQUESTS_SPAN, {REPLAY_REQUESTS: to_json(requests).decode()})
+def add_requests(parent: trace.Span, requests: Sequence[Request], name: str = REQUESTS_SPAN) -> None:
+    """Put them on a span of their own. Under the default name it replaces the last model's span."""
+    observed.add_span(parent, name, {REPLAY_REQUESTS: to_json(requests).decode()})

@@ -61,11 +61,15 @@ def span_of(run_id: UUID) -> trace.Span | None:
 
 
 def _handle_event(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    if not _matters(args, kwargs):
+        return wrapped(*args, **kwargs)
     with _observing(args, kwargs):
         return wrapped(*args, **kwargs)
 
 
 async def _ahandle_event(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    if not _matters(args, kwargs):
+        return await wrapped(*args, **kwargs)
     # Two of the instrumentations start their spans on executor threads, where no loop is to be seen.
     with guarded("measuring the event loop"):
         observed.watch_loop()
@@ -73,13 +77,15 @@ async def _ahandle_event(wrapped: Callable[..., Any], _: object, args: Args, kwa
         return await wrapped(*args, **kwargs)
 
 
+def _matters(args: Args, kwargs: Kwargs) -> bool:
+    """`args` are the handlers, the event's name, a condition, and then the event's own."""
+    return "run_id" in kwargs and len(args) > 1 and args[1] != "on_llm_new_token"
+
+
 @contextmanager
 def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
-    """Around the call of the handlers. `args` are the handlers, the event's name, a condition and the event's own."""
-    event, run_id = args[1] if len(args) > 1 else "", kwargs.get("run_id")
-    if run_id is None:
-        yield
-        return
+    """Around the call of the handlers."""
+    event, run_id = args[1], kwargs["run_id"]
     with guarded("reading a LangChain event", _spans.get(run_id)):
         if event == "on_tool_end":
             _tool_ends(args[3], run_id)
@@ -152,4 +158,4 @@ def _model_ends(response: Any, run_id: UUID) -> None:
         observed.set_requests(own, requests)
     else:
         # The official instrumentation gives no span to a model that has no name.
-        add_requests(span, requests)
+        add_requests(span, requests, "model call")

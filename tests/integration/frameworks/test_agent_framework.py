@@ -97,7 +97,9 @@ def test_nor_does_it_cover_an_agent_that_is_awaited(stage, kind, calls, broken, 
     assert outcome(stage.play(manifest(["helper"], proof="status"), lambda: agent.run("go"))) == expected
 
 
-@pytest.mark.parametrize("texts", [['{"result": ["a", "b"]}'], ['["a", "b"]'], ["a", "b"]], ids=["structured", "json", "parts"])
+@pytest.mark.parametrize(
+    "texts", [['{"result": ["a", "b"]}'], ['["a", "b"]'], ["a", "b"]], ids=["structured", "json", "parts"]
+)
 def test_expect_reads_a_result_without_its_list_of_contents(stage, texts):
     def docs(query: str) -> list[Content]:
         """Answers as the framework's MCP client does."""

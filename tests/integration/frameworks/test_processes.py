@@ -106,6 +106,18 @@ def test_a_handled_error_is_seen_with_processors_on_a_pool(play):
     assert play(steps, pooled=True) == [["required_failed", "covered"], []]
 
 
+@pytest.mark.only("langgraph-openinference")
+def test_an_instrumentation_that_is_only_imported_prints_nothing(play):
+    steps = """
+        import openinference.instrumentation.langchain
+        add_processor()
+        build.instrumented = True
+        asyncio.run(build(["docs"]).run())
+        result = "quiet"
+    """
+    assert play(steps) == ["quiet", []]
+
+
 def test_a_framework_that_has_changed_is_logged_once_and_fails_closed(play):
     steps = """
         import wrapt

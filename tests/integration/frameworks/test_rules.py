@@ -12,7 +12,11 @@ from .script import Script
 from .stage import THREE, manifest, outcome
 from .test_scenarios import COMPLETE, FAILED
 
-pytestmark = pytest.mark.only("pydantic_ai", "openai_agents", "llama_index")
+pytestmark = pytest.mark.only(
+    "pydantic_ai", "openai_agents", "llama_index", "langgraph", "strands", "google_adk", "agent_framework"
+)
+# These record content unless a whole process is told not to, as in test_processes.py.
+without_content = pytest.mark.lacking("langgraph-openinference", "langgraph-traceloop", "strands")
 
 MARKER = "s3cret-marker"
 ASKED = Manifest(name="asked", deadline="2m", requested_calls=True)
@@ -37,6 +41,7 @@ def play(stage, owed, tools, *turns, **options):
 
 
 @pytest.mark.parametrize(("query", "expected"), [(MARKER, COMPLETE), ("none", ("unverified", "check_failed"))])
+@without_content
 def test_expect_checks_a_result_against_its_arguments(stage, query, expected):
     branches = [
         {"id": "docs", "expect": "result.hits > 0 && result.query == args.query"},
@@ -48,6 +53,7 @@ def test_expect_checks_a_result_against_its_arguments(stage, query, expected):
 
 
 @pytest.mark.parametrize(("calls", "missing"), [(["docs:a", "docs:b"], ()), (["docs:a", f"docs:{MARKER}"], ("docs",))])
+@without_content
 def test_key_tells_calls_apart(stage, calls, missing):
     owed = manifest([{"id": "docs", "key": "args.query", "items": ["a", "b"]}], proof="status")
     verdict = play(stage, owed, [docs], calls)
@@ -68,12 +74,14 @@ def test_a_call_with_bad_arguments_has_its_key_too(stage):
 
 
 @pytest.mark.parametrize(("query", "expected"), [("fine", COMPLETE), ("error", ("unverified", "error_result"))])
+@pytest.mark.lacking("google_adk")  # it takes such a result for a failure itself
 def test_an_error_that_is_returned_as_a_value_is_no_success(stage, query, expected):
     assert outcome(play(stage, manifest(["docs"], proof="status"), [docs], [f"docs:{query}"])) == expected
 
 
 @pytest.mark.lacking("llama_index")
 @pytest.mark.parametrize("content", [False, True])
+@pytest.mark.lacking("langgraph", "strands", "agent_framework")  # a call that is answered for has no span
 def test_a_guards_answer_does_not_meet_an_expectation_for_the_tool(stage, content):
     lead = stage.lead([docs], ["docs"], guarded="docs", reworded=True, content=content)
     assert outcome(stage.play(manifest([{"id": "docs", "expect": "result != ''"}]), lead.run)) == FAILED
