@@ -21,7 +21,9 @@ class Result(NamedTuple):
         if not isinstance(self.data, dict):
             return False
         get = self.data.get
-        return bool(get("error")) or get("success") is False or get("ok") is False or get("status") == "error"
+        # A fraction, such as the error of a fit, is a measurement. A whole number may be an error's code.
+        is_fraction = isinstance(error := get("error"), float) and not error.is_integer()
+        return (bool(error) and not is_fraction) or get("success") is False or get("ok") is False or get("status") == "error"
 
 
 def read_arguments(span: Span) -> object:

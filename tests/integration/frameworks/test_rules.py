@@ -65,6 +65,7 @@ def test_a_call_with_bad_arguments_is_made_up_for_by_a_good_one(stage):
     assert outcome(play(stage, owed, [docs], ["docs:?"], ["docs:a"])) == COMPLETE
 
 
+@pytest.mark.lacking("agent_framework")  # it rejects them before the call has a span
 def test_a_call_with_bad_arguments_has_its_key_too(stage):
     async def docs(query: str, page: int) -> str:
         """The model leaves out the page."""
