@@ -23,7 +23,12 @@ class Result(NamedTuple):
         get = self.data.get
         # A fraction, such as the error of a fit, is a measurement. A whole number may be an error's code.
         is_fraction = isinstance(error := get("error"), float) and not error.is_integer()
-        return (bool(error) and not is_fraction) or get("success") is False or get("ok") is False or get("status") == "error"
+        return (
+            (bool(error) and not is_fraction)
+            or get("success") is False
+            or get("ok") is False
+            or get("status") == "error"
+        )
 
 
 def read_arguments(span: Span) -> object:
