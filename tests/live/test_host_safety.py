@@ -30,8 +30,7 @@ for count in range(0, 700, 3):
     ballast = [[] for _ in range(count)]  # moves the next collection through each point of the export
     app.reader.get_metrics_data()
     del ballast
-gc.collect()
-eventually(lambda: sum(app.counts("fanout.runs", "fanout.state").values()) == 234)
+eventually(lambda: (gc.collect(), len(app.verdicts) == 234)[1])
 """
 
 
