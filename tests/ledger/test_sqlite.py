@@ -1,6 +1,8 @@
+import contextvars
 import shutil
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -13,6 +15,7 @@ from otel_fanout import FanoutProcessor, LedgerError, RevisionError
 from otel_fanout._cli.main import main
 from otel_fanout._ledger import writer
 from otel_fanout._ledger.store import Store
+from tests.ledger.processes import carrier
 from tests.ledger.shared_suite import SharedLedgerSuite
 from tests.ledger.suite import COMPLETE
 from tests.support import APPROVAL, SDK, eventually, finish, manifest, outcome
@@ -134,6 +137,25 @@ def test_a_full_ledger(make_app, url, impatient):
     with app.fan_out(manifest(*ids), "id") as run:
         pass
     assert outcome(run.verdict()) == COMPLETE
+
+
+def test_a_span_that_starts_while_another_thread_freezes_the_run_carries_it_to_workers(make_app, url, monkeypatch):
+    app, write, freezing, starting = make_app(ledger=url), Store.write, threading.Event(), threading.Event()
+
+    def slow_write(*given):
+        freezing.set()
+        starting.wait()
+        time.sleep(0.05)
+        write(*given)
+
+    monkeypatch.setattr(Store, "write", slow_write)
+    with app.span("parent") as parent, ThreadPoolExecutor(1) as pool:
+        parent.set_attribute("fanout.manifest", manifest("a").to_json())
+        pool.submit(contextvars.copy_context().run, finish, "a")
+        freezing.wait()
+        starting.set()
+        with app.span("enqueue"):
+            assert "fanout=" in carrier()["tracestate"]
 
 
 def test_concurrent_writers_share_commits(make_app, url, monkeypatch):

@@ -25,6 +25,7 @@ from .members import Members
 from .open_span import OpenSpan
 from .sharing import Sharing
 
+_LONGEST_FREEZE = 2.0
 _CHANGED = Finding(
     "manifest_changed", None, "fanout.manifest was changed after the freeze; set it once, or use run.revise()"
 )
@@ -90,6 +91,12 @@ class Run:
     def refuse(self, refusal: Finding) -> None:
         self.refusal = refusal
         self.advance(Event.REFUSE)
+
+    def await_freeze(self) -> None:
+        """Another thread is storing the manifest. Until it is done, a span could not carry the run to workers."""
+        give_up = time.monotonic() + _LONGEST_FREEZE
+        while self.stage is Stage.FREEZING and self.ledger.shared and time.monotonic() < give_up:
+            time.sleep(0.001)
 
     def collects(self, span: Span) -> bool:
         """Whether a span that has started below it is a part of it. One that is recorded after the fact can be."""

@@ -14,6 +14,7 @@ from .._dialects.reading import read_record
 from .._faults import log_fault
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
+from .._runs.lifecycle import Stage
 from ..attributes import MANIFEST, REPLAY_SUPERSTEPS
 from . import compat
 from .freezing import freeze
@@ -22,6 +23,7 @@ from .registry import RUN_OF_SPAN, Runs
 from .run import Run
 from .sharing import TRACE_STATE_KEY
 from .span_end import hook_end
+from .stalls import running_loop
 from .tree import NODES, Node, new_node
 
 START_HOOKS: dict[str, Callable[[trace.Span], None]] = {}
@@ -132,6 +134,8 @@ def _linked_run(node: Node, span: Span) -> tuple[Run | None, trace.SpanContext |
 
 def _join(node: Node, run: Run, span: Span, parent_id: int, values: compat.Values) -> None:
     node.run = run
+    if run.stage is Stage.FREEZING and running_loop() is None:
+        run.await_freeze()
     if run.collects(span):
         node.member = run.members.admit(span, node.id, parent_id, values)
         if (supersteps := SUPERSTEPS.get()) and node.member is not None and _may_have_join(run):
