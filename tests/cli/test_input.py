@@ -147,7 +147,7 @@ def one(**changes):
         (b'{"resourceSpans": []}\n{"resourceSpans": [}\n', "line 2: not valid JSON"),
         (b'{"resourceSpans": []}\n{"resourceSpans": [', "line 2: .*cut short"),
         (b'{"resourceSpans": 5}', "resourceSpans: Expected"),
-        (b'{"resourceSpans": [], "x": ' + b"[" * 100_000, "nested too deep"),
+        (b'{"resourceSpans": [], "x": ' + b"[" * 2_000_000, "nested too deep"),
         (b'{"data": [{"span_kind": "TOOL", "start_time": "noon"}]}', "span 1 of the file: .*context"),
         (b'{"trace": {"id": "t"}, "observations": [{"id": "a"}]}', "observation 1 of the file: .*traceId"),
         (b'{"trace": {"id": "t"}, "observations": 5}', "document 1, observations: Expected"),
