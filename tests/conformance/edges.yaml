@@ -549,3 +549,7 @@ cases:
     manifest: {required: [a], overlap: [{name: all, max_peak: 1}]}
     spans: [{branch: a, at: [10, 10], spans: [{<<: *a, spans: [*a]}]}]
     expect: {state: complete, overlap.status: pass}
+  - case: a-failed-parent-is-no-call-that-lost-its-context
+    manifest: {required: [a], proof: status}
+    parent: {agent: a, error: true}
+    expect: {state: incomplete, reason: parent_failed}

@@ -1,7 +1,7 @@
 """From the spans of one branch to its attempts: wrappers are folded in, then checks are added."""
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import inf
 
@@ -18,13 +18,16 @@ def take_evidence(record: SpanRecord, donor: SpanRecord) -> SpanRecord:
     if not donor.has_evidence:
         return record
     verified, observed = record.verified, record.observed
-    # What was said of another result says nothing of this one.
-    if record.digest is None or donor.digest in (None, record.digest):
+    gives_way = record.digest_from_expect and donor.digest is not None and not donor.digest_from_expect
+    source = donor if record.digest is None or gives_way else record
+    # What was said of another result says nothing of this one. An expectation speaks of the call, whatever it attests.
+    if donor.digest in (None, source.digest) or donor.digest_from_expect:
         verified = donor.verified if verified is None else verified
         observed = donor.observed if observed is None else observed
     return replace(
         record,
-        digest=record.digest or donor.digest,
+        digest=source.digest,
+        digest_from_expect=source.digest_from_expect,
         verified=False if donor.verified is False else verified,
         observed=observed,
         unreadable_check=record.unreadable_check or donor.unreadable_check,
@@ -41,7 +44,7 @@ def attempts_of(spans: Sequence[SpanRecord], records: Mapping[int, SpanRecord]) 
     if any(span.branch is None for span in spans):
         wrapper_of |= _wrappers_beside(by_id, wrapper_of)
     folded: dict[int, SpanRecord] = {}
-    wrappers = set(wrapper_of.values())
+    wrappers = Counter(wrapper_of.values())
     leaves = [span for span in spans if span.id not in wrappers]
     for leaf in leaves:
         chain = [leaf.id]
@@ -49,18 +52,20 @@ def attempts_of(spans: Sequence[SpanRecord], records: Mapping[int, SpanRecord]) 
             chain.append(wrapper_of[chain[-1]])
         outer = folded.setdefault(chain[-1], by_id[chain[-1]])
         for id in reversed(chain[:-1]):
-            outer = folded[id] = _inherit(by_id[id], outer)
+            outer = folded[id] = _inherit(by_id[id], outer, is_shared=wrappers[outer.id] > 1)
     return [folded[leaf.id] for leaf in leaves]
 
 
-def _inherit(inner: SpanRecord, wrapper: SpanRecord) -> SpanRecord:
+def _inherit(inner: SpanRecord, wrapper: SpanRecord, *, is_shared: bool) -> SpanRecord:
+    """A wrapper that several calls share has neither the content of any one of them, nor its refusal."""
     paused = inner.paused or wrapper.paused
     failed = (inner.failed or wrapper.failed) and not paused
     ends = inner.end, wrapper.end
     # Of the two, the outer span is the likelier to have the call's own arguments and result.
-    read = min((wrapper, inner), key=lambda each: (each.evaluated is None, each.content_missing, each.key is None))
+    likelier_first = (inner, wrapper) if is_shared else (wrapper, inner)
+    read = min(likelier_first, key=lambda each: (each.evaluated is None, each.content_missing, each.key is None))
     return replace(
-        take_evidence(inner, wrapper),
+        take_evidence(replace(inner, digest_from_expect=False) if is_shared else inner, wrapper),
         failed=failed,
         paused=paused,
         cancelled=inner.cancelled or wrapper.cancelled,
@@ -73,7 +78,7 @@ def _inherit(inner: SpanRecord, wrapper: SpanRecord) -> SpanRecord:
         inner=False if wrapper.inner is False else inner.inner,
         offset=max(inner.offset, wrapper.offset, key=abs),
         doubt=inner.doubt or wrapper.doubt,
-        refused=inner.refused or wrapper.refused,
+        refused=inner.refused or (wrapper.refused and not is_shared),
         evaluated=read.evaluated,
         key=read.key,
         content_missing=read.content_missing,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from .._model.terms import Terms
-from .attempts import Attempt, is_success
+from .attempts import Attempt, is_receipt, is_success
 from .authority import GAPS, BranchStatus, Window, assess, lacks_content
 
 
@@ -27,6 +27,8 @@ def assess_branch(
     """`owed` are the keys that must be covered. Default: the branch's `items`, or else every key that was called."""
     if not terms.keyed:
         return assess(attempts, terms, window)
+    if terms.items == {}:
+        return BranchStatus(None, by_key={})
     calls = by_key(attempts, terms)
     keyless = calls.pop(None, [])
     if owed is None:
@@ -35,8 +37,8 @@ def assess_branch(
     statuses = list(keys.values())
     if unreadable(keyless, terms):
         statuses.append(BranchStatus("unverified", ("content_unavailable",)))
-    elif keyless and (pending := assess(keyless, terms, window)).gap and not (keys and pending.chosen):
-        statuses.append(pending)  # they still run, or nothing else was called
+    elif counting := [each for each in keyless if not (keys and is_receipt(each))]:
+        statuses.append(assess(counting, terms, window))  # they still run, or nothing else was called
     elif terms.items is None and len(keys) < terms.min_calls:
         statuses.append(BranchStatus("missing", ("too_few_calls" if keys else "never_started",)))
     gaps = {status.gap for status in statuses}

@@ -14,7 +14,7 @@ from .tally import Tally
 
 def joins_of(tally: Tally) -> list[SpanRecord]:
     index = tally.manifest.join_index
-    return [record for record in tally.records.values() if index.fits(record)] if index else []
+    return [record for record in tally.not_refused() if index.fits(record)] if index else []
 
 
 def join_findings(tally: Tally, joins: Sequence[SpanRecord]) -> Iterator[Finding]:

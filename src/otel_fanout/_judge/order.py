@@ -46,22 +46,29 @@ def _breaches(tally: Tally) -> Iterator[Breach]:
             continue
         # A call that only waits for approval has not run.
         calls = by_key([attempt for attempt in attempts if not attempt.paused], terms)
-        if terms.keyed and (keyless := unreadable(calls.pop(None, ()), terms)):
-            message = f"branch {quote(branch)} {NO_CONTENT}"
-            yield Breach(Finding("content_unavailable", branch, message), keyless, message)
+        known = {key: each for key, each in calls.items() if key or not terms.keyed}
+        if terms.keyed:
+            yield from _without_a_key(tally, branch, calls.get(None, ()))
         if terms.max_calls:
-            yield from _too_many(tally, branch, list(calls.values()), terms.max_calls)
+            yield from _too_many(tally, branch, list(known.values()), terms.max_calls)
         for other in terms.after:
             if other not in earlier:
                 earlier[other] = _Prerequisite(tally, other)
-            yield from _too_soon(branch, calls, earlier[other])
+            yield from _too_soon(branch, known if earlier[other].is_keyed else calls, earlier[other])
+
+
+def _without_a_key(tally: Tally, branch: str, keyless: Sequence[Attempt]) -> Iterator[Breach]:
+    """While the parent is open, a call that still runs may yet show its key."""
+    running = [call for call in keyless if call.end is None and tally.snapshot.outcome != "open"]
+    if calls := unreadable(keyless, tally.manifest.terms[branch]) + running:
+        message = f"branch {quote(branch)} {NO_CONTENT}"
+        yield Breach(Finding("content_unavailable", branch, message), calls, message)
 
 
 def _forbidden(tally: Tally) -> Iterator[Breach]:
-    refused = {record.parent_id for record in tally.records.values() if record.refused}
-    for record in tally.records.values():
-        if not record.refused and record.id not in refused and (entries := tally.manifest.forbids(record)):
-            name = record.tool or record.agent or entries[0]
+    for record in tally.not_refused():
+        if entries := tally.manifest.forbids(record):
+            name = record.tool or record.agent or record.branch or entries[0]
             message = f"{quote(name)} was called, which is forbidden; take it from the agent, or gate it with allows()"
             yield Breach(Finding("forbidden_call", name, message), [record], f"{quote(name)} must not be called")
 

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from .._model.matching import glob
 from .._model.record import REQUESTS_SPAN, Request, SpanRecord
@@ -12,7 +13,7 @@ from .._model.terms import Terms
 from .._model.text import plural, quote
 from .._model.verdict import Finding
 from .ancestry import NearestAncestor
-from .attempts import Attempt
+from .attempts import Attempt, attempts_of
 from .authority import GAPS, BranchStatus, assess
 from .explain import proof_problem
 from .tally import Tally
@@ -51,7 +52,8 @@ class Requests:
         self._attempts_in: defaultdict[int, list[Attempt]] = defaultdict(list)
         for attempts in tally.attempts.values():
             for attempt in attempts:
-                self._attempts_in[attempt.wrapper_id or attempt.id].append(attempt)
+                for id in {attempt.id, attempt.wrapper_id or attempt.id}:
+                    self._attempts_in[id].append(attempt)
         self.calls: list[OwedCall] = []
         self.serving: set[int] = set()
         """The ids of the spans that served a request."""
@@ -118,14 +120,16 @@ class Requests:
 
     def _serve(self, call: OwedCall, span: SpanRecord) -> None:
         tally, terms = self._tally, _BY_STATUS
-        attempts = tally.enriched([span])
+        spans = tally.enriched([span, *self._inner_spans.get(span.id, ())])
+        attempts = attempts_of(spans, tally.records)
+        call.attempts = [replace(spans[0], failed=True)] if any(each.failed for each in attempts) else spans[:1]
         if (branch := tally.manifest.branch_of(span)) is not None:
-            attempts = self._attempts_in.get(span.id, attempts)
-            terms = msgspec.structs.replace(tally.manifest.terms[branch], authority="each", min_calls=1)
-        elif any(inner.failed for inner in self._inner_spans.get(span.id, ())):
-            attempts = [msgspec.structs.replace(attempts[0], failed=True)]
-        call.attempts, call.status = attempts, assess(attempts, terms, tally.window)
-        call.is_served, call.is_excused = not any(each.paused for each in attempts), span.refused
+            own = {attempt.id: attempt for each in spans for attempt in self._attempts_in.get(each.id, ())}
+            call.attempts = attempts = list(own.values()) or attempts
+            terms = replace(tally.manifest.terms[branch], authority="each", min_calls=1)
+        call.status = assess(attempts, terms, tally.window)
+        call.is_served = not any(each.paused for each in attempts)
+        call.is_excused = all(each.refused for each in attempts)
         self.serving.add(span.id)
 
     def _excuse_those_asked_again(self) -> None:
@@ -200,7 +204,7 @@ class _Waiting:
         call_id, tool = call.request
         agent = call.agent.id if call.agent else None
         twin = self._next(("id", call_id, agent)) if call_id else None
-        if twin and twin.request == call.request and twin.turn is not call.turn and _is_same_caller(twin, call):
+        if twin and twin.request == call.request and twin.turn is not call.turn and _is_same_call(twin, call):
             return False
         for place in (("id", call_id) if call_id else ("no id", tool), ("name", tool)):
             for scoped in (place, (*place, agent)):
@@ -223,5 +227,7 @@ class _Waiting:
         return turns[-1][0] if turns else None
 
 
-def _is_same_caller(one: OwedCall, other: OwedCall) -> bool:
-    return one.agent is not None or one.turn.parent_id == other.turn.parent_id
+def _is_same_call(first: OwedCall, second: OwedCall) -> bool:
+    """A span that starts after the first has ended is a later turn, in which the provider has used the id again."""
+    has_same_caller = first.agent is not None or first.turn.parent_id == second.turn.parent_id
+    return has_same_caller and not first.turn.ended_by(second.turn.start)

@@ -50,6 +50,19 @@ class Tally:
     def count_covered(self, branches: Sequence[str]) -> int:
         return sum(branch not in self.gaps for branch in branches)
 
+    def not_refused(self) -> list[SpanRecord]:
+        """The spans, but for those of calls that `allows` turned down. A sub-agent outlives its tool's refusal."""
+        refused = set()
+        for record in (each for each in self.records.values() if each.refused):
+            refused.add(record.id)
+            above = self.records.get(record.parent_id or 0)
+            if above is not None and (record.is_plain or self._is_same_work(record, above)):
+                refused.add(above.id)
+        return [record for record in self.records.values() if record.id not in refused]
+
+    def _is_same_work(self, inner: SpanRecord, outer: SpanRecord) -> bool:
+        return (inner.tool or inner.branch or inner.agent) in (outer.tool, self.manifest.branch_of(outer))
+
     def _is_owed(self, branch: str) -> bool:
         return any(not call.paused for call in self.attempts.get(self.manifest.terms[branch].when or "", ()))
 
@@ -81,7 +94,7 @@ class Tally:
 
     def _misfit(self, record: SpanRecord, code: str, ids: tuple[str, ...]) -> None:
         revised_away = code == "unknown_branch" and any(ids[0] in each.terms for each in self.snapshot.manifests)
-        if record.end is not None and not revised_away and not record.refused:
+        if record.end is not None and not (revised_away or record.refused or self.manifest.forbids(record)):
             self.misfits.add((code, tuple(sorted(ids))))
 
     def enriched(self, spans: Sequence[SpanRecord]) -> Sequence[SpanRecord]:

@@ -166,10 +166,12 @@ class Expressions(msgspec.Struct, frozen=True):
         value = None if self.key is None else compile_expression(self.key).evaluate(content)
         return None if value is None else key_digest(value)
 
-    def check(self, content: dict[str, object]) -> tuple[bool, str | None]:
-        """Whether `expect` holds, and the digest of the evidence. Raises ContentError."""
+    def check(self, content: dict[str, object], attested: str | None = None) -> tuple[bool, str | None]:
+        """Whether `expect` holds, and the digest of the evidence unless one was attested. Raises ContentError."""
         assert self.expect is not None
         passed = compile_expression(self.expect).evaluate(content) is True
+        if attested is not None:
+            return passed, attested
         if self.evidence is not None:
             evidence = compile_expression(self.evidence).evaluate(content)
             return (False, None) if evidence is None else (passed, _digest_of(evidence))

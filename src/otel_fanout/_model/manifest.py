@@ -146,8 +146,13 @@ class FrozenManifest:
         return found[0] if len(found) == 1 and found[0] in self.terms else None
 
     def forbids(self, record: SpanRecord) -> tuple[str, ...]:
-        """The entries of `forbidden` that the span fits."""
-        return self.forbidden_index.fits(record) if self.forbidden_index else ()
+        """The entries of `forbidden` that the span fits. The branch that it names counts as a tool's name."""
+        if self.forbidden_index is None:
+            return ()
+        found = self.forbidden_index.fits(record)
+        if found or record.branch is None:
+            return found
+        return self.forbidden_index.fits(msgspec.structs.replace(record, tool=record.branch))
 
     def selects(self, record: SpanRecord) -> bool:
         """Whether the span fits a branch, the join or something forbidden."""

@@ -82,6 +82,8 @@ class SpanRecord(msgspec.Struct, gc=False, omit_defaults=True, rename={"parent_i
     """The digest of what its branch's `key` gave."""
     content_missing: bool = False
     """Its branch's `expect` needed arguments or a result that were not to be had."""
+    digest_from_expect: bool = False
+    """Its digest is that of `expect`, and gives way to one that was attested on another span of the call."""
 
     model: bool = False
     """It is a call of a model."""

@@ -1,6 +1,7 @@
 """Reads a span for one manifest: its record, and what the manifest's expressions make of its content."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from .. import attributes as wire
@@ -12,21 +13,20 @@ from .._model.record import SpanRecord
 from .._model.span import Span
 from .._model.values import read_digest, read_list
 
-_NO_CONTENT = " without content"
+_NO_CONTENT, _ATTESTED = " without content", " with an attested digest"
+_OUTCOME_FIELDS = ("key", "digest", "verified", "content_missing", "digest_from_expect")
 OUTCOMES = "fanout.replay.outcomes"
 """The key under which a receiver keeps `Outcomes` among a span's attributes, in place of its content."""
 
 
-class Outcomes(dict[str, tuple[str | None, str | None, bool | None, bool]]):
-    """By the name of the expressions: the key, the digest, the check, and whether content was missing."""
+class Outcomes(dict[str, tuple[object, ...]]):
+    """By the name of the expressions: the `_OUTCOME_FIELDS` of the record."""
 
 
 def outcomes_of(span: Span, manifests: Iterable[FrozenManifest]) -> Outcomes:
     """For a span whose run, and so whose manifest, is not yet known."""
     records = (record_of(span, manifest) for manifest in manifests)
-    return Outcomes(
-        {it.evaluated: (it.key, it.digest, it.verified, it.content_missing) for it in records if it.evaluated}
-    )
+    return Outcomes({it.evaluated: attrgetter(*_OUTCOME_FIELDS)(it) for it in records if it.evaluated})
 
 
 def record_of(span: Span, manifest: FrozenManifest | None) -> SpanRecord:
@@ -47,13 +47,13 @@ def _evaluate(record: SpanRecord, span: Span, expressions: Expressions | None) -
         return
     record.evaluated = expressions.name
     if isinstance(outcomes := span.attributes.get(OUTCOMES), Outcomes) and expressions.name in outcomes:
-        record.key, record.digest, record.verified, record.content_missing = outcomes[expressions.name]
+        for field, value in zip(_OUTCOME_FIELDS, outcomes[expressions.name], strict=True):
+            setattr(record, field, value)
         return
-    if (earlier := span.attributes.get(wire.REPLAY_EVALUATED)) in (expressions.name, expressions.name + _NO_CONTENT):
-        record.key, record.content_missing = (
-            read_digest(span.attributes.get(wire.REPLAY_KEY)),
-            earlier != record.evaluated,
-        )
+    _, is_evaluated, remark = str(span.attributes.get(wire.REPLAY_EVALUATED)).partition(expressions.name)
+    if is_evaluated:
+        record.key, record.content_missing = read_digest(span.attributes.get(wire.REPLAY_KEY)), remark == _NO_CONTENT
+        record.digest_from_expect = record.digest is not None and not remark
         return
     succeeded = record.end is not None and not (record.failed or record.paused or record.refused)
     needed = expressions.variables() if succeeded else {"args"}
@@ -62,8 +62,8 @@ def _evaluate(record: SpanRecord, span: Span, expressions: Expressions | None) -
     try:
         record.key = expressions.key_of(content)
         if succeeded and expressions.expect:
-            passed, digest = expressions.check(content)
-            record.digest = record.digest or digest
+            passed, digest = expressions.check(content, record.digest)
+            record.digest, record.digest_from_expect = digest, digest != record.digest
             record.verified = passed and record.verified is not False
     except ContentError:
         record.content_missing = True
@@ -73,8 +73,9 @@ def outcome_attributes(record: SpanRecord) -> dict[str, Any]:
     """What the expressions gave, as attributes. With these, a later reading needs no content."""
     if record.evaluated is None:
         return {}
+    is_attested = record.digest is not None and not record.digest_from_expect
     attributes = {
-        wire.REPLAY_EVALUATED: record.evaluated + _NO_CONTENT * record.content_missing,
+        wire.REPLAY_EVALUATED: record.evaluated + (_NO_CONTENT if record.content_missing else _ATTESTED * is_attested),
         wire.REPLAY_KEY: record.key,
         wire.EVIDENCE_DIGEST: record.digest,
         wire.OUTCOME_VERIFIED: None if record.unreadable_check and record.verified else record.verified,

@@ -17,7 +17,8 @@ class Orphans:
         manifests = {it.manifests[-1].digest: it.manifests[-1] for it in parents if it.manifests}.values()
         wanted = frozenset().union(*(manifest.attribute_keys for manifest in manifests))
         has_selectors = any(manifest.selectors for manifest in manifests)
-        busy = {(parent.span.trace, parent.span.id) for parent in parents if parent.spans}
+        # A root that is a parent only for want of any other, and has nothing below it, may be a lost call.
+        busy = {(it.span.trace, it.span.id) for each in surveys for it in each.parents if it.spans or not each.fallback}
         roots = [root for survey in surveys for root in survey.roots if (root.trace, root.id) not in busy]
         records = [it for root in roots if (it := read_record(root, wanted)) and (has_selectors or not it.is_plain)]
         for record in records:

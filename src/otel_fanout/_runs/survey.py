@@ -74,7 +74,7 @@ class Survey:
     """`fallback` is the manifest for a root span that has none."""
 
     def __init__(self, trace: Trace, catalog: Catalog, fallback: FrozenManifest | None = None) -> None:
-        self.trace, self._catalog, self._fallback = trace, catalog, fallback
+        self.trace, self._catalog, self.fallback = trace, catalog, fallback
         self.parents: list[Parent] = []
         self.gaps: dict[int, Gap] = {}
         self.roots: list[Span] = []
@@ -139,8 +139,8 @@ class Survey:
             manifests = self._named_by(span)
         elif self._catalog.parents and (selected := self._selected(span, owner)):
             manifests = [selected]
-        elif self._fallback and _is_root(span, owner):
-            manifests = [self._fallback]
+        elif self.fallback and _is_root(span, owner):
+            manifests = [self.fallback]
         else:
             return owner
         parent = Parent(
