@@ -10,11 +10,10 @@ from opentelemetry import trace
 from opentelemetry.instrumentation.celery import CeleryInstrumentor
 from opentelemetry.sdk.trace import TracerProvider
 
-from otel_fanout import FanoutProcessor, Manifest, attest, branch, fan_out, merged
+from otel_fanout import Manifest, attest, branch, fan_out, install, merged
 
-provider = TracerProvider()
-provider.add_span_processor(FanoutProcessor())  # in the parent and in the workers
-trace.set_tracer_provider(provider)
+trace.set_tracer_provider(TracerProvider())
+install()  # in the parent and in the workers
 CeleryInstrumentor().instrument()  # carries the trace context
 
 app = Celery("celery_chord")

@@ -7,13 +7,12 @@ from multiprocessing import get_context
 from opentelemetry import context, propagate, trace
 from opentelemetry.sdk.trace import TracerProvider
 
-from otel_fanout import FanoutProcessor, Manifest, attest, branch, fan_out
+from otel_fanout import Manifest, attest, branch, fan_out, install
 
 
 def set_up(ledger):
-    provider = TracerProvider()
-    provider.add_span_processor(FanoutProcessor(ledger=ledger))
-    trace.set_tracer_provider(provider)
+    trace.set_tracer_provider(TracerProvider())
+    install(ledger=ledger)
 
 
 def count(shard, headers):

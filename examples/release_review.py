@@ -10,12 +10,12 @@ from opentelemetry.trace import StatusCode
 from pydantic_ai import Agent, InstrumentationSettings
 from pydantic_ai.models.test import TestModel
 
-from otel_fanout import FanoutProcessor, Manifest, attest
+from otel_fanout import Manifest, attest, install
 
 exporter = InMemorySpanExporter()  # stands in for your backend
 provider = TracerProvider()
 provider.add_span_processor(SimpleSpanProcessor(exporter))
-provider.add_span_processor(FanoutProcessor(Manifest(name="release", deadline="5m", required=["tests", "review"])))
+install(Manifest(name="release", deadline="5m", required=["tests", "review"]), tracer_provider=provider)
 Agent.instrument_all(InstrumentationSettings(tracer_provider=provider))
 agent = Agent(name="releaser")
 

@@ -15,11 +15,10 @@ from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
 
-from otel_fanout import FanoutProcessor, Manifest, fan_out
+from otel_fanout import Manifest, fan_out, install
 
-provider = TracerProvider()
-provider.add_span_processor(FanoutProcessor())
-trace.set_tracer_provider(provider)
+trace.set_tracer_provider(TracerProvider())
+install()
 Agent.instrument_all(InstrumentationSettings(include_content=False))
 
 

@@ -100,14 +100,19 @@ class App:
         return replay(self.spans, manifests)
 
 
-def logs():
-    """A logger provider of whichever SDK is installed, and the records that it gets."""
+def event_name(record):
+    return getattr(record, "event_name", None) or record.attributes["event.name"]
+
+
+def logs(only=("fanout.completion", "fanout.revision")):
+    """A logger provider of whichever SDK is installed, and the records that it gets. `only=None` keeps every event."""
     sdk = import_module("opentelemetry.sdk.logs" if find_spec("opentelemetry.sdk.logs") else "opentelemetry.sdk._logs")
     records = []
 
     class Keep:
         def on_emit(self, data, *args, **options):
-            records.append(data.log_record)
+            if only is None or event_name(data.log_record) in only:
+                records.append(data.log_record)
 
         emit = on_emit
 

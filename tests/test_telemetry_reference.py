@@ -10,16 +10,21 @@ import pytest
 from opentelemetry import trace
 from ruamel.yaml import YAML
 
-from otel_fanout import State, attest, attributes, branch, merged, verify
+from otel_fanout import State, allows, attest, attributes, branch, merged, verify
 from otel_fanout._cli.demo_runs import MANIFESTS, play
-from otel_fanout._otel import annotate, metrics
+from otel_fanout._dialects import shapes
+from otel_fanout._dialects import table as dialects
+from otel_fanout._otel import annotate, conventions, metrics, observed
+from otel_fanout._otel.span_start import SUPERSTEPS
 from otel_fanout.testing import Recorder
 from tests.manual import ROOT, page, table
-from tests.support import APPROVAL, App, eventually, logs, manifest
+from tests.support import APPROVAL, SDK, App, event_name, eventually, logs, manifest
 
 PAGE = "telemetry.md"
-TYPES = {"string": str, "int": int, "float": float, "list": tuple}
+TYPES = {"string": str, "int": int, "float": float, "list": tuple, "bool": bool}
 KINDS = {("Sum", True): "counter", ("Sum", False): "up-down counter", ("Histogram", None): "histogram"}
+LOGGED = {"fanout.run.corrected"}
+"""Only in log events: a correction comes after its parent has gone."""
 
 
 def names_in(text):
@@ -61,6 +66,31 @@ def rarer_runs(app):
         eventually(lambda: app.verdicts[-1].outcome == "open")
 
 
+def runs_with_rules(app):
+    refund = {"id": "refund", "key": "args.order", "expect": "result.paid", "after": ["check"]}
+    content = {"gen_ai.tool.call.arguments": '{"order": 7}', "gen_ai.tool.call.result": '{"paid": true}'}
+    with app.fan_out(manifest("check", refund, proof="status", join={"span": "answer"}, requested_calls=True)) as run:
+        with app.span("chat") as model:
+            observed.note_requests(model, [])
+        with branch("refund"):
+            allows("refund", {"order": 7})
+        with app.tool("check") as span:
+            span.set_attribute("gen_ai.tool.call.result", '{"error": "down"}')
+        in_a_graph = SUPERSTEPS.set(("1/task",))
+        with app.tool("refund") as span:
+            span.set_attributes(content)
+        SUPERSTEPS.reset(in_a_graph)
+        merged(by_branch={"refund": {"paid": True}})
+        run.fail("no stock")
+
+
+def corrected_run(app):
+    with app.fan_out(manifest("a")):
+        late = app.tracer.start_span("a", attributes={"fanout.branch.id": "a"})
+        over = time.time_ns()
+    late.end(over)
+
+
 def run_with_a_worker(app, worker):
     """The worker's clock is a second behind, and its receipt comes after the time at which the parent ends."""
     parent = app.tracer.start_span("parent", attributes={"fanout.manifest": manifest("a").to_json()})
@@ -76,13 +106,15 @@ def run_with_a_worker(app, worker):
 @pytest.fixture(scope="module")
 def emitted(tmp_path_factory):
     """The telemetry of runs that between them use every feature."""
-    logger_provider, records = logs()
+    logger_provider, records = logs(only=None)
     ledger = f"sqlite:///{tmp_path_factory.mktemp('reference')}/ledger.db"
     app = App(MANIFESTS, logger_provider=logger_provider, ledger="memory")
     shared, worker = App(ledger=ledger), App(ledger=ledger)
     asyncio.run(play(app.tracer))
     asyncio.run(blocked_loop(app))
     rarer_runs(app)
+    runs_with_rules(app)
+    corrected_run(app)
     run_with_a_worker(shared, worker)
     with Recorder(app.provider).span("member", group="g"):
         pass
@@ -108,7 +140,7 @@ def test_the_page_and_the_vocabulary_have_the_same_names():
 
 def test_the_attributes_on_spans_are_those_listed(emitted):
     sections = ("Attributes read", "The verdict", "Placeholder spans", "Attributes for replay")
-    assert {key for span in emitted.spans for key in ours(span.attributes)} == set().union(*map(keys, sections))
+    assert {key for span in emitted.spans for key in ours(span.attributes)} == set().union(*map(keys, sections)) - LOGGED
 
 
 def test_the_verdict_has_the_listed_attributes_and_types_on_span_event_and_log(emitted):
@@ -116,18 +148,58 @@ def test_the_verdict_has_the_listed_attributes_and_types_on_span_event_and_log(e
     logged = [record.attributes for record in emitted.records if "fanout.state" in record.attributes]
     on_parents = [span.attributes for span in emitted.spans if "fanout.state" in span.attributes]
     others = keys("Attributes read") - keys("The verdict") | keys("Attributes for replay")
-    for place in (on_parents, events(emitted, "fanout.completion"), logged):
-        assert {(key, type(each[key])) for each in place for key in ours(each) - others} == listed
+    on_spans = {(key, kind) for key, kind in listed if key not in LOGGED}
+    for place, expected in ((on_parents, on_spans), (events(emitted, "fanout.completion"), on_spans), (logged, listed)):
+        assert {(key, type(each[key])) for each in place for key in ours(each) - others} == expected
 
 
 def test_the_events_are_those_listed_with_their_attributes(emitted):
     listed = {name: names_in(cell) for name, _, cell in table(PAGE, "Events")}
-    assert ours({event.name for span in emitted.spans for event in span.events}) == listed.keys()
+    assert {event_name(record) for record in emitted.records} == listed.keys()
+    assert ours({event.name for span in emitted.spans for event in span.events}) == ours(listed)
     listed["fanout.overlap"] |= {key for key in keys("The verdict") if key.startswith("fanout.overlap.")}
     for name in ("fanout.overlap", "fanout.revision"):
         assert set().union(*events(emitted, name)) == listed[name]
-    logged = {getattr(each, "event_name", None) or each.attributes["event.name"] for each in emitted.records}
-    assert logged == {"fanout.completion", "fanout.revision"}
+
+
+def test_an_evaluation_has_the_listed_attributes(emitted):
+    found = [record.attributes for record in emitted.records if event_name(record) == "gen_ai.evaluation.result"]
+    assert set().union(*found) - {"event.name"} == keys("The evaluation event")
+
+
+@pytest.mark.skipif(SDK < (1, 45), reason="older releases of the conventions lack some of these")
+def test_the_names_of_the_genai_conventions_are_those_of_their_package():
+    from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as names
+
+    operations = names.GenAiOperationNameValues
+    pairs = [
+        (conventions.EVALUATION_NAME, names.GEN_AI_EVALUATION_NAME),
+        (conventions.EVALUATION_LABEL, names.GEN_AI_EVALUATION_SCORE_LABEL),
+        (conventions.EVALUATION_SCORE, names.GEN_AI_EVALUATION_SCORE_VALUE),
+        (conventions.EVALUATION_EXPLANATION, names.GEN_AI_EVALUATION_EXPLANATION),
+        (dialects.OPERATION, names.GEN_AI_OPERATION_NAME),
+        (dialects.TOOL_NAME, names.GEN_AI_TOOL_NAME),
+        (dialects.TOOL_TYPE, names.GEN_AI_TOOL_TYPE),
+        (dialects.CALL_ID, names.GEN_AI_TOOL_CALL_ID),
+        (dialects.AGENT_NAME, names.GEN_AI_AGENT_NAME),
+        (dialects.FINISH_KEYS[0], names.GEN_AI_RESPONSE_FINISH_REASONS),
+        (shapes.ARGUMENTS, names.GEN_AI_TOOL_CALL_ARGUMENTS),
+        (shapes.RESULT, names.GEN_AI_TOOL_CALL_RESULT),
+        (dialects.TOOL_OPERATION, operations.EXECUTE_TOOL.value),
+        (dialects.AGENT_OPERATION, operations.INVOKE_AGENT.value),
+        (dialects.WORKFLOW_OPERATION, operations.INVOKE_WORKFLOW.value),
+    ]
+    assert [pair for pair in pairs if pair[0] != pair[1]] == []
+
+
+@pytest.mark.skipif(SDK < (1, 45), reason="older releases of the conventions lack some of these")
+def test_the_names_for_mcp_and_hosts_are_those_of_the_conventions():
+    from opentelemetry.semconv._incubating.attributes import mcp_attributes
+    from opentelemetry.semconv.resource import ResourceAttributes
+
+    assert dialects.PROTOCOL_METHOD == mcp_attributes.MCP_METHOD_NAME
+    assert mcp_attributes.McpMethodNameValues.TOOLS_CALL.value == dialects.PROTOCOL_CALL
+    assert set(dialects.HOST_KEYS) <= set(vars(ResourceAttributes).values())
 
 
 def test_placeholders_are_named_and_labelled_as_described(emitted):

@@ -15,13 +15,12 @@ from pydantic_ai import Agent, InstrumentationSettings, ModelResponse, ModelRetr
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.function import FunctionModel
 
-from otel_fanout import FanoutProcessor, allows
+from otel_fanout import allows, install
 
 HERE = Path(__file__).resolve().parent
 
-provider = TracerProvider()
-provider.add_span_processor(FanoutProcessor(manifests=HERE.parents[1] / "manifests/refund.yaml", on_verdict=print))
-trace.set_tracer_provider(provider)
+trace.set_tracer_provider(TracerProvider())
+install(HERE.parents[1] / "manifests/refund.yaml", on_verdict=print)
 Agent.instrument_all(InstrumentationSettings(include_content=False))
 
 

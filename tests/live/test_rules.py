@@ -288,7 +288,7 @@ def test_repeated_successes_get_a_finding_whose_advice_hides_nothing(app, same_r
 
 def test_no_argument_result_or_key_leaves_the_process(make_app, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
-    marker, (logger_provider, records) = "s3cret-marker", logs()
+    marker, (logger_provider, records) = "s3cret-marker", logs(only=None)
     app = make_app(ledger=f"sqlite:///{tmp_path}/l.db", logger_provider=logger_provider)
     given = manifest(
         {"id": "erring", "key": "int(args.order)", "expect": "result.text.matches('(' + args.order)"},

@@ -9,8 +9,8 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.trace import StatusCode
 
 from otel_fanout import attributes as wire
-from otel_fanout import branch
-from tests.support import eventually, finish, logs, manifest, outcome
+from otel_fanout import branch, verify
+from tests.support import event_name, eventually, finish, logs, manifest, outcome
 
 
 def test_the_verdict_is_an_event_and_attributes_and_a_log_event(make_app):
@@ -49,9 +49,60 @@ def test_the_verdict_is_an_event_and_attributes_and_a_log_event(make_app):
         "g",
         1,
     )
-    assert (getattr(record, "event_name", None) or record.attributes["event.name"]) == "fanout.completion"
+    assert event_name(record) == "fanout.completion"
     assert (record.span_id, record.severity_number.name) == (parent.context.span_id, "WARN")
     assert parent.status.status_code is StatusCode.UNSET
+
+
+def ours(record):
+    return {key: value for key, value in record.attributes.items() if key != "event.name"}
+
+
+@pytest.mark.parametrize(
+    ("work", "state", "rest"),
+    [
+        (lambda run: finish("a"), "complete", {"gen_ai.evaluation.score.value": 1.0}),
+        (lambda run: None, "false_complete", {"gen_ai.evaluation.score.value": 0.0}),
+        (lambda run: run.fail("no stock"), "incomplete", {"gen_ai.evaluation.score.value": 0.0}),
+        (lambda run: verify("a", False) or finish("a"), "unverified", {"gen_ai.evaluation.score.value": 0.0}),
+        (lambda run: run.suspend(), "waiting", {}),
+        (lambda run: finish("a") or run.suspend(), "ready_to_finalize", {}),
+        (lambda run: finish("stranger"), "uncertain", {"error.type": "unknown_branch"}),
+    ],
+)
+def test_each_verdict_is_an_evaluation_result(make_app, work, state, rest):
+    provider, records = logs(only=["gen_ai.evaluation.result"])
+    app = make_app(logger_provider=provider)
+    with app.fan_out(manifest("a", {"id": "b", "when": "c"}, optional=["c"]), "run-1") as run:
+        work(run)
+    (record,) = records
+    assert ours(record) == rest | {
+        "gen_ai.evaluation.name": "fanout.completion",
+        "gen_ai.evaluation.score.label": state,
+        "gen_ai.evaluation.explanation": app.verdicts[0].summary,
+        "fanout.run.id": "run-1",
+        "fanout.run.manifest": "job@1",
+    }
+    assert (record.span_id, record.severity_number.name) == (run.span.get_span_context().span_id, "INFO")
+
+
+def test_each_groups_overlap_is_a_log_event_once_the_run_is_over(make_app):
+    provider, records = logs(only=["fanout.overlap"])
+    app = make_app(logger_provider=provider)
+    given = manifest("a", "b", overlap=[{"name": "together", "min_peak": 2}, {"name": "apart", "max_peak": 1}])
+    with app.fan_out(given, "run-1") as run:
+        run.suspend()
+    assert records == []
+    with app.fan_out(given, "run-1"):
+        finish("a", "b")
+    parent = app.spans[-1]
+    about = {"fanout.run.id": "run-1", "fanout.run.manifest": "job@1"}
+    assert list(map(ours, records)) == [{**it.attributes, **about} for it in parent.events[:2]]
+    assert [(it.attributes["fanout.group.name"], it.severity_number.name, it.span_id) for it in records] == [
+        ("together", "WARN", parent.context.span_id),
+        ("apart", "INFO", parent.context.span_id),
+    ]
+    assert records[0].body == parent.attributes["fanout.overlap.finding"]
 
 
 def test_no_attributes_name_is_anothers_namespace():

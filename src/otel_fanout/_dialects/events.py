@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from opentelemetry.semconv.attributes.exception_attributes import EXCEPTION_ESCAPED, EXCEPTION_TYPE
+
 from .._model.values import Attributes, read_boolean
 from ..attributes import REPLAY_ENDED_BY
 from . import table
@@ -35,9 +37,9 @@ def ending_of(exception_type: object) -> str | None:
 
 def _ended_by(exception: Attributes, failed: bool) -> str | None:
     """How a span ended, as far as one of its exception events tells."""
-    kind = exception.get("exception.type")
+    kind = exception.get(EXCEPTION_TYPE)
     if (ending := ending_of(kind)) == PAUSE:
         return PAUSE
-    if failed or read_boolean(exception.get("exception.escaped")):
+    if failed or read_boolean(exception.get(EXCEPTION_ESCAPED)):
         return ending or (CANCELLATION if str(kind).endswith(table.CANCELLATION_ERRORS) else EXCEPTION)
     return None

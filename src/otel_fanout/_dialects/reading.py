@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
+
 from .. import attributes as wire
 from .._model.record import UNREADABLE, SpanRecord
 from .._model.span import Span
@@ -17,7 +19,6 @@ from .outputs import read_finish
 from .payloads import first_recorded
 from .table import AGENT_NAME, AGENT_OPERATION, HANDWRITTEN, OPERATION, TOOL_NAME, TOOL_OPERATION, Dialect
 
-ERROR_TYPE = "error.type"
 DOUBTS = ("error_result", "output_truncated", "ending_unseen")
 CANCELLATION, EXCEPTION, PAUSE, HANDOFF = table.CANCELLATION, table.EXCEPTION, table.PAUSE, table.HANDOFF
 

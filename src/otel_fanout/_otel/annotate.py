@@ -3,19 +3,22 @@
 from collections.abc import Sequence
 
 from opentelemetry.sdk.trace import Span
+from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
 from opentelemetry.trace import StatusCode
 
 from .. import attributes as wire
 from .._model.history import changes_between
 from .._model.manifest import FrozenManifest
 from .._model.text import clip, printable, to_json
-from .._model.verdict import Figures, Verdict
-from . import compat, vendors
+from .._model.verdict import Figures, State, Verdict
+from . import compat, conventions, vendors
 from .run import Run
 
 LISTED = 20
 """The most branches in a list, placeholder spans, and groups with an event."""
 RUNNING_RECORDED = 200
+_SCORES = {State.COMPLETE: 1.0, State.FALSE_COMPLETE: 0.0, State.INCOMPLETE: 0.0, State.UNVERIFIED: 0.0}
+"""A run that goes on, or could not be judged, has no score."""
 
 
 def facts_of(verdict: Verdict) -> compat.Values:
@@ -23,7 +26,7 @@ def facts_of(verdict: Verdict) -> compat.Values:
     facts: compat.Values = {
         wire.STATE: verdict.state.value,
         wire.REASON: verdict.reason,
-        wire.SUMMARY: verdict.summary,
+        wire.SUMMARY: vendors.summary_of(verdict),
         wire.RUN_ID: verdict.run_id,
     }
     if verdict.manifest is not None:
@@ -53,6 +56,27 @@ def facts_of(verdict: Verdict) -> compat.Values:
         facts[wire.OVERLAP_STATUS] = overlap.status
     if finding := overlap.finding:
         facts[wire.OVERLAP_FINDING] = finding.message
+    return facts
+
+
+def run_facts(verdict: Verdict) -> compat.Values:
+    """Which run a log event is about."""
+    return {wire.RUN_ID: verdict.run_id} | ({wire.RUN_MANIFEST: verdict.manifest} if verdict.manifest else {})
+
+
+def evaluation_facts(verdict: Verdict) -> compat.Values:
+    """The verdict as an evaluation's result, in the GenAI conventions."""
+    facts = run_facts(verdict) | {
+        conventions.EVALUATION_NAME: conventions.EVALUATION,
+        conventions.EVALUATION_LABEL: verdict.state.value,
+        conventions.EVALUATION_EXPLANATION: verdict.summary,
+    }
+    if verdict.state in _SCORES:
+        facts[conventions.EVALUATION_SCORE] = _SCORES[verdict.state]
+    if verdict.state is State.UNCERTAIN:
+        facts[ERROR_TYPE] = verdict.reason
+    if verdict.corrected:
+        facts[wire.RUN_CORRECTED] = True
     return facts
 
 

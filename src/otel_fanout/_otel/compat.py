@@ -147,17 +147,23 @@ def context_of(span: trace.SpanContext) -> Context:
     return trace.set_span_in_context(trace.NonRecordingSpan(span), Context())
 
 
-EmitEvent = Callable[[str, bool, str, Values, trace.SpanContext, int], None]
+EmitEvent = Callable[[str, bool, str | None, Values, trace.SpanContext, int], None]
 """Takes the event's name, whether it is a warning, its body, attributes, span and time."""
 
 
-def event_emitter(logger_provider: Any) -> EmitEvent:
-    """The logs API is public only from 1.46, and has had three shapes since 1.30."""
+def event_emitter(logger_provider: Any) -> tuple[EmitEvent, Callable[[], bool]]:
+    """How to emit an event, and whether a provider would get it. The global one may be set at any time.
+
+    The logs API is public only from 1.46, and has had three shapes since 1.30.
+    """
     logs = import_module("opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs")
     logger = (logger_provider or logs.get_logger_provider()).get_logger(SCOPE.name)
     severities = {False: logs.SeverityNumber.INFO, True: logs.SeverityNumber.WARN}
 
-    def emit(name: str, warning: bool, body: str, attributes: Values, span: trace.SpanContext, timestamp: int) -> None:
+    def has_provider() -> bool:
+        return not isinstance(getattr(logger, "_logger", logger), logs.NoOpLogger)
+
+    def emit(name: str, warning: bool, body: str | None, attributes: Values, span: trace.SpanContext, timestamp: int) -> None:
         logger.emit(
             event_name=name,
             severity_number=severities[warning],
@@ -168,12 +174,12 @@ def event_emitter(logger_provider: Any) -> EmitEvent:
         )
 
     if "event_name" in inspect.signature(logs.Logger.emit).parameters:
-        return emit
+        return emit, has_provider
 
     record = import_module("opentelemetry.sdk._logs").LogRecord
     accepted = inspect.signature(record.__init__).parameters
 
-    def emit_record(name: str, warning: bool, body: str, attributes: Values, span: trace.SpanContext, at: int) -> None:
+    def emit_record(name: str, warning: bool, body: str | None, attributes: Values, span: trace.SpanContext, at: int) -> None:
         # Without a provider there is no resource, and a record would detect one anew each time.
         if (resource := getattr(getattr(logger, "_logger", logger), "resource", None)) is None:
             return
@@ -190,4 +196,4 @@ def event_emitter(logger_provider: Any) -> EmitEvent:
             )
         )
 
-    return emit_record
+    return emit_record, has_provider

@@ -12,8 +12,10 @@ from opentelemetry.trace import SpanContext
 from .. import attributes as wire
 from .._faults import log_fault, warn
 from .._model.manifest import FrozenManifest
+from .._model.text import quote
 from .._model.verdict import Verdict
 from . import annotate, compat
+from .conventions import EVALUATION_EVENT
 from .metrics import Metrics, OpenRuns, metrics_for
 
 LISTENERS: list[Callable[[Verdict], object]] = []
@@ -27,12 +29,13 @@ class Reporter:
         self._meter_provider, self._logger_provider, self._callbacks = meter_provider, logger_provider, callbacks
         self._metrics: Metrics | None = None
         self._emit: compat.EmitEvent | None = None
+        self._is_logging: Callable[[], bool] = lambda: False
         try:
             self._metrics = metrics_for(meter_provider)
         except Exception:
             log_fault("creating its metrics")
         try:
-            self._emit = compat.event_emitter(logger_provider)
+            self._emit, self._is_logging = compat.event_emitter(logger_provider)
         except Exception:
             log_fault("creating its logger")
 
@@ -65,8 +68,11 @@ class Reporter:
                     self._metrics.record_overlap(verdict, loaded, context)
         except Exception:
             log_fault("recording metrics")
-        warning = verdict.state.status == "fail" or (final and verdict.overlap.status == "fail")
-        self.log_event(wire.COMPLETION_EVENT, warning, verdict.summary, annotate.facts_of(verdict), parent, at)
+        try:
+            if self._is_logging():
+                self._log_verdict(verdict, parent, at, final=final)
+        except Exception:
+            log_fault("emitting a log event")
         for callback in self._callbacks + LISTENERS:
             try:
                 if inspect.iscoroutine(result := callback(verdict)):
@@ -75,7 +81,17 @@ class Reporter:
             except Exception:
                 log_fault("calling on_verdict")
 
-    def log_event(self, name: str, warning: bool, body: str, facts: compat.Values, span: SpanContext, at: int) -> None:
+    def _log_verdict(self, verdict: Verdict, parent: SpanContext, at: int, *, final: bool) -> None:
+        warning = verdict.state.status == "fail" or (final and verdict.overlap.status == "fail")
+        self.log_event(wire.COMPLETION_EVENT, warning, verdict.summary, annotate.facts_of(verdict), parent, at)
+        # Never a warning, so that an alert on warnings counts a bad run once.
+        self.log_event(EVALUATION_EVENT, False, None, annotate.evaluation_facts(verdict), parent, at)
+        for group in annotate.group_facts(verdict) if final else ():
+            status = group[wire.OVERLAP_STATUS]
+            body = group.get(wire.OVERLAP_FINDING, f"{quote(group[wire.GROUP_NAME])} is within its limits")
+            self.log_event(wire.OVERLAP_EVENT, status == "fail", body, group | annotate.run_facts(verdict), parent, at)
+
+    def log_event(self, name: str, warning: bool, body: str | None, facts: compat.Values, span: SpanContext, at: int) -> None:
         try:
             if self._emit is not None:
                 self._emit(name, warning, body, facts, span, at)

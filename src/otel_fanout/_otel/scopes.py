@@ -13,10 +13,10 @@ from types import TracebackType
 from typing import Any, Generic, TypeVar, cast
 
 from opentelemetry import context, trace
+from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
 from opentelemetry.trace import StatusCode
 
 from .. import attributes as wire
-from .._dialects.reading import ERROR_TYPE
 from .._dialects.table import PAUSE
 from .._faults import log_fault
 from . import compat, vendors

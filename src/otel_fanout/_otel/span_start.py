@@ -11,6 +11,7 @@ from opentelemetry.context import Context, create_key, get_value
 from opentelemetry.sdk.trace import Span
 
 from .._dialects.reading import read_record
+from .._dialects.table import LATE_ROLE_SCOPES
 from .._faults import log_fault
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
@@ -65,6 +66,8 @@ def follow(runs: Runs, span: Span, context: Context | None) -> None:
             _join(node, run, span, parent.span_id, values)
         if MANIFEST in values or (runs.catalog.parents and runs.catalog.may_select(span.name, values)):
             _consider_as_parent(node, span, context)
+        if runs.catalog.parents and node.root_of is None and scope_of(span) in LATE_ROLE_SCOPES:
+            _await_role(node, span)
         if START_HOOKS and (run or node.root_of) and runs.integrations and (hook := START_HOOKS.get(scope_of(span))):
             hook(span)
     except Exception:
@@ -87,6 +90,8 @@ def _is_followed(node: Node, span: Span, context: Context | None) -> bool:
 
 def run_above(above: Node, starting: Span | None = None) -> Run | None:
     """The nearest run at or above a node. A manifest that was set after its span had started is frozen here."""
+    if above.awaits_role:
+        _reconsider(above)
     node = above
     for _ in _LEVELS:
         if node.root_of is not None:
@@ -164,6 +169,29 @@ def _consider_as_parent(node: Node, span: Span, context: Context | None) -> None
         manifest, begin = handover.manifest, not handover.begins_itself
     hook_end(node, span)
     freeze(node, span, manifest, span.start_time or 0, begin=begin)
+
+
+def _await_role(node: Node, span: Span) -> None:
+    """The span says only after its start that it is an agent. Look again at its first child, or else at its end."""
+    node.awaits_role = True
+    hook_end(node, span)
+    read_and_end = span.end
+
+    def end(end_time: int | None = None) -> None:
+        if node.awaits_role:
+            _reconsider(node)
+        read_and_end(end_time)
+
+    compat.replace_end(span, end)
+
+
+def _reconsider(node: Node) -> None:
+    try:
+        if (span := node()) is not None and node.values is not None and MANIFEST not in node.values:
+            _consider_as_parent(node, span, None)
+    except Exception:
+        log_fault("selecting a parent")
+    node.awaits_role = False
 
 
 def peek(node: Node, wanted: frozenset[str] = frozenset()) -> SpanRecord | None:

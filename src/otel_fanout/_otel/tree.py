@@ -20,7 +20,7 @@ from .run import Run
 class Node(weakref.ref[Span]):
     """What is kept of one span. Call it for the span itself, which it does not keep alive. `new_node` makes one."""
 
-    __slots__ = ("id", "is_entry", "is_hooked", "is_read", "member", "parent", "root_of", "run", "runs", "values")
+    __slots__ = ("awaits_role", "id", "is_entry", "is_hooked", "is_read", "member", "parent", "root_of", "run", "runs", "values")
 
     id: int
     runs: Runs
@@ -40,6 +40,8 @@ class Node(weakref.ref[Span]):
     is_hooked: bool
     """Whether its `end` has been replaced."""
     is_read: bool
+    awaits_role: bool
+    """Whether it may yet turn out to fit a `parent` selector."""
 
     def skip_ended(self) -> None:
         """Point past the spans above that have ended, or a chain of them would never be freed."""
@@ -61,7 +63,7 @@ def new_node(span: Span, id: int, values: compat.Values, runs: Runs) -> Node:
     node = Node(span, _collected)
     node.id, node.values, node.runs = id, values, runs
     node.parent = node.run = node.member = node.root_of = None
-    node.is_entry = node.is_hooked = node.is_read = False
+    node.is_entry = node.is_hooked = node.is_read = node.awaits_role = False
     return node
 
 

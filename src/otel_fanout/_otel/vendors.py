@@ -54,6 +54,13 @@ def _keep_names_in_logfire(logfire: ModuleType) -> None:
     logfire.DEFAULT_LOGFIRE_INSTANCE.config.scrubber.SAFE_KEYS.update(_NOT_SECRET)
 
 
+def summary_of(verdict: Verdict) -> str:
+    """Under Logfire it leaves out the text given to `run.fail`, whose own attribute is still scrubbed."""
+    if verdict.reason == "parent_failed" and "logfire" in sys.modules:
+        return verdict.summary.replace(verdict.findings[0].message, "the parent failed")
+    return verdict.summary
+
+
 def unwrapped(provider: trace.TracerProvider) -> trace.TracerProvider:
     """Logfire's provider is a proxy around the SDK's, which each `logfire.configure` replaces."""
     return getattr(provider, "provider", provider)

@@ -23,7 +23,7 @@ def spans_in(body):
     for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
         for span in (span for scope in resource.scope_spans for span in scope.spans):
             attributes = {pair.key: plain(pair.value) for pair in span.attributes}
-            yield SimpleNamespace(name=span.name, id=span.span_id, parent=span.parent_span_id, attributes=attributes)
+            yield SimpleNamespace(name=span.name, id=span.span_id, parent=span.parent_span_id, start=span.start_time_unix_nano, attributes=attributes)
 
 
 class Handler(BaseHTTPRequestHandler):

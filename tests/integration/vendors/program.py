@@ -16,6 +16,10 @@ def flush_global():
     trace.get_tracer_provider().force_flush()
 
 
+def by_name(decorator):
+    return lambda function: decorator(function.__name__)(function)
+
+
 def warm_up():
     """MLflow makes its provider for the first span."""
 
@@ -56,10 +60,8 @@ def logfire(sink):
         exporting = SimpleSpanProcessor(OTLPSpanExporter(f"{sink}/v1/traces"))
         logfire.configure(send_to_logfire=False, console=False, additional_span_processors=[exporting])
 
-    def named(function):
-        return logfire.instrument(function.__name__)(function)
-
     configure()
+    named = by_name(logfire.instrument)
     return SimpleNamespace(tool=named, agent=named, flush=logfire.force_flush, again=configure)
 
 
@@ -69,7 +71,7 @@ def traceloop(sink):
     from traceloop.sdk.instruments import Instruments
 
     Traceloop.init("app", api_endpoint=sink, telemetry_enabled=False, block_instruments=set(Instruments))
-    return SimpleNamespace(tool=tool(), agent=agent(), flush=flush_global)
+    return SimpleNamespace(tool=by_name(tool), agent=by_name(agent), flush=flush_global)
 
 
 def sentry(sink):
@@ -77,10 +79,7 @@ def sentry(sink):
     from sentry_sdk.integrations.otlp import OTLPIntegration
 
     sentry_sdk.init(sink.replace("//", "//key@") + "/1", default_integrations=False, integrations=[OTLPIntegration()])
-
-    def named(function):
-        return trace.get_tracer("app").start_as_current_span(function.__name__)(function)
-
+    named = by_name(trace.get_tracer("app").start_as_current_span)
     return SimpleNamespace(tool=named, agent=named, flush=flush_global)
 
 
@@ -112,8 +111,9 @@ async def play(vendor):
         attest("approved", verified=True)
 
     @vendor.agent
-    async def researcher():
-        await search(passes=False)
+    async def researcher(busy):
+        if busy:
+            await search(passes=False)
 
     @vendor.agent
     async def request():
@@ -128,7 +128,10 @@ async def play(vendor):
         await review()
         gates.append(current_verdict().state)
     await request()
-    await researcher()
+    await researcher(busy=True)
+    await researcher(busy=False)
+    with fan_out(Manifest(name="quitting", deadline="1m", required=["search"])) as run:
+        run.fail("the password hunter2 was refused")
     return gates
 
 

@@ -18,7 +18,13 @@ NO_UPLOADS = {
     "TRACELOOP_METRICS_ENABLED": "false",
     "TRACELOOP_TELEMETRY": "false",
 }
-STATES = {"healthy@1": "complete", "skipping@1": "false_complete", "selected@1": "unverified"}
+VERDICTS = [
+    ["healthy@1", "complete"],
+    ["skipping@1", "false_complete"],
+    ["selected@1", "unverified"],
+    ["selected@1", "false_complete"],
+    ["quitting@1", "incomplete"],
+]
 
 
 @pytest.fixture
@@ -52,26 +58,78 @@ def test_verdicts_and_placeholders_arrive(run, sink, vendor, order):
 
     assert ["there is none yet" in line for line in said["logged"]] == ([True] if order == "before" else []), said
     assert said["gates"] == [False, True, "ready_to_finalize", "waiting"]
-    assert said["verdicts"] == [list(pair) for pair in STATES.items()]
+    assert said["verdicts"] == VERDICTS
 
-    by_id = {span.id: span for span in sink.spans}
-    parents = {text(it.attributes["fanout.run.manifest"]): it for it in sink.spans if "fanout.state" in it.attributes}
-    assert {name: text(span.attributes["fanout.state"]) for name, span in parents.items()} == STATES
+    spans = sorted({span.id: span for span in sink.spans}.values(), key=lambda span: span.start)
+    parents = [span for span in spans if "fanout.state" in span.attributes]
+    assert [[text(it.attributes[key]) for key in ("fanout.run.manifest", "fanout.state")] for it in parents] == VERDICTS
 
     def below(parent):
-        return sorted(span.name.removesuffix(".tool") for span in by_id.values() if span.parent == parent.id)
+        return sorted(span.name.removesuffix(".tool") for span in spans if span.parent == parent.id)
 
-    assert below(parents["healthy@1"]) == ["branch review", "search"]
-    assert below(next(span for span in sink.spans if span.name == "branch review")) == ["read"]
-    skipping = parents["skipping@1"]
+    healthy, skipping, _, idle, quitting = parents
+    assert below(healthy) == ["branch review", "search"]
+    assert below(next(span for span in spans if span.name == "branch review")) == ["read"]
     assert below(skipping) == ["missing: check_auth", "search"]
-    assert by_id[skipping.parent].name.startswith("request")
+    assert below(idle) == ["missing: search"]
+    assert below(next(span for span in spans if span.name.startswith("request"))) == ["fan_out skipping"]
     assert "check_auth" in skipping.attributes["fanout.summary"]
     assert skipping.attributes["fanout.branches.missing"] == ["check_auth"]
+    assert ("hunter2" in str(quitting.attributes)) == (vendor != "logfire")
 
     if vendor == "langfuse":
-        assert {name: it.attributes["langfuse.observation.metadata.fanout_state"] for name, it in parents.items()} == STATES
-        assert skipping.attributes["langfuse.trace.metadata.fanout_state"] == "false_complete"
-        assert "langfuse.trace.metadata.fanout_state" not in parents["healthy@1"].attributes
-        roots = [span.name for span in sink.spans if span.attributes.get("langfuse.internal.is_app_root")]
-        assert roots == ["warm_up"] * (order == "after") + ["fan_out healthy", "request", "researcher"]
+        states = [state for _, state in VERDICTS]
+        assert [it.attributes["langfuse.observation.metadata.fanout_state"] for it in parents] == states
+        assert [it.attributes.get("langfuse.trace.metadata.fanout_state") for it in parents] == [None, *states[1:]]
+        roots = [span for span in spans if span.attributes.get("langfuse.internal.is_app_root")]
+        assert roots == [span for span in spans if not span.parent]
+
+
+NO_CODE = """
+import json, sys
+from opentelemetry import trace
+import program
+
+vendor = getattr(program, sys.argv[1])(sys.argv[2])
+
+@vendor.agent
+def researcher():
+    pass
+
+researcher()
+vendor.flush()
+print(json.dumps(None))
+"""
+
+
+@pytest.mark.parametrize("vendor", ["phoenix", "langfuse", "mlflow"])
+def test_no_code_mode_needs_only_the_switch_for_auto(run, sink, vendor):
+    launcher = Path(sys.executable).with_name("opentelemetry-instrument")
+    variables = {
+        "OTEL_FANOUT_AUTO": "true",
+        "OTEL_PYTHON_CONFIGURATOR": "none",  # the vendor makes the provider
+        "PYTHONPATH": str(Path(__file__).parent),
+    }
+    run(launcher, sys.executable, "-c", NO_CODE, vendor, sink.url, **variables)
+    assert {(span.name, text(span.attributes["fanout.run.manifest"])) for span in sink.spans} == {("researcher", "auto@1")}
+
+
+def test_mlflow_keeps_its_traces_beside_a_global_provider(run, sink):
+    program = """
+import json, sys
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+import otel_fanout, program
+
+trace.set_tracer_provider(TracerProvider())
+vendor = program.mlflow(sys.argv[1])
+otel_fanout.install()
+with otel_fanout.fan_out(otel_fanout.Manifest(name="job", deadline="1m", required=["a"])) as run:
+    with otel_fanout.branch("a"):
+        vendor.tool(program.warm_up)()
+        otel_fanout.attest("a", verified=True)
+vendor.flush()
+print(json.dumps(run.verdict().state))
+"""
+    assert run(sys.executable, "-c", program, sink.url, PYTHONPATH=str(Path(__file__).parent)) == "complete"
+    assert {(span.name, span.parent) for span in sink.spans} == {("warm_up", b"")}
