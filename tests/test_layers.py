@@ -47,7 +47,9 @@ def test_no_import_closes_a_circle():
 )
 def test_arrows_point_inward(package, forbidden):
     modules = [module for module in FILES if module.startswith(f"otel_fanout.{package}.")]
-    used = {name.removeprefix("otel_fanout.").partition(".")[0] for module in modules for name in imports_of(module)}
+    # The semantic conventions are only names.
+    names = {name for module in modules for name in imports_of(module) if not name.startswith("opentelemetry.semconv.")}
+    used = {name.removeprefix("otel_fanout.").partition(".")[0] for name in names}
     assert not used & forbidden
 
 

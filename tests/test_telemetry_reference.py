@@ -71,11 +71,11 @@ def runs_with_rules(app):
     content = {"gen_ai.tool.call.arguments": '{"order": 7}', "gen_ai.tool.call.result": '{"paid": true}'}
     with app.fan_out(manifest("check", refund, proof="status", join={"span": "answer"}, requested_calls=True)) as run:
         with app.span("chat") as model:
-            observed.note_requests(model, [])
+            observed.set_requests(model, [])
         with branch("refund"):
             allows("refund", {"order": 7})
         with app.tool("check") as span:
-            span.set_attribute("gen_ai.tool.call.result", '{"error": "down"}')
+            observed.set_result(span, {"error": "down"})
         in_a_graph = SUPERSTEPS.set(("1/task",))
         with app.tool("refund") as span:
             span.set_attributes(content)
@@ -140,7 +140,9 @@ def test_the_page_and_the_vocabulary_have_the_same_names():
 
 def test_the_attributes_on_spans_are_those_listed(emitted):
     sections = ("Attributes read", "The verdict", "Placeholder spans", "Attributes for replay")
-    assert {key for span in emitted.spans for key in ours(span.attributes)} == set().union(*map(keys, sections)) - LOGGED
+    assert {key for span in emitted.spans for key in ours(span.attributes)} == set().union(
+        *map(keys, sections)
+    ) - LOGGED
 
 
 def test_the_verdict_has_the_listed_attributes_and_types_on_span_event_and_log(emitted):

@@ -172,13 +172,55 @@ tests:
         exp_samples:
           - {labels: '{alertname="FanoutGoneSerial"}', value: 1}
 
-  - name: so is a blocked event loop
+  - name: so is a blocked event loop, in a group where most runs have it
     interval: 1m
     input_series:
       - series: fanout_overlap_checks_total{job="app", instance="a", fanout_manifest="research", fanout_group_name="lookups", fanout_overlap_status="inconclusive", fanout_reason="loop_blocked"}
-        values: _x20 1x5
+        values: 0+3x30
+      - series: fanout_overlap_checks_total{job="app", instance="a", fanout_manifest="research", fanout_group_name="lookups", fanout_overlap_status="pass", fanout_reason="within_limits"}
+        values: 0+2x30
+      - series: fanout_overlap_checks_total{job="app", instance="a", fanout_manifest="research", fanout_group_name="writes", fanout_overlap_status="pass", fanout_reason="within_limits"}
+        values: 0+50x30
+    promql_expr_test:
+      - expr: count by (alertname, fanout_group_name, fanout_reason) (ALERTS)
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="FanoutGoneSerial", fanout_group_name="lookups", fanout_reason="loop_blocked"}', value: 1}
+
+  - name: a blocked event loop in half of the runs or fewer is quiet, also if one process has them all
+    interval: 1m
+    input_series:
+      - series: fanout_overlap_checks_total{job="app", instance="a", fanout_manifest="research", fanout_group_name="lookups", fanout_overlap_status="inconclusive", fanout_reason="loop_blocked"}
+        values: 0+2x30
+      - series: fanout_overlap_checks_total{job="app", instance="b", fanout_manifest="research", fanout_group_name="lookups", fanout_overlap_status="pass", fanout_reason="within_limits"}
+        values: 0+2x30
+      - series: fanout_overlap_checks_total{job="app", instance="a", fanout_manifest="research", fanout_group_name="writes", fanout_overlap_status="inconclusive", fanout_reason="loop_blocked"}
+        values: _x20 1x10
+      - series: fanout_overlap_checks_total{job="app", instance="a", fanout_manifest="research", fanout_group_name="writes", fanout_overlap_status="pass", fanout_reason="within_limits"}
+        values: 0+5x30
     promql_expr_test:
       - expr: count by (alertname) (ALERTS)
         eval_time: 20m
+        exp_samples: []
+
+  - name: a broken rule fires one alert, whatever the parent did, and a dropped request is a false success
+    interval: 1m
+    input_series:
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="incomplete", fanout_reason="forbidden_call", fanout_parent_outcome="failure"}
+        values: _x20 1x5
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="incomplete", fanout_reason="out_of_order", fanout_parent_outcome="suspended"}
+        values: _x20 1x5
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="false_complete", fanout_reason="too_many_calls", fanout_parent_outcome="success"}
+        values: _x20 1x5
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="false_complete", fanout_reason="request_dropped", fanout_parent_outcome="success"}
+        values: _x20 1x5
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="waiting", fanout_reason="request_dropped", fanout_parent_outcome="suspended"}
+        values: _x20 1x5
+    promql_expr_test:
+      - expr: count by (alertname, fanout_reason) (ALERTS)
+        eval_time: 20m
         exp_samples:
-          - {labels: '{alertname="FanoutGoneSerial"}', value: 1}
+          - {labels: '{alertname="FanoutRuleBroken", fanout_reason="forbidden_call"}', value: 1}
+          - {labels: '{alertname="FanoutRuleBroken", fanout_reason="out_of_order"}', value: 1}
+          - {labels: '{alertname="FanoutFalseSuccess", fanout_reason="too_many_calls"}', value: 1}
+          - {labels: '{alertname="FanoutFalseSuccess", fanout_reason="request_dropped"}', value: 1}

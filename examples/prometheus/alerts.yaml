@@ -1,4 +1,4 @@
-# Alerts for otel-fanout. One bad run is enough, and its alert lasts for ten minutes.
+# Alerts for otel-fanout. One bad run is enough, except for a blocked event loop. An alert lasts for ten minutes.
 groups:
   - name: otel-fanout
     rules:
@@ -43,12 +43,31 @@ groups:
           summary: "{{ $labels.fanout_manifest }} missed its deadline"
           description: "Search logs for fanout.reason=deadline_expired. The parent span may still be open."
 
-      # limit_violation is any broken limit of the group. loop_blocked: the spans overlapped, but the loop stood still.
+      # A call broke a rule. If the parent ended in success, FanoutFalseSuccess fires instead.
+      - alert: FanoutRuleBroken
+        expr: |
+          sum by (job, fanout_manifest, fanout_reason) (
+            fanout:runs:recent{
+              fanout_parent_outcome!="success", fanout_reason=~"forbidden_call|too_many_calls|out_of_order"
+            }
+          ) > 0
+        labels: {severity: page}
+        annotations:
+          summary: "A call broke a rule of {{ $labels.fanout_manifest }}"
+          description: "Search traces or logs for fanout.reason={{ $labels.fanout_reason }}, and read fanout.summary."
+
+      # limit_violation is any broken limit of the group. loop_blocked means that the spans overlapped while the event
+      # loop stood still. Another request can cause that, so it counts only if more than half of the runs have it.
       - alert: FanoutGoneSerial
         expr: |
           sum by (job, fanout_manifest, fanout_group_name, fanout_reason) (
-            fanout:overlap_checks:recent{fanout_reason=~"limit_violation|loop_blocked"}
+            fanout:overlap_checks:recent{fanout_reason="limit_violation"}
           ) > 0
+          or
+          sum by (job, fanout_manifest, fanout_group_name, fanout_reason) (
+            fanout:overlap_checks:recent{fanout_reason="loop_blocked"}
+          ) > ignoring (fanout_reason) group_left
+          sum by (job, fanout_manifest, fanout_group_name) (fanout:overlap_checks:recent) / 2
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.fanout_group_name }} of {{ $labels.fanout_manifest }} did not overlap as declared"

@@ -64,7 +64,7 @@ def ours(record):
         (lambda run: finish("a"), "complete", {"gen_ai.evaluation.score.value": 1.0}),
         (lambda run: None, "false_complete", {"gen_ai.evaluation.score.value": 0.0}),
         (lambda run: run.fail("no stock"), "incomplete", {"gen_ai.evaluation.score.value": 0.0}),
-        (lambda run: verify("a", False) or finish("a"), "unverified", {"gen_ai.evaluation.score.value": 0.0}),
+        (lambda run: finish("a") or verify("a", False), "unverified", {"gen_ai.evaluation.score.value": 0.0}),
         (lambda run: run.suspend(), "waiting", {}),
         (lambda run: finish("a") or run.suspend(), "ready_to_finalize", {}),
         (lambda run: finish("stranger"), "uncertain", {"error.type": "unknown_branch"}),

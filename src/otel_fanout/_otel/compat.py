@@ -163,7 +163,9 @@ def event_emitter(logger_provider: Any) -> tuple[EmitEvent, Callable[[], bool]]:
     def has_provider() -> bool:
         return not isinstance(getattr(logger, "_logger", logger), logs.NoOpLogger)
 
-    def emit(name: str, warning: bool, body: str | None, attributes: Values, span: trace.SpanContext, timestamp: int) -> None:
+    def emit(
+        name: str, warning: bool, body: str | None, attributes: Values, span: trace.SpanContext, timestamp: int
+    ) -> None:
         logger.emit(
             event_name=name,
             severity_number=severities[warning],
@@ -179,7 +181,9 @@ def event_emitter(logger_provider: Any) -> tuple[EmitEvent, Callable[[], bool]]:
     record = import_module("opentelemetry.sdk._logs").LogRecord
     accepted = inspect.signature(record.__init__).parameters
 
-    def emit_record(name: str, warning: bool, body: str | None, attributes: Values, span: trace.SpanContext, at: int) -> None:
+    def emit_record(
+        name: str, warning: bool, body: str | None, attributes: Values, span: trace.SpanContext, at: int
+    ) -> None:
         # Without a provider there is no resource, and a record would detect one anew each time.
         if (resource := getattr(getattr(logger, "_logger", logger), "resource", None)) is None:
             return

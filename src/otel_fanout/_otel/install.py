@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace import TracerProvider
 from wrapt import wrap_function_wrapper
@@ -139,7 +140,7 @@ def _drops_runs(provider: TracerProvider) -> bool:
     """A sampler that keeps a share of the traces drops the lowest trace id or the highest."""
     try:
         results = [
-            provider.sampler.should_sample(compat.context_of(trace.INVALID_SPAN_CONTEXT), id, "fan_out", None, {})
+            provider.sampler.should_sample(Context(), id, "fan_out", trace.SpanKind.INTERNAL, {})
             for id in (1, 2**128 - 1)
         ]
     except Exception:

@@ -91,7 +91,9 @@ class Reporter:
             body = group.get(wire.OVERLAP_FINDING, f"{quote(group[wire.GROUP_NAME])} is within its limits")
             self.log_event(wire.OVERLAP_EVENT, status == "fail", body, group | annotate.run_facts(verdict), parent, at)
 
-    def log_event(self, name: str, warning: bool, body: str | None, facts: compat.Values, span: SpanContext, at: int) -> None:
+    def log_event(
+        self, name: str, warning: bool, body: str | None, facts: compat.Values, span: SpanContext, at: int
+    ) -> None:
         try:
             if self._emit is not None:
                 self._emit(name, warning, body, facts, span, at)

@@ -69,7 +69,9 @@ class Scope(Generic[T]):
     def _leave(self) -> trace.Span:
         """A generator may be closed from another context. Its entry is then taken to be the latest."""
         current = id(trace.get_current_span())
-        span, token, mlflow_token = self._entered.pop(current) if current in self._entered else self._entered.popitem()[1]
+        span, token, mlflow_token = (
+            self._entered.pop(current) if current in self._entered else self._entered.popitem()[1]
+        )
         context.detach(token)
         if vendors.mlflow:
             vendors.mlflow.detach(mlflow_token)

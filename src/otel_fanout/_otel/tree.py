@@ -20,7 +20,19 @@ from .run import Run
 class Node(weakref.ref[Span]):
     """What is kept of one span. Call it for the span itself, which it does not keep alive. `new_node` makes one."""
 
-    __slots__ = ("awaits_role", "id", "is_entry", "is_hooked", "is_read", "member", "parent", "root_of", "run", "runs", "values")
+    __slots__ = (
+        "awaits_role",
+        "id",
+        "is_entry",
+        "is_hooked",
+        "is_read",
+        "member",
+        "parent",
+        "root_of",
+        "run",
+        "runs",
+        "values",
+    )
 
     id: int
     runs: Runs

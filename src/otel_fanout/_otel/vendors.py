@@ -1,4 +1,4 @@
-"""What the packages of tracing vendors need so that a verdict reaches them whole. None of them is imported here."""
+"""What the packages of tracing vendors need so that a verdict reaches them whole. It imports none of them."""
 
 import functools
 import sys

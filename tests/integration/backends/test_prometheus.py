@@ -1,4 +1,4 @@
-"""A real Prometheus scrapes a process that plays the demo twice and misses one deadline."""
+"""A real Prometheus scrapes a process that plays the demo twice, misses one deadline and breaks one rule."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from prometheus_client import start_http_server
 
 from otel_fanout import FanoutProcessor, Manifest, fan_out
-from otel_fanout._cli.demo_runs import MANIFESTS, play
+from otel_fanout._cli import demo_runs
 from tests.integration.backends import servers
 from tests.integration.backends.servers import PROMETHEUS, documented_query, eventually, get
 from tests.manual import ROOT, table
@@ -22,7 +22,7 @@ PANELS = {panel["title"]: target["expr"] for panel in DASHBOARD["panels"] for ta
 RUNS = {
     "complete": 6,
     "false_complete": 2,
-    "incomplete": 3,
+    "incomplete": 4,
     "unverified": 2,
     "uncertain": 2,
     "waiting": 2,
@@ -40,8 +40,9 @@ def query(expression):
 @pytest.fixture(scope="module", autouse=True)
 def scraped(tmp_path_factory):
     # The suspended runs must not expire while the tests look at them.
-    manifests = [Manifest(**json.loads(each.to_json()) | {"deadline": "1h"}) for each in MANIFESTS]
+    manifests = [Manifest(**json.loads(each.to_json()) | {"deadline": "1h"}) for each in demo_runs.MANIFESTS]
     manifests.append(Manifest(name="hurried", deadline="10ms", required=["answer"]))
+    manifests.append(Manifest(name="guarded", deadline="1h", forbidden=[{"span": "delete"}]))
     expired = threading.Event()
     meters, provider = MeterProvider([PrometheusMetricReader()]), TracerProvider()
     provider.add_span_processor(
@@ -49,8 +50,13 @@ def scraped(tmp_path_factory):
     )
     with fan_out("hurried", tracer_provider=provider):
         assert expired.wait(10)
-    for suffix in ("-1", "-2"):
-        asyncio.run(play(provider.get_tracer("demo"), suffix))
+    with fan_out("guarded", tracer_provider=provider) as run:
+        provider.get_tracer("app").start_span("delete").end()
+        run.fail("it should not have")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(demo_runs, "MANIFESTS", manifests)
+        for suffix in ("-1", "-2"):
+            asyncio.run(demo_runs.play(provider.get_tracer("demo"), suffix))
     endpoint, _ = start_http_server(0, "127.0.0.1")
     # Every counter is already at its last value when it is first scraped: the case that increase() cannot see.
     with servers.prometheus(tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{endpoint.server_port}"):
@@ -99,13 +105,14 @@ def test_a_histogram_counts_each_final_run_and_its_buckets_tell_serial_from_para
 
 def test_each_alert_fires_for_counters_that_never_increased():
     firing = 'count by (alertname, fanout_manifest, fanout_reason) (ALERTS{alertstate="firing"})'
-    assert eventually(lambda: query(firing), lambda alerts: len(alerts) >= 7).keys() == {
+    assert eventually(lambda: query(firing), lambda alerts: len(alerts) >= 8).keys() == {
         "FanoutFalseSuccess release required_missing",
         "FanoutFalseSuccess release required_failed",
         "FanoutFalseSuccess release check_failed",
         "FanoutFalseSuccess release conflicting_receipts",
         "FanoutUncertain release conflicting_receipts",
         "FanoutDeadlineExpired hurried",
+        "FanoutRuleBroken guarded forbidden_call",
         "FanoutGoneSerial research limit_violation",
     }
     assert {name for name, _ in table("backends.md", "Alerts")} == query("count by (alertname) (ALERTS)").keys()
@@ -130,6 +137,13 @@ SHOWN = {
     "Mean overlap ratio": {"release": pytest.approx(0.8, abs=0.2), "research": pytest.approx(0.4, abs=0.1)},
     "Open runs": OPEN_RUNS,
     "Overlap groups that did not pass": {"lookups research limit_violation": 2},
+    "Why runs went wrong": {
+        "guarded forbidden_call": 1,
+        "hurried deadline_expired": 1,
+        **{
+            f"release {it}": 2 for it in ("required_missing", "required_failed", "check_failed", "conflicting_receipts")
+        },
+    },
 }
 
 
@@ -154,4 +168,4 @@ def test_the_dashboard_offers_each_manifest():
     _, variable = DASHBOARD["templating"]["list"]
     metric, label = variable["query"].removeprefix("label_values(").removesuffix(")").split(", ")
     values = get(f"{PROMETHEUS}/api/v1/label/{label}/values", **{"match[]": metric})["data"]
-    assert values == ["hurried", "release", "research"]
+    assert values == ["guarded", "hurried", "release", "research"]

@@ -16,14 +16,22 @@ ANSWERS = {
 
 def plain(value):
     kind = value.WhichOneof("value")
-    return [plain(each) for each in value.array_value.values] if kind == "array_value" else kind and getattr(value, kind)
+    return (
+        [plain(each) for each in value.array_value.values] if kind == "array_value" else kind and getattr(value, kind)
+    )
 
 
 def spans_in(body):
     for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
         for span in (span for scope in resource.scope_spans for span in scope.spans):
             attributes = {pair.key: plain(pair.value) for pair in span.attributes}
-            yield SimpleNamespace(name=span.name, id=span.span_id, parent=span.parent_span_id, start=span.start_time_unix_nano, attributes=attributes)
+            yield SimpleNamespace(
+                name=span.name,
+                id=span.span_id,
+                parent=span.parent_span_id,
+                start=span.start_time_unix_nano,
+                attributes=attributes,
+            )
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -111,7 +111,9 @@ def test_no_code_mode_needs_only_the_switch_for_auto(run, sink, vendor):
         "PYTHONPATH": str(Path(__file__).parent),
     }
     run(launcher, sys.executable, "-c", NO_CODE, vendor, sink.url, **variables)
-    assert {(span.name, text(span.attributes["fanout.run.manifest"])) for span in sink.spans} == {("researcher", "auto@1")}
+    assert {(span.name, text(span.attributes["fanout.run.manifest"])) for span in sink.spans} == {
+        ("researcher", "auto@1")
+    }
 
 
 def test_mlflow_keeps_its_traces_beside_a_global_provider(run, sink):
