@@ -1,6 +1,7 @@
 """The entry point for `opentelemetry-instrument`, which has none for span processors."""
 
 from functools import partial
+from typing import Any
 
 from .._faults import logger
 from .._files import load_catalog
@@ -20,7 +21,7 @@ class FanoutInstrumentor:
         paths = manifests_in_environment()
         if not (paths or is_switched_on(AUTO_VARIABLE, default=False)):
             return
-        manifests = []
+        manifests: list[Any] = []
         try:
             manifests = load_catalog(paths).manifests
         except ManifestError as error:

@@ -8,6 +8,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import Decision
 from wrapt import wrap_function_wrapper
 
 from .._faults import log_fault, logger
@@ -65,9 +66,10 @@ def install(
             f"tracer_provider is a {type(tracer_provider).__name__}; pass an opentelemetry.sdk.trace.TracerProvider, "
             "or leave it out"
         )
+    loaded: list[Any] = load_catalog(manifests_in_environment() if manifests is None else manifests).manifests
     make = functools.partial(
         FanoutProcessor,
-        load_catalog(manifests_in_environment() if manifests is None else manifests).manifests,
+        loaded,
         meter_provider=meter_provider,
         logger_provider=logger_provider,
         ledger=ledger,
@@ -145,4 +147,4 @@ def _drops_runs(provider: TracerProvider) -> bool:
         ]
     except Exception:
         return False  # a sampler of the application's own may need a real span
-    return not all(result.decision.is_recording() for result in results)
+    return any(result.decision is Decision.DROP for result in results)
