@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from ._model import limits
 from ._model.manifest import FrozenManifest
 from ._model.schema import Contract, ManifestError, check_size, parse_json, read_contract, refuse
+from ._model.spelling import read_number
 from ._model.text import clip, printable
 from ._runs.catalog import Catalog
 
@@ -115,23 +116,35 @@ def _parse_yaml(content: bytes) -> object:
         if node is None:
             refuse("", "the file is empty; write its keys")
         _check_expansion(node)
-        # A date is a name like any other.
+        # A date is a name like any other, and a number may be one.
         yaml.constructor.yaml_constructors = {
             **yaml.constructor.yaml_constructors,
             "tag:yaml.org,2002:timestamp": lambda constructor, scalar: scalar.value,
+            "tag:yaml.org,2002:int": lambda it, scalar: read_number(scalar.value, it.construct_yaml_int(scalar)),
+            "tag:yaml.org,2002:float": lambda it, scalar: read_number(scalar.value, it.construct_yaml_float(scalar)),
         }
         return yaml.constructor.construct_document(node)
     except MarkedYAMLError as error:
         place = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = clip(", ".join(filter(None, (error.context, error.problem))), 200)
-        remedy = "replace its no-break spaces with plain ones" if "\xa0".encode() in content else "correct it"
-        refuse(place, f"not valid YAML ({cause}); {'keep one of them' if 'duplicate' in cause else remedy}")
+        refuse(place, f"not valid YAML ({cause}); {_remedy(cause, content)}")
     except RecursionError:
         refuse("", f"nested deeper than the limit of {limits.NESTING} levels; flatten it")
     except ManifestError:
         raise
     except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
         refuse("", f"not valid YAML ({clip(' '.join(str(error).split()), 200)}); correct it, and save it as UTF-8")
+
+
+def _remedy(cause: str, content: bytes) -> str:
+    remedies = {
+        "keep one of them": "duplicate" in cause,
+        "indent with spaces, not tabs": r"'\t'" in cause,
+        "remove the ``` lines around it": b"```" in content,
+        "replace its no-break spaces with plain ones": "\xa0".encode() in content,
+        "put a name that begins with * in quotes": "alias" in cause,
+    }
+    return next((remedy for remedy, applies in remedies.items() if applies), "correct it")
 
 
 def _refuse_long_lists(content: bytes) -> None:

@@ -82,7 +82,10 @@ def write(report: Report, format: str, everything: bool) -> None:
 def init(arguments: Namespace) -> int:
     from .._reports.draft import draft
 
-    text = draft(Loader().load(arguments.traces), arguments.name).encode()
+    with progress() as doing:
+        drafted = draft(Loader().load(arguments.traces, doing), arguments.name, doing)
+    sys.stderr.writelines(f"otel-fanout: {warning}\n" for warning in drafted.warnings)
+    text = drafted.text.encode()
     if arguments.output is None:
         sys.stdout.buffer.write(text)
         return 0

@@ -28,7 +28,6 @@ from .terms import Quorum, Terms, read_branches, read_quorums
 from .text import quote, spell_duration
 
 M = TypeVar("M", bound="FrozenManifest")
-_LISTS = ("required", "optional", "overlap", "forbidden", "quorums")
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -108,8 +107,7 @@ class FrozenManifest:
         """From the parsed content of a manifest file."""
         manifest = cls.__new__(cls)
         if isinstance(data, dict):
-            # In YAML, a list whose items are all commented out is null.
-            data = {k: () if v is None and k in _LISTS else v for k, v in data.items() if k != "$schema"}
+            data = {key: value for key, value in data.items() if key != "$schema"}
         manifest._compile(data)
         return manifest
 

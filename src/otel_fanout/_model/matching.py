@@ -20,18 +20,28 @@ def glob(pattern: str) -> Callable[[str], object]:
     return re.compile(fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", pattern))).match
 
 
+def _comparable(value: object) -> str:
+    """`3.0` is `3`, whether it is a number or a text: a backend that keeps only text may write either."""
+    text = attribute_text(value)
+    return text[:-2] if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal() else text
+
+
+def _held_by(record: SpanRecord) -> dict[str, str]:
+    return {key: _comparable(text) for key, text in record.attributes.items()} if record.attributes else {}
+
+
 class _Pattern:
     """A selector with a `*`."""
 
     def __init__(self, selector: Selector) -> None:
         given = {"tool": selector.tool, "agent": selector.agent, "name": selector.span}
         self._names = [(field, glob(pattern)) for field, pattern in given.items() if pattern]
-        self._attributes = {key: attribute_text(value) for key, value in selector.attributes.items()}
+        self._attributes = {key: _comparable(value) for key, value in selector.attributes.items()}
 
     def fits(self, record: SpanRecord) -> bool:
         return (
             all((name := getattr(record, field)) and matches(name) for field, matches in self._names)
-            and self._attributes.items() <= (record.attributes or {}).items()
+            and self._attributes.items() <= _held_by(record).items()
         )
 
 
@@ -53,7 +63,7 @@ class Index:
             keys = tuple(sorted(selector.attributes))
             shape = bool(selector.tool), bool(selector.agent), bool(selector.span), keys
             table = self._shapes.setdefault(keys[0] if keys else None, {}).setdefault(shape, {})
-            table.setdefault((*names, *[attribute_text(selector.attributes[key]) for key in keys]), []).append(id)
+            table.setdefault((*names, *[_comparable(selector.attributes[key]) for key in keys]), []).append(id)
         self.attribute_keys = frozenset(attribute_keys)
 
     def fits(self, record: SpanRecord) -> tuple[str, ...]:
@@ -74,7 +84,7 @@ class Index:
 
     def _looked_up(self, record: SpanRecord) -> tuple[str, ...]:
         found: list[str] = []
-        held = record.attributes or {}
+        held = _held_by(record)
         for first_key in (None, *held):
             for (tool, agent, span, keys), table in self._shapes.get(first_key, {}).items():
                 values = (

@@ -5,12 +5,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal, NoReturn, TypeVar
 
 import msgspec
 from msgspec import Meta
 
 from . import limits
+from .spelling import OddNumber, as_meant, read_number
 from .text import parse_duration, printable, quote
 
 
@@ -21,7 +23,7 @@ class ManifestError(ValueError):
 Name = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1, le=2**31)]
 Millis = Annotated[float, Meta(ge=0)]
-Duration = Annotated[str | float, Meta(description="500ms, 30s, 5m, 1h30m, 2d, or a number of seconds.")]
+Duration = Annotated[str | float, Meta(description="500ms, 30s, 5m, 1h30m, 2d, 90 seconds, or a number of seconds.")]
 Rule = Literal["unique", "first_success", "last_attempt", "each"]
 Proof = Literal["verified", "status"]
 
@@ -144,7 +146,7 @@ _OWNERS: dict[str, type[_Keys]] = {
     "quorums": QuorumKeys,
     "requested_calls": RequestedCalls,
 }
-_BRANCHES = "write a list of ids or mappings, such as [docs, {id: eu, tool: crawl}], and quote an id that is a number"
+_BRANCHES = "write a list of ids or mappings, such as [docs, {id: eu, tool: crawl}]"
 _REMEDIES = {
     "required": _BRANCHES,
     "optional": _BRANCHES,
@@ -181,7 +183,9 @@ def refuse(key: str, problem: str) -> NoReturn:
 
 def convert(data: object, model: type[K]) -> K:
     try:
-        return msgspec.convert(data, model)
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(data, model)
+        return msgspec.convert(as_meant(data, model), model)
     except msgspec.ValidationError as error:
         message = str(error)
     except UnicodeError:
@@ -195,6 +199,7 @@ def convert(data: object, model: type[K]) -> K:
     if absent := re.fullmatch("Object missing required field `(.*)`", problem):
         refuse(path, f"the key {quote(absent[1])} is missing; {_REMEDIES.get(absent[1], 'add it')}")
     remedy = _REMEDIES.get(key, "change the value")
+    problem = problem.replace(f"{OddNumber.__module__}.", "").replace(OddNumber.__name__, "number")
     refuse(path, f"{printable(problem[0].lower() + problem[1:200])}; {remedy}")
 
 
@@ -212,10 +217,10 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return keys
 
 
-def _number(text: str) -> float:
+def _number(text: str) -> float | OddNumber:
     # JSON has one kind of number, and some writers give each a decimal point.
     number = float(text)
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    return read_number(text, int(number) if number.is_integer() and abs(number) < 2**53 else number)
 
 
 def parse_json(text: str | bytes) -> object:

@@ -12,7 +12,15 @@ MS = 10**6
 SECOND = 10**9
 
 _UNITS = {"d": 86_400 * SECOND, "h": 3_600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": MS}
-_PART = r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?(ms|[dhms]) ?"
+_UNIT_WORDS = {
+    "d": "days?",
+    "h": "hours?|hrs?",
+    "ms": "milliseconds?|millis|msecs?",
+    "m": "minutes?|mins?",
+    "s": "seconds?|secs?",
+}
+_AMOUNT = r"(?:[0-9]{1,20}(?:\.[0-9]{1,20})?|(?<![0-9])\.[0-9]{1,20})"
+_PART = rf"({_AMOUNT}) ?(ms|[dhms])(?:,? and |, | )?"
 _RFC_3339 = r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d:\d\d)(?:\.(\d+))?([Zz]|[+-]\d\d:\d\d)"
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
@@ -23,11 +31,14 @@ def exact(number: float) -> Fraction:
 
 
 def parse_duration(value: str | float) -> int:
-    """Nanoseconds of `1h30m` or of a number of seconds. Raises ValueError."""
+    """Nanoseconds of `1h30m`, of `2 minutes` or of a number of seconds. Raises ValueError."""
     if not isinstance(value, str):
         return value * SECOND if isinstance(value, int) else int(exact(value) * SECOND)
-    text = value.strip()
-    if re.fullmatch(r"[0-9]{1,20}(\.[0-9]{1,20})?", text):
+    text = " ".join(value.lower().split())
+    if re.search("[a-z]{2}", text):
+        for unit, words in _UNIT_WORDS.items():
+            text = re.sub(f"(?<![a-z])(?:{words})(?![a-z])", unit, text)
+    if re.fullmatch(_AMOUNT, text):
         text += "s"
     if not re.fullmatch(f"(?:{_PART}){{1,5}}", text):
         raise ValueError(f"{quote(value)} is no duration; write it like 500ms, 30s, 5m, 1h30m or 2d")

@@ -13,12 +13,12 @@ from typing import Any
 
 from .._extras import require
 from .._model.text import MS, clip, plural, printable, show_time, to_json
-from .._model.verdict import describe_overlap
+from .._model.verdict import State, describe_overlap
 from .._runs.contracts import JudgedGroup
 from .._runs.replay import JudgedRun
 from . import timeline, wording
 from .report import Report
-from .summary import STATE_ORDER, duration, falls_short
+from .summary import duration, falls_short
 
 MOST_FINDINGS = 50
 
@@ -26,15 +26,15 @@ MOST_FINDINGS = 50
 def as_html(report: Report, refresh: float | None = None) -> bytes:
     """With `refresh`, the page fetches its own address every so many seconds, and keeps its filters and open runs."""
     script, summaries = _asset("report.js"), report.summaries()
-    states = Counter(run.verdict.state for run in report.runs)
     entries = [_of_run(run, report.source_of(run)) for run in report.worst_first()]
+    states = Counter(entry["state"] for entry in entries)
     entries += map(_of_group, report.groups)
     entries.sort(key=lambda entry: entry["status"] == "pass")
     page: str = template().render(
         report=report,
         summaries=summaries,
         branches=[branch for summary in summaries for branch in summary.branches],
-        states={state.value: states[state] for state in STATE_ORDER if state in states},
+        states=states,
         refresh=refresh,
         style=_asset("report.css"),
         script=script,
@@ -75,10 +75,13 @@ def _of_run(run: JudgedRun, source: str | None) -> dict[str, Any]:
         findings[MOST_FINDINGS:] = [f"and {plural(len(findings) - MOST_FINDINGS, 'more finding')}"]
     if overlap.peak > 1 or overlap.status:
         findings.append(describe_overlap(overlap, overlap.status))
+    state, reason = verdict.state.value, wording.qualifier(verdict)
+    if verdict.state is State.COMPLETE and reason:
+        state, reason = reason, state  # its overlap is what failed
     return {
         "status": verdict.status,
-        "state": verdict.state,
-        "reason": wording.qualifier(verdict),
+        "state": state,
+        "reason": reason,
         "corrected": verdict.corrected,
         "manifest": _name(verdict.manifest or "(no manifest)"),
         "run": _name(verdict.run_id),

@@ -52,8 +52,8 @@ class Report(msgspec.Struct):
         groups = [each for it in verdicts if it.state.status != "inconclusive" for each in it.overlap.groups]
         groups += [group.overlap for group in self.groups]
         tallies: dict[str, Counter[str]] = {
-            "run": Counter(it.state.value for it in verdicts),
-            "overlap group": Counter(it.status for it in groups),
+            "run": Counter(verdict.state.value for verdict in verdicts),
+            "overlap group": Counter(group.status for group in groups),
         }
         parts = [counted(dict(own.most_common()), noun) for noun, own in tallies.items() if own]
         return "; ".join([self.problem.message, *parts] if self.problem else parts)

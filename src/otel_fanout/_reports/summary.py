@@ -1,6 +1,6 @@
 """Sums over many runs, for each manifest and each of its branches, and the order that puts the worst run first."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -96,6 +96,14 @@ def falls_short(verdict: Verdict) -> list[BranchRow]:
     ]
 
 
+def rows_by_branch(verdicts: Iterable[Verdict]) -> dict[str, list[BranchRow]]:
+    rows: defaultdict[str, list[BranchRow]] = defaultdict(list)
+    for verdict in verdicts:
+        for row in verdict.branches:
+            rows[row.id].append(row)
+    return rows
+
+
 def duration(verdict: Verdict) -> int:
     """Nanoseconds from the freeze to the verdict."""
     return max(verdict.judged_at - verdict.frozen_at, 0)
@@ -124,11 +132,7 @@ def _of_manifest(label: str | None, verdicts: Sequence[Verdict]) -> ManifestSumm
 
 
 def _of_branches(verdicts: Sequence[Verdict]) -> list[BranchSummary]:
-    rows: dict[str, list[BranchRow]] = {}
-    for verdict in verdicts:
-        for row in verdict.branches:
-            rows.setdefault(row.id, []).append(row)
-    branches = {id: _timed(id, own) for id, own in rows.items()}
+    branches = {id: _timed(id, own) for id, own in rows_by_branch(verdicts).items()}
     for verdict in verdicts:
         for row in falls_short(verdict):
             branch = branches[row.id]

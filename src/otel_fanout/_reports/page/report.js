@@ -28,8 +28,6 @@ function showMs(ms) {
 
 // The filters
 
-const stateOf = (entry) => (entry.state === "complete" && entry.reason) || entry.state;
-
 function offer(select, values) {
   const chosen = select.value;
   const options = [...new Set(values)].slice(0, MOST_OPTIONS);
@@ -46,7 +44,7 @@ function offerFilters() {
   for (const entry of entries) {
     if (!manifest || entry.manifest === manifest) for (const [label] of entry.rows) branches.add(label);
   }
-  offer(fields.state, [NOT_PASSED, ...entries.map(stateOf), ...entries.map((entry) => entry.state)]);
+  offer(fields.state, [NOT_PASSED, ...entries.map((entry) => entry.state)]);
   offer(fields.manifest, entries.map((entry) => entry.manifest).sort());
   offer(fields.branch, branches);
 }
@@ -56,7 +54,7 @@ function matching() {
   const words = search.trim().toLowerCase();
   const found = entries.filter(
     (it) =>
-      (!state || state === it.state || state === stateOf(it) || (state === NOT_PASSED && it.status !== "pass")) &&
+      (!state || state === it.state || (state === NOT_PASSED && it.status !== "pass")) &&
       (!manifest || manifest === it.manifest) &&
       (!branch || it.rows.some(([label]) => label === branch)) &&
       (!words || [it.run, it.trace, it.source, it.reason, it.summary].join(" ").toLowerCase().includes(words)),
@@ -94,6 +92,7 @@ function drawList() {
 }
 
 function drawRun(entry) {
+  const lost = element("small", "", `${showMs(entry.excess)} serial`);
   const summary = element(
     "summary",
     "",
@@ -107,10 +106,10 @@ function drawRun(entry) {
     element(
       "span",
       "about",
-      element("span", "names", element("b", "", entry.manifest), " ", entry.run || entry.trace.slice(-12), " ", entry.source),
+      element("span", "names", element("b", "", entry.manifest), " ", entry.run || (entry.trace && `…${entry.trace.slice(-12)}`), " ", entry.source),
       element("span", "sentence", entry.summary),
     ),
-    element("span", "took", entry.ms > 0 && showMs(entry.ms)),
+    element("span", "took", entry.ms > 0 && showMs(entry.ms), entry.excess > 0.05 * entry.ms && lost),
   );
   const run = element("details", "run", summary);
   run.dataset.key = entry.key;
