@@ -10,7 +10,8 @@ from ruamel.yaml import YAML
 
 from otel_fanout import FanoutProcessor, Manifest, ManifestError
 from otel_fanout._model.schema import json_schema
-from tests.support import finish, manifest
+from otel_fanout.testing import check
+from tests.support import document, finish, manifest, raw_span
 
 EXAMPLES = Path(__file__).parents[2] / "manifests"
 GOOD = "name: job\ndeadline: 60s\nrequired: [a, b]\n"
@@ -28,6 +29,13 @@ GOOD = "name: job\ndeadline: 60s\nrequired: [a, b]\n"
         (1.5, 1.5),
         (7, 7),
         ("7", 7),
+        ("2 min", 120),
+        ("90 Seconds", 90),
+        ("1 hour and 30 minutes", 5400),
+        ("1 hr, 5 secs", 3605),
+        ("250\xa0milliseconds", 0.25),
+        (".5s", 0.5),
+        ("1 day", 86400),
         (timedelta(minutes=1), 60),
     ],
 )
@@ -45,7 +53,12 @@ def test_a_deadline_has_many_spellings(given, seconds):
         ({"required": ["a", "a"]}, "required: the id 'a' is repeated"),
         ({"optional": ["a"]}, "optional: the id 'a' is repeated"),
         ({"required": "abc"}, "required: expected `array`.*write a list"),
-        ({"required": [1]}, "quote an id that is a number"),
+        ({"required": [True]}, r"required\[0\]: .*write a list of ids"),
+        ({"required": ["a", None]}, r"required\[1\]"),
+        ({"required": [{"id": "a", "after": "b, c"}]}, "after: .*write a list"),
+        ({"required": [{"id": "a", "attributes": {"k": None}}]}, "attributes"),
+        ({"version": "2.5"}, "version: .*whole number"),
+        *(({"deadline": text}, "is no duration") for text in ("1,5s", "1:30", "2 months", "1.2.3s", "min")),
         ({"required": [""]}, r"required\[0\]"),
         ({"required": []}, "owes nothing"),
         ({"optional": ["b"], "optional_quorum": 2}, "optional_quorum: 2 is above the 1 optional"),
@@ -125,6 +138,80 @@ def test_yaml_words_and_dates_are_names(tmp_path):
     assert Manifest.load(tmp_path / "m.yaml").required == ("no", "on", "2027-01-02")
 
 
+def loaded(tmp_path, text):
+    (tmp_path / "m.yaml").write_text(text)
+    return Manifest.load(tmp_path / "m.yaml")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("proof: Status", "proof: status"),
+        ("authority: Last Attempt", "authority: last_attempt"),
+        ("authority: FIRST-SUCCESS", "authority: first_success"),
+        ('version: "2"', "version: 2"),
+        ("version: 2.0", "version: 2"),
+        ("version: 02", "version: 2"),
+        ("max_clock_skew: 1.50", "max_clock_skew: 1500ms"),
+        ("optional_quorum:\nproof:\nversion:\nmax_clock_skew:\nrequested_calls:\noverlap:", ""),
+        ("optional: [{id: c, after: , attributes: , min_calls: }]", "optional: [{id: c}]"),
+        ("optional: [{id: c, after: a}]", "optional: [{id: c, after: [a]}]"),
+        ("optional: [007, 3.10, 12]", "optional: ['007', '3.10', '12']"),
+        ("optional: [{id: c, authority: {attempt: 007}}]", "optional: [{id: c, authority: {attempt: '007'}}]"),
+        ("forbidden: delete", "forbidden: [delete]"),
+        ("requested_calls: Yes", "requested_calls: true"),
+        ("overlap: {name: g, min_peak: All}", "overlap: [{name: g, min_peak: all}]"),
+        ("overlap: [{name: g, min_overlap_ratio: 57%}]", "overlap: [{name: g, min_overlap_ratio: 0.57}]"),
+        ("overlap: [{name: g, min_overlap_ratio: '0.5'}]", "overlap: [{name: g, min_overlap_ratio: 0.5}]"),
+        ("overlap: [{name: g, max_group_ms: 2 s}]", "overlap: [{name: g, max_group_ms: 2000}]"),
+        ("overlap: [{name: g, max_group_ms: '20'}]", "overlap: [{name: g, max_group_ms: 20}]"),
+        (
+            "optional: [c]\nquorums: [{name: q, of: c, at_least: '1'}]",
+            "optional: [c]\nquorums: [{name: q, of: [c], at_least: 1}]",
+        ),
+    ],
+)
+def test_values_as_people_type_them(tmp_path, typed, meant):
+    assert loaded(tmp_path, GOOD + typed).digest == loaded(tmp_path, GOOD + meant).digest
+
+
+@pytest.mark.parametrize(
+    ("typed", "fits", "does_not_fit"),
+    [
+        ("3.10", ["3.10"], ["3.1", 3.1]),
+        ("007", ["007"], ["7", 7]),
+        ("1234e5", ["1234e5"], [123400000]),
+        ("0x1F", ["0x1F"], [31]),
+        ("3.0", ["3.0", 3.0, 3], ["30", "3.00"]),
+        ("0.5", ["0.5", 0.5], ["0.50"]),
+    ],
+)
+@pytest.mark.parametrize("span", ["s", "s*"])
+def test_a_number_in_a_selector_keeps_its_spelling(tmp_path, typed, fits, does_not_fit, span):
+    text = f"name: job\ndeadline: 1\nproof: status\nrequired: [{{id: a, span: {span}, attributes: {{v: {typed}}}}}]"
+    given = loaded(tmp_path, text)
+    for value in fits + does_not_fit:
+        parent = raw_span(1, None, "p", 0, 9, {"fanout.manifest": given.to_json()})
+        report = check(document(parent, raw_span(2, 1, "s", 1, 2, {"v": value})))
+        assert report["status"] == ("pass" if value in fits else "fail"), value
+
+
+def test_a_number_in_json_keeps_its_spelling_too():
+    text = '{"name": "job", "deadline": 1.50, "required": [{"id": "a", "attributes": {"v": %s}}]}'
+    assert Manifest.from_json(text % "3.10").digest == Manifest.from_json(text % '"3.10"').digest
+
+
+def test_a_manifest_keeps_the_digest_that_it_had_in_the_first_release(tmp_path):
+    text = """
+        name: job
+        deadline: 1.50
+        required: [{id: a, attributes: {n: 7, x: 0.5, whole: 1.0, on: true}, authority: {attempt: 2}}]
+        optional:
+        overlap: [{name: g, min_overlap_ratio: 0.50, max_group_ms: 1e3}]
+    """
+    assert loaded(tmp_path, text).digest == "sha256:e6e6fee63a646d1c17744e2d9dd8d27e858d323afeea562a1e14eb0270778cf7"
+
+
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
 
 
@@ -143,7 +230,12 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [
         ("m.yaml", "name: caf\xe9\n".encode("latin-1"), "save it as UTF-8"),
         ("m.yaml", "name: a\nrequired:\n" + "  - a\n" * 800_000, "limit of 100,000"),
         ("m.yaml", "name: a\nrequired: [" + "a, " * 800_000 + "]", "limit of 100,000"),
-        ("m.yaml", GOOD + "optional_quorum:\n", "optional_quorum: .*whole number"),
+        ("m.yaml", GOOD + "optional_quorom:\n", "did you mean 'optional_quorum'"),
+        ("m.yaml", "name: job\ndeadline:\nrequired: [a]\n", "the key 'deadline' is missing"),
+        ("m.yaml", GOOD + "optional: 1.50\n", "optional: expected `array`, got `number`"),
+        ("m.yaml", GOOD + "optional:\n\t- c\n", "indent with spaces"),
+        ("m.yaml", f"```yaml\n{GOOD}```\n", "remove the ``` lines"),
+        ("m.yaml", GOOD + "parent: {span: *run}\n", "in quotes"),
         ("m.yaml", BOMB, "aliases expand"),
         ("m.yaml", "a: &a [*a]", "nested deeper"),
         ("m.yaml", "[" * 3000, "nested deeper"),
@@ -208,7 +300,7 @@ def test_the_schema_file_is_current_and_takes_the_examples():
     for name, model in json_schema()["$defs"].items():
         assert schema["$defs"][name]["properties"].keys() == model["properties"].keys(), "run `make schema`"
     examples = [YAML(typ="safe").load(file) for file in EXAMPLES.glob("*.yaml")]
-    assert len(examples) == 5
+    assert len(examples) >= 5
     for example in examples:
         jsonschema.validate(example, schema)
     with pytest.raises(jsonschema.ValidationError):

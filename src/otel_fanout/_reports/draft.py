@@ -34,7 +34,7 @@ def draft(traces: Traces, name: str | None = None, progress: Callable[[str], Non
 def _warnings(samples: Samples, lesson: Lesson) -> Iterator[str]:
     if samples.are_plain:
         yield (
-            "no tool or agent was recognized, so the branches are the spans directly below the parent; if tools ran, "
+            "no tool or agent was recognized, so the branches are plain spans below the parent; if tools ran, "
             "switch on the framework's tracing"
         )
     if samples.others:

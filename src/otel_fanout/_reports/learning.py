@@ -124,8 +124,8 @@ def _identity(samples: Samples, name: str | None) -> dict[str, object]:
     given, _, version = (typical.manifest or "").partition("@")
     if name is None and given and given != "auto":
         return {"name": given, "version": max(int(version), 1) if re.fullmatch("[0-9]{1,9}", version) else 1}
-    words = typical.pattern(typical.record.agent or typical.parent.name)
-    return {"name": name or re.sub(r"[^\w.-]+", "-", words).strip("-_.") or "run", "version": 1}
+    words = (re.sub(r"[^\w.-]+", "-", typical.pattern(it or "")) for it in (typical.record.agent, typical.parent.name))
+    return {"name": name or next(filter(None, (each.strip("-_.") for each in words)), "run"), "version": 1}
 
 
 def _is_good(verdict: Verdict) -> bool:

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from os.path import commonprefix
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -51,11 +51,17 @@ class Sample:
                 found.append(record)
             else:
                 stack += self._children.get(record.id, ())
-        return sorted(found, key=lambda record: record.start)
+        return sorted(found, key=lambda record: (record.start, record.name))
 
     def steps(self) -> list[SpanRecord]:
-        """The spans directly below the parent, which stand in where no call is recognized."""
-        return [it for it in self._children.get(self.parent.id, ()) if it.name and it.check is None]
+        """What stands in where no call is recognized: the spans below the parent, at the first level with several."""
+        first = level = self._below(self.record)
+        while len(level) == 1:
+            level = self._below(level[0])
+        return level or first
+
+    def _below(self, record: SpanRecord) -> list[SpanRecord]:
+        return [each for each in self._children.get(record.id, ()) if each.name and each.check is None]
 
     def names(self) -> set[str | None]:
         return {call.branch or call.tool or call.agent for call in self.calls} or {it.name for it in self.steps()}
@@ -88,20 +94,24 @@ class Samples:
         if self.are_plain:
             names = (sample.pattern(step.name) for sample in self.all for step in sample.steps())
             return {name: {"id": name, "span": name} for name in names}
-        levels = [sample.calls for sample in self.all]
-        # An agent that holds all the work of every run is the lead, not a branch.
-        while len(agents := {call.agent for level in levels for call in level}) == 1 and None not in agents:
-            inner = [sample.nearest(level) for sample, level in zip(self.all, levels, strict=True)]
-            if not any(inner):
-                break
-            levels = inner
         ids = (
             each.branch or each.tool or each.agent
-            for sample, level in zip(self.all, levels, strict=True)
-            for call in level
+            for sample, calls in self._below_the_leads().items()
+            for call in calls
             for each in (call.branch is None and sample.nearest([call], only_named=True)) or [call]
         )
         return {id: {"id": id} for id in ids if id}
+
+    def _below_the_leads(self) -> dict[Sample, list[SpanRecord]]:
+        """An agent that holds all the work of each run that it is in is a lead, not a branch."""
+        levels = {sample: sample.calls for sample in self.all}
+        while True:
+            agents = {sample: {call.agent for call in calls} for sample, calls in levels.items()}
+            peers = {None, *(agent for own in agents.values() if len(own) > 1 for agent in own)}
+            inner = {it: it.nearest(levels[it]) for it, own in agents.items() if own.isdisjoint(peers)}
+            if not any(inner.values()):
+                return levels
+            levels |= inner
 
     def verdicts(self, keys: Mapping[str, object]) -> dict[tuple[int | None, int | None], Verdict]:
         """Of the runs held against a draft, by their parent's trace and span id."""
@@ -125,8 +135,7 @@ class Samples:
         agents = {sample.pattern(sample.record.agent or "*") for sample in self.all}
         if len(agents) == 1 and "*" not in (agent := agents.pop()):
             yield {"agent": agent}
-        names = list({sample.pattern(sample.parent.name) for sample in self.all})
-        pattern = names[0] if len(names) == 1 else re.sub(r"[^\W_]*\**\Z", "", commonprefix(names)) + "*"
+        pattern = _common_pattern({sample.pattern(sample.parent.name) for sample in self.all})
         if pattern.strip("* "):
             yield {"span": pattern}
 
@@ -139,6 +148,14 @@ class Samples:
             kept = {key: value for key, value in parent.attributes.items() if key not in _EARLIER_JUDGEMENT}
             traces.by_id[parent.trace][parent.id] = replace(parent, attributes={**kept, **label})
         return judge_runs(traces, Catalog([manifest]), self._progress)
+
+
+def _common_pattern(names: Collection[str]) -> str:
+    """The one name, or the words that all begin with and then `*`."""
+    if len(names) == 1:
+        return min(names)
+    columns = zip(*(re.split(r"([\W_])", name) for name in names), strict=False)
+    return "".join(column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)).rstrip("*") + "*"
 
 
 def _samples_in(trace: Trace) -> list[Sample]:

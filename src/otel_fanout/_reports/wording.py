@@ -74,7 +74,7 @@ def describe_batches(batches: tuple[Batch, ...]) -> Iterator[str]:
         if batch.peak < len(batch.tools) and batch.excess_ms > 0.05 * batch.group_ms:
             how = "one by one" if batch.peak <= 1 else f"at most {batch.peak:,} at a time"
             yield (
-                f"batch {number:,}: {plural(len(batch.tools), 'call')} asked for together ran {how}; "
+                f"batch {number:,}: the model asked for {len(batch.tools):,} calls at once, and calls ran {how}; "
                 f"up to {show_ms(batch.excess_ms)} of {show_ms(batch.group_ms)} could be saved"
             )
 

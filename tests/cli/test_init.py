@@ -1,0 +1,141 @@
+import json
+import random
+
+import pytest
+
+from otel_fanout import Manifest
+from tests.support import document, raw_span, tool_attributes
+
+MS = 10**6
+FAILS = True
+TOGETHER = [("docs", 0, 50), ("code", 1, 60), ("tests", 2, 40)]
+
+
+def run(trace, *calls, parent="answer", attributes=None, failed=False):
+    """A call is its tool, its start and end in milliseconds, and perhaps FAILS."""
+    spans = [raw_span(1, None, parent, 0, 900 * MS, attributes, trace, status={"code": 2 * failed})]
+    for id, (tool, start, end, *fails) in enumerate(calls, 2):
+        status = {"code": 2 * bool(fails)}
+        spans.append(raw_span(id, 1, tool, start * MS, end * MS, tool_attributes(tool), trace, status=status))
+    return spans
+
+
+@pytest.fixture
+def learn(cli, tmp_path):
+    """Gives the draft's keys, having seen that it passes its own runs."""
+
+    def drafted(*runs):
+        spans = document(*(span for each in runs for span in each))
+        assert cli("init", spans, "-o", "m.yaml") == (0, "wrote m.yaml\n", "")
+        report = json.loads(cli("check", spans, "-m", "m.yaml", "--format", "json")[1])
+        assert [each["status"] for each in report["runs"]] == ["pass"] * len(runs)
+        return json.loads(Manifest.load("m.yaml").to_json())
+
+    return drafted
+
+
+def exit_status(cli, *calls, **options):
+    return cli("check", document(*run(99, *calls, **options)), "-m", "m.yaml")[0]
+
+
+def test_a_draft_passes_all_its_runs_and_fails_a_skipped_a_failed_and_a_serial_one(cli, learn):
+    keys = learn(
+        run(1, *TOGETHER),
+        run(2, *TOGETHER, ("news", 70, 80)),
+        run(3, *TOGETHER, ("docs", 70, 80)),
+        run(4, *TOGETHER[:2], ("tests", 2, 40, FAILS), ("tests", 45, 90)),
+    )
+    assert keys["required"] == [
+        {"id": "docs", "authority": "each"},
+        "code",
+        {"id": "tests", "authority": "last_attempt"},
+    ]
+    assert keys["optional"] == ["news"]
+    assert keys["overlap"] == [{"name": "parallel", "members": ["docs", "code", "tests"], "min_peak": 3}]
+    assert exit_status(cli, *TOGETHER) == 0
+    assert exit_status(cli, *TOGETHER[:2]) == 1
+    assert exit_status(cli, *TOGETHER[:2], ("tests", 2, 40, FAILS)) == 1
+    assert exit_status(cli, ("docs", 0, 50), ("code", 50, 60), ("tests", 60, 70)) == 1
+
+
+def test_each_parallel_stage_is_a_group_of_its_own(cli, learn):
+    first, second = [("a", 0, 50), ("b", 0, 50)], [("c", 70, 90), ("d", 70, 90)]
+    keys = learn(*(run(trace, *first, ("plan", 55, 60), *second) for trace in (1, 2)))
+    assert [group["members"] for group in keys["overlap"]] == [["a", "b"], ["c", "d"]]
+    assert exit_status(cli, *first, ("plan", 55, 60), ("c", 70, 90), ("d", 90, 99)) == 1
+
+
+def test_one_serial_run_means_no_group(learn):
+    assert "overlap" not in learn(run(1, *TOGETHER), run(2, ("docs", 0, 5), ("code", 5, 9), ("tests", 9, 20)))
+
+
+def test_a_hedge_whose_loser_fails_last_gets_first_success(learn):
+    keys = learn(run(1, ("fetch", 0, 10), ("fetch", 5, 20, FAILS)))
+    assert keys["required"] == [{"id": "fetch", "authority": "first_success"}]
+
+
+def test_a_steady_number_of_calls_is_owed(cli, learn):
+    calls = [("fetch", start, start + 5) for start in (0, 10, 20)]
+    assert learn(run(1, *calls), run(2, *calls))["required"][0]["min_calls"] == 3
+    assert exit_status(cli, *calls[:2]) == 1
+
+
+def test_runs_with_no_call_in_common_owe_one_of_them(cli, learn):
+    assert learn(run(1, ("web", 0, 5)), run(2, ("docs", 0, 5)))["optional_quorum"] == 1
+    assert exit_status(cli) == 1
+
+
+@pytest.mark.parametrize("models", [["gpt-4o"], ["gpt-4o", "openai/gpt-5"]])
+@pytest.mark.parametrize("operation", ["invoke_agent", "generate"])
+def test_the_parent_holds_no_model_id(cli, learn, models, operation):
+    def under(model):
+        attributes = {"gen_ai.operation.name": operation, "gen_ai.request.model": model}
+        return {"parent": f"{operation} {model.rpartition('/')[2]}", "attributes": attributes}
+
+    keys = learn(*(run(trace, *TOGETHER, **under(model)) for trace, model in enumerate(models, 1)))
+    assert (keys["name"], keys["parent"]) == (operation, {"span": f"{operation} *"})
+    assert exit_status(cli, *TOGETHER, **under("claude")) == 0
+
+
+def test_parents_whose_names_differ_share_a_pattern(learn):
+    keys = learn(*(run(trace, *TOGETHER, parent=f"POST /users/{trace}/ask") for trace in (11, 12)))
+    assert keys["parent"] == {"span": "POST /users/*"}
+
+
+def test_a_parent_that_names_its_manifest_needs_no_selector(learn):
+    keys = learn(*(run(trace, *TOGETHER, attributes={"fanout.manifest": "research@3"}) for trace in (1, 2)))
+    assert (keys["name"], keys["version"], "parent" in keys) == ("research", 3, False)
+
+
+def test_it_says_what_it_left_out(cli):
+    spans = [*run(1, *TOGETHER), *run(2, TOGETHER[0], failed=True), *run(3, ("ping", 0, 1), parent="health")]
+    _, out, err = cli("init", document(*spans))
+    assert "required:\n  - docs\n  - code\n  - tests\n" in out
+    for text in (out, err):
+        assert "left out 1 run with other parents" in text
+        assert "left out 1 run in which the parent" in text
+    assert "give a good run" in cli("init", document(*run(1, *TOGETHER, failed=True)))[2]
+
+
+def test_it_says_when_it_recognized_no_tool(cli):
+    spans = [
+        raw_span(1, None, "job", 0, 9),
+        raw_span(2, 1, "steps", 0, 9),
+        *(raw_span(n, 2, f"s{n}", 1, 5) for n in (3, 4)),
+    ]
+    _, out, err = cli("init", document(*spans))
+    assert "{id: s3, span: s3}" in out
+    assert all("no tool or agent was recognized" in text for text in (out, err))
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_a_draft_passes_any_runs_that_it_learnt_from(learn, seed):
+    chance = random.Random(seed)
+
+    def calls():
+        yield "plan", 0, chance.randint(1, 60)
+        for tool in chance.choices("abc", k=chance.randint(0, 8)):
+            start = chance.randint(0, 100)
+            yield tool, start, start + chance.randint(0, 90), *[FAILS] * (chance.random() < 0.2)
+
+    assert "plan" in learn(*(run(trace, *calls()) for trace in range(1, chance.randint(2, 6))))["required"]
