@@ -18,6 +18,7 @@ from otel_fanout._reports.report import Report, as_json
 from otel_fanout._runs.replay import JudgedRun
 from otel_fanout.testing import check
 from tests.fleet import asks_for, fleet, release_run, support_run
+from tests.manual import page, snippets
 from tests.support import document, finish, manifest, raw_span, tool_attributes
 
 MS = 10**6
@@ -48,6 +49,17 @@ def test_auto_says_what_never_ran_what_was_papered_over_and_what_was_serial(cli)
     assert out.count("asked for 4 calls at once, and calls ran one by one") == 5
 
 
+def test_the_manual_shows_the_sums_as_they_are_printed(cli):
+    assert cli("check", fleet(200), "--auto")[1].startswith(snippets("command-line.md", "text")[0])
+
+
+def test_the_manual_lists_the_keys_of_the_sums_and_the_branches(cli):
+    report = as_data(cli, fleet(1), "--auto")
+    (summary,), branch = report["summary"]["manifests"], report["runs"][0]["branches"][0]
+    for each in (summary, summary["branches"][0], branch, branch["attempts"][0]):
+        assert f"| {', '.join(f'`{key}`' for key in each)} |" in page("command-line.md")
+
+
 def test_without_a_manifest_the_report_points_to_auto(cli):
     code, out, _ = cli("check", fleet(1))
     assert (code, "add --auto" in out) == (2, True)
@@ -63,6 +75,17 @@ def test_auto_in_a_test_gives_the_report_of_the_command(cli):
 def test_auto_alone_leaves_out_the_runs_that_name_a_manifest(cli):
     report = as_data(cli, document(*support_run(1), raw_span(1, None, "p", 0, 1, {"fanout.manifest": "x"})), "--auto")
     assert (report["status"], [each["code"] for each in report["findings"]]) == ("pass", ["runs_not_checked"])
+
+
+def test_a_tool_that_an_unrecorded_turn_may_have_asked_for_is_not_passed(cli):
+    spans = [
+        raw_span(1, None, "p", 0, 9),
+        raw_span(2, 1, "chat", 0, 1, {"gen_ai.operation.name": "chat"}),
+        raw_span(3, 1, "a", 2, 3, tool_attributes("a")),
+        raw_span(4, 1, "chat", 4, 5, asks_for()),
+    ]
+    code, out, _ = cli("check", document(*spans), "--auto")
+    assert (code, out.partition("  ")[0]) == (1, "unverified (content_unavailable)")
 
 
 def test_a_dropped_call_is_drawn_beside_its_twin_that_ran(cli):

@@ -161,7 +161,8 @@ class Requests:
     def findings(self) -> Iterator[Finding]:
         unread = [turn for turn in self._turns if turn.requests is None]
         is_blind = self._tools and len(unread) == len(self._turns)
-        if is_blind or any(turn.finish == "tool_calls" for turn in unread) or self._failed_in_an_unread_turn():
+        is_blind = is_blind or any(turn.finish == "tool_calls" for turn in unread)
+        if is_blind or self._failed_in_an_unread_turn() or self._ran_after_an_unread_turn(unread):
             yield _NO_OUTPUT
         counts: defaultdict[tuple[str, str], int] = defaultdict(int)
         for call in self.calls:
@@ -170,6 +171,11 @@ class Requests:
         for (tool, code), count in counts.items():
             reason, problem = _PROBLEMS.get(code) or (code, proof_problem(code))
             yield Finding(reason, tool, f"{plural(count, 'call')} of {quote(tool)} that the model asked for {problem}")
+
+    def _ran_after_an_unread_turn(self, unread: Sequence[SpanRecord]) -> bool:
+        """No known request explains the tool. So that turn may have asked for it, and for others that never ran."""
+        first_end = min((turn.end or 0 for turn in unread), default=None)
+        return first_end is not None and any(it.start >= first_end and it.id not in self.serving for it in self._tools)
 
     def _failed_in_an_unread_turn(self) -> bool:
         """Some frameworks run the tools inside the model's span, and record no output if that is aborted."""

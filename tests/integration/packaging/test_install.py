@@ -31,6 +31,8 @@ def test_it_installs_and_runs(source, tmp_path):
     assert "false_complete" in run(command, "demo", cwd=tmp_path)
     run(command, "init", CAPTURE, "--output", "m.yaml", cwd=tmp_path)
     assert "PASS" in run(command, "check", CAPTURE, "--manifest", "m.yaml", cwd=tmp_path)
+    assert list(tmp_path.glob("env/lib/*/site-packages/otel_fanout/_reports/page/report.js"))
+    assert "otel-fanout[cli]" in run(command, "check", CAPTURE, "--format", "html", cwd=tmp_path, code=2)
     (tmp_path / "trace.pb").write_bytes(b"\n\x02\x12\x00")
     assert "otel-fanout[cli]" in run(command, "check", "trace.pb", cwd=tmp_path, code=2)
     assert "otel-fanout[postgres]" in run(command, "runs", "--ledger", "postgresql://127.0.0.1/x", cwd=tmp_path, code=2)
