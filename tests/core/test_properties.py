@@ -104,9 +104,9 @@ def test_a_rule_never_makes_a_run_complete(case):
 @given(intervals, intervals)
 def test_a_named_span_takes_the_tightest_tool_around_it(tools, named):
     spans = [
-        SpanRecord(n, None, "", *times, tool="a", attempt=str(times[1] - times[0])) for n, times in enumerate(tools)
+        SpanRecord(n, 999, "", *times, tool="a", attempt=str(times[1] - times[0])) for n, times in enumerate(tools)
     ]
-    spans += [SpanRecord(100 + n, None, "", *times, branch="a") for n, times in enumerate(named)]
+    spans += [SpanRecord(100 + n, 999, "", *times, branch="a") for n, times in enumerate(named)]
     found = {attempt.id: attempt.attempt for attempt in attempts_of(spans, {span.id: span for span in spans})}
     for number, (start, end) in enumerate(named):
         around = [last - first for first, last in tools if first <= start and end <= last]

@@ -403,3 +403,22 @@ except ManifestError as error:
     print(error)
 """
     assert "otel-fanout[cel]" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+@pytest.mark.parametrize(("order", "reason"), [(7, "too_many_calls"), (8, "out_of_order")])
+def test_a_gate_before_a_call_does_not_take_one_in_progress_for_it(app, order, reason):
+    with app.fan_out(SUPPORT):
+        call(app, "check", {"risk": "low"}, order=7)
+        in_progress = app.tracer.start_span("refund", attributes=tool_attributes("refund") | {ARGUMENTS: '{"order":7}'})
+        assert allows("refund", {"order": order}).reason == reason
+        in_progress.end()
+
+
+def test_a_call_that_paused_before_it_showed_its_key_is_answered_by_the_resumed_one(app):
+    given = manifest({"id": "refund", "key": "args.order"}, proof="status")
+    with app.fan_out(given, "id"), app.span("refund", tool_attributes("refund") | {"error.type": "GraphInterrupt"}):
+        pass
+    assert app.last == ("waiting", "required_missing")
+    with app.fan_out(given, "id"):
+        call(app, "refund", order=7)
+    assert [app.last] == app.replayed() == [COMPLETE]

@@ -289,3 +289,15 @@ def test_a_pause_that_a_workers_clock_puts_after_the_parents_end_still_suspends_
     parts = [resource_spans(spans, resource={"host.name": host}) for host, spans in (("x", home), ("y", worker))]
     report = check({"resourceSpans": parts}, manifests=manifest("a", proof="status"))
     assert [run["state"] for run in report["runs"]] == ["complete"]
+
+
+def test_a_failed_expectation_without_a_trace_context_touches_only_the_runs_that_have_it():
+    def call(id, above, result):
+        return raw_span(id, above, "a", 10, 20, tool_attributes("a") | {"gen_ai.tool.call.result": result})
+
+    spans = [call(9, None, "2")]
+    for id, expect in ((1, "result < 2"), (3, "result < 3")):
+        given = manifest({"id": "a", "expect": expect}).to_json()
+        spans += [raw_span(id, None, "run", id, 100, {"fanout.manifest": given}), call(id + 1, id, "1")]
+    reasons = {int(run["span_id"], 16): run["reason"] for run in check(document(*spans))["runs"]}
+    assert reasons == {1: "context_lost", 3: "covered"}

@@ -109,7 +109,8 @@ def _wrappers_above(spans: Mapping[int, SpanRecord], records: Mapping[int, SpanR
 
 def _wrappers_beside(spans: Mapping[int, SpanRecord], above: Mapping[int, int]) -> dict[int, int]:
     """For each span that names its branch and has no wrapper above, the tightest selector-matched one around it."""
-    named = [span for span in spans.values() if span.branch is not None and span.id not in above]
+    # The call that `allows` imagines has no parent. It is one more call, whichever others are in progress.
+    named = [it for it in spans.values() if it.branch is not None and it.parent_id is not None and it.id not in above]
     if not named:
         return {}
     inner: defaultdict[int, list[int]] = defaultdict(list)

@@ -44,7 +44,7 @@ NEVER_STARTED = BranchStatus("missing", ("never_started",))
 def assess(attempts: Sequence[Attempt], terms: Terms, window: Window) -> BranchStatus:
     """The one place that decides whether attempts cover their work."""
     receipts = [attempt for attempt in attempts if attempt.end is not None and not attempt.paused]
-    pending = _pending(attempts, receipts) if len(receipts) < len(attempts) else []
+    pending = pending_of(attempts, receipts) if len(receipts) < len(attempts) else []
     chosen = receipts if terms.authority in ("unique", "each") else _choose(receipts, pending, terms)
     gap, codes = _judge(chosen, terms, window) if chosen else ("missing", ())
     if pending and gap in (None, "missing") and (terms.authority == "each" or not chosen):
@@ -54,7 +54,7 @@ def assess(attempts: Sequence[Attempt], terms: Terms, window: Window) -> BranchS
     return BranchStatus(gap, codes, chosen)
 
 
-def _pending(attempts: Sequence[Attempt], receipts: Sequence[Attempt]) -> list[Attempt]:
+def pending_of(attempts: Sequence[Attempt], receipts: Sequence[Attempt]) -> list[Attempt]:
     """The attempts that still run or wait, but for those that another has taken over."""
     # A worker that was killed leaves a start without an end; the task's redelivery has the same attempt id.
     redone = {each.attempt: each.start for each in sorted(receipts, key=attrgetter("start")) if each.attempt}

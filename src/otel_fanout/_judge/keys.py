@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from .._model.terms import Terms
 from .attempts import Attempt, is_receipt, is_success
-from .authority import GAPS, BranchStatus, Window, assess, lacks_content
+from .authority import GAPS, BranchStatus, Window, assess, lacks_content, pending_of
 
 
 def by_key(attempts: Iterable[Attempt], terms: Terms) -> dict[str | None, list[Attempt]]:
@@ -19,6 +19,12 @@ def by_key(attempts: Iterable[Attempt], terms: Terms) -> dict[str | None, list[A
 def unreadable(keyless: Iterable[Attempt], terms: Terms) -> list[Attempt]:
     """Those that may have been for any key. A call that failed on arguments without a key was for none."""
     return [each for each in keyless if is_success(each) or (each.failed and lacks_content(each, terms))]
+
+
+def _pending_among(keyless: Sequence[Attempt], attempts: Sequence[Attempt]) -> list[Attempt]:
+    """A call that paused before it showed its key is answered by a later call with any key."""
+    ids = {each.id for each in keyless}
+    return [each for each in pending_of(attempts, list(filter(is_receipt, attempts))) if each.id in ids]
 
 
 def assess_branch(
@@ -37,8 +43,8 @@ def assess_branch(
     statuses = list(keys.values())
     if unreadable(keyless, terms):
         statuses.append(BranchStatus("unverified", ("content_unavailable",)))
-    elif counting := [each for each in keyless if not (keys and is_receipt(each))]:
-        statuses.append(assess(counting, terms, window))  # they still run, or nothing else was called
+    elif counting := _pending_among(keyless, attempts) if keys and keyless else keyless:
+        statuses.append(assess(counting, terms, window))  # they still run or wait, or nothing else was called
     elif terms.items is None and len(keys) < terms.min_calls:
         statuses.append(BranchStatus("missing", ("too_few_calls" if keys else "never_started",)))
     gaps = {status.gap for status in statuses}

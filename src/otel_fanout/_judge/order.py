@@ -1,7 +1,7 @@
 """The rules on calls: `forbidden`, `max_calls` and `after`. A final verdict and `allows` both ask here."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .._model.record import COARSE_ERROR, SpanRecord
@@ -28,13 +28,18 @@ def broken_rules(tally: Tally) -> list[Finding]:
 
 def permission(snapshot: Snapshot, span_ids: Sequence[int]) -> Permission:
     """Whether the call that is made up of these spans of the snapshot breaks no rule."""
-    for finding, calls, advice in _breaches(Tally(snapshot)):
-        if any(call.id in span_ids or call.wrapper_id in span_ids for call in calls):
+
+    def is_the_call(call: Attempt) -> bool:
+        return call.id in span_ids or call.wrapper_id in span_ids
+
+    for finding, calls, advice in _breaches(Tally(snapshot), is_the_call):
+        if any(map(is_the_call, calls)):
             return Permission(finding.code, advice)
     return Permission()
 
 
-def _breaches(tally: Tally) -> Iterator[Breach]:
+def _breaches(tally: Tally, is_asked_about: Callable[[Attempt], bool] | None = None) -> Iterator[Breach]:
+    """With `is_asked_about`, the order of the other calls is not looked at."""
     if tally.manifest.forbidden:
         yield from _forbidden(tally)
     if not tally.manifest.rules_calls:
@@ -54,7 +59,8 @@ def _breaches(tally: Tally) -> Iterator[Breach]:
         for other in terms.after:
             if other not in earlier:
                 earlier[other] = _Prerequisite(tally, other)
-            yield from _too_soon(branch, known if earlier[other].is_keyed else calls, earlier[other])
+            for key, each in (known if earlier[other].is_keyed else calls).items():
+                yield from _too_soon(branch, key, filter(is_asked_about, each), earlier[other])
 
 
 def _without_a_key(tally: Tally, branch: str, keyless: Sequence[Attempt]) -> Iterator[Breach]:
@@ -116,8 +122,8 @@ class _Prerequisite:
         return with_checks(self._tally.unchecked.get(attempt.id, attempt), checks)
 
 
-def _too_soon(branch: str, calls: dict[str | None, list[Attempt]], first: _Prerequisite) -> Iterator[Breach]:
-    for key, call in ((key, call) for key, each in calls.items() for call in each):
+def _too_soon(branch: str, key: str | None, calls: Iterable[Attempt], first: _Prerequisite) -> Iterator[Breach]:
+    for call in calls:
         if (status := first.status_at(call.start, key)).gap is None:
             continue
         scope = " for the same key" if key and first.is_keyed else ""

@@ -46,7 +46,7 @@ class Assembly:
         """A record that comes twice counts once. That of a span which has ended replaces that of its start."""
         if record.orphan:
             # One of each kind is enough, however many there are.
-            self._orphans.setdefault((record.kind, record.is_bad_news), record)
+            self._orphans.setdefault((record.kind, record.is_bad_news, record.evaluated), record)
         else:
             _put(self._records, record)
         self.changes += 1

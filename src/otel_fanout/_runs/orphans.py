@@ -1,10 +1,13 @@
 """The root spans of a set of traces that could be calls or checks which lost their trace context."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from .._dialects.reading import read_record
+from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
+from .._model.span import Span
+from .evaluation import record_of
 from .survey import Survey
 
 _HINTS = 32
@@ -21,12 +24,14 @@ class Orphans:
         busy = {(it.span.trace, it.span.id) for each in surveys for it in each.parents if it.spans or not each.fallback}
         roots = [root for survey in surveys for root in survey.roots if (root.trace, root.id) not in busy]
         records = [it for root in roots if (it := read_record(root, wanted)) and (has_selectors or not it.is_plain)]
+        fitting = {record.id for record in records}
+        records += _failed_expectations([root for root in roots if root.id in fitting], manifests)
         for record in records:
             record.orphan = True
         failures: dict[object, list[SpanRecord]] = {}
         for record in records:
             if record.is_bad_news:
-                failures.setdefault(record.kind, []).append(record)
+                failures.setdefault((record.kind, record.evaluated), []).append(record)
         self._bad = list(map(_ByStart, failures.values()))
         self._good = _ByStart(record for record in records if not record.is_bad_news)
 
@@ -34,6 +39,17 @@ class Orphans:
         """A run that a processor judged has been told of the failures in its own process."""
         failures = [] if judged_live else [each for alike in self._bad for each in alike.between(since, until, 1)]
         return self._good.between(since, until, _HINTS) + failures
+
+
+def _failed_expectations(roots: Sequence[Span], manifests: Iterable[FrozenManifest]) -> Iterator[SpanRecord]:
+    # Manifests that are built for one run each mostly differ in their `items` alone.
+    distinct = {
+        tuple((id, terms.expressions) for id, terms in manifest.terms.items() if terms.expressions): manifest
+        for manifest in manifests
+        if roots and manifest.has_expressions
+    }
+    records = (record_of(root, manifest) for manifest in distinct.values() for root in roots)
+    return (record for record in records if record.evaluated and record.verified is False)
 
 
 class _ByStart:
