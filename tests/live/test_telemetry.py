@@ -132,6 +132,14 @@ def test_a_run_id_and_a_suspension_survive_a_full_parent(app):
     assert app.replayed() == [app.last] == [("waiting", "required_missing")]
 
 
+def test_a_failure_that_is_set_on_a_full_span_is_seen(app):
+    with app.fan_out(manifest("a", proof="status")), app.tool("a") as span:
+        span.set_attribute("error.type", "")
+        span.set_attributes({f"k{n}": n for n in range(300)})
+        span.set_attribute("error.type", "Timeout")
+    assert app.replayed() == [app.last] == [("incomplete", "required_failed")]
+
+
 def test_a_length_limit_that_cuts_an_inline_manifest_is_named(make_app):
     app = make_app(provider=TracerProvider(span_limits=SpanLimits(max_attribute_length=30), shutdown_on_exit=False))
     with app.parent(manifest("a")):

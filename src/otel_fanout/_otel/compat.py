@@ -5,6 +5,7 @@ CI runs these on the oldest and the newest SDK.
 
 import gc
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
@@ -30,6 +31,25 @@ identify: Callable[[ReadableSpan], tuple[trace.SpanContext, trace.SpanContext | 
     "_context", "_parent", "_attributes._dict"
 )
 """A span's context, its parent's and its attributes. It runs for every span, and no public call gives all three."""
+
+
+def _replaces_a_full_dict() -> bool:
+    store: Any = BoundedAttributes(1, {"first": 1}, immutable=False)
+    before = store._dict
+    store["second"] = 2
+    return store._dict is not before
+
+
+def _identify_with_a_lasting_dict(span: Any) -> tuple[trace.SpanContext, trace.SpanContext | None, Values]:
+    """Older SDKs copy a full span's attributes into an OrderedDict, unless they are in one. We keep the original."""
+    store = span._attributes
+    if type(store._dict) is dict:
+        store._dict = OrderedDict(store._dict)
+    return span._context, span._parent, store._dict
+
+
+if _replaces_a_full_dict():
+    identify = _identify_with_a_lasting_dict
 
 describe: Callable[[ReadableSpan], tuple[Any, Any, Any, trace.StatusCode, trace.SpanKind, int]] = attrgetter(
     "_name", "_instrumentation_scope", "_start_time", "_status._status_code", "_kind", "_attributes.dropped"
