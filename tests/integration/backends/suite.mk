@@ -43,3 +43,9 @@ $(BACKENDS)/programs/prometheus:
 		$$(apt-cache search --names-only '^prom(etheus|tool)$$' | cut -d' ' -f1) \
 		&& for package in *.deb; do dpkg-deb --extract $$package . && rm $$package; done
 	@ln -sf ../prometheus/usr/bin/promtool ../prometheus/usr/bin/prometheus $(@D)
+
+# The tutorial runs in Phoenix's environment, after its own `pip install`.
+.PHONY: tutorial-packages
+test-backends: tutorial-packages
+tutorial-packages: $(BACKENDS)/programs/phoenix
+	$(UV) $(shell grep '^pip install' docs/tutorial.md) --quiet --python $(BACKENDS)/phoenix --reinstall-package otel-fanout
