@@ -53,9 +53,9 @@ bench: $(BENCH)/ready .venv/peer/ready
 load: $(BENCH)/ready
 	$(BENCH)/bin/python -m benchmarks load
 
-.venv/peer/ready: | $(UV)
+.venv/peer/ready: Makefile | $(UV)
 	$(UV) venv --quiet --allow-existing .venv/peer
-	$(UV) pip install --quiet --compile-bytecode --python .venv/peer agentevals-cli
+	$(UV) pip install --quiet --compile-bytecode --python .venv/peer agentevals-cli tracelint
 	@touch $@
 
 schema: .venv/main/ready
