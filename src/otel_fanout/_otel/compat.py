@@ -5,6 +5,7 @@ CI runs these on the oldest and the newest SDK.
 
 import gc
 import inspect
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -36,7 +37,10 @@ identify: Callable[[ReadableSpan], tuple[trace.SpanContext, trace.SpanContext | 
 def _replaces_a_full_dict() -> bool:
     store: Any = BoundedAttributes(1, {"first": 1}, immutable=False)
     before = store._dict
+    sdk_logger = logging.getLogger(BoundedAttributes.__module__)
+    was_disabled, sdk_logger.disabled = sdk_logger.disabled, True  # newer SDKs warn that the dict is full
     store["second"] = 2
+    sdk_logger.disabled = was_disabled
     return store._dict is not before
 
 
