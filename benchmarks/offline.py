@@ -90,8 +90,9 @@ def side_by_side(count):
     """Tools that all overlap, each with a branch() span beside it and not below it."""
     spans = []
     for n in range(1, count + 1):
-        spans.append(raw_span(2 * n, 1, "a", n, 3 * count + n, tool_attributes("a")))
-        spans.append(raw_span(2 * n + 1, 1, "a", count + n, 2 * count + n, {"fanout.branch.id": "a"} | evidence(n)))
+        start, end, own = 2 * n, 2 * (count + n), {"fanout.branch.id": "a"} | evidence(n)
+        spans.append(raw_span(2 * n, 1, "a", start, end + 1, tool_attributes("a")))
+        spans.append(raw_span(2 * n + 1, 1, "a", start + 1, end, own))
     return one_run(count, Manifest(name="job", deadline="1h", required=["a"], authority="each"), spans)
 
 

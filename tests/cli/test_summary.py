@@ -72,9 +72,16 @@ def test_auto_in_a_test_gives_the_report_of_the_command(cli):
     assert (report["status"], report["summary"]) == ("fail", printed["summary"])
 
 
-def test_auto_alone_leaves_out_the_runs_that_name_a_manifest(cli):
+def test_auto_does_not_pass_over_a_run_whose_manifest_was_not_given(cli):
     report = as_data(cli, document(*support_run(1), raw_span(1, None, "p", 0, 1, {"fanout.manifest": "x"})), "--auto")
-    assert (report["status"], [each["code"] for each in report["findings"]]) == ("pass", ["runs_not_checked"])
+    assert (report["status"], [each["code"] for each in report["findings"]]) == ("fail", ["manifest_invalid"])
+
+
+def test_an_error_that_a_tool_returned_is_papered_over_too(cli):
+    call = tool_attributes("a") | {"gen_ai.tool.call.result": '{"error": "out of stock"}'}
+    spans = [raw_span(1, None, "p", 0, 9), raw_span(2, 1, "chat", 0, 1, asks_for("a")), raw_span(3, 1, "a", 2, 5, call)]
+    (branch,) = as_data(cli, document(*spans), "--auto")["summary"]["manifests"][0]["branches"]
+    assert (branch["failed"], branch["unverified"], branch["papered_over"]) == (0, 1, 1)
 
 
 def test_a_tool_that_an_unrecorded_turn_may_have_asked_for_is_not_passed(cli):

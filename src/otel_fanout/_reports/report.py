@@ -69,7 +69,7 @@ def check_traces(
     report = Report(judge_runs(traces, catalog, progress), sources=traces.files)
     report.groups = judge_contract(traces, contract) if contract else []
     given = [manifest for manifest in catalog.manifests if manifest is not catalog.auto]
-    if (contract or catalog.auto) and not given:
+    if contract and not catalog.manifests:
         checked = [run for run in report.runs if NotLoaded not in map(type, run.verdict.findings)]
         if left_out := len(report.runs) - len(checked):
             report.runs = checked

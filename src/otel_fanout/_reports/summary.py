@@ -34,7 +34,7 @@ class BranchSummary(msgspec.Struct, gc=False):
     never_ran: int = 0
     """Among `missing`: the run is over, and a call that it owed never started."""
     papered_over: int = 0
-    """Among `failed`: it was owed, and the parent reported success."""
+    """It was owed, it failed or returned an error, and the parent reported success."""
     calls: int = 0
     total_ms: float = 0.0
     p50_ms: float | None = None
@@ -138,7 +138,8 @@ def _of_branches(verdicts: Sequence[Verdict]) -> list[BranchSummary]:
             branch = branches[row.id]
             setattr(branch, row.status, getattr(branch, row.status) + 1)
             branch.never_ran += verdict.state.status != "inconclusive" and not _NEVER_RAN.isdisjoint(row.reasons)
-            branch.papered_over += row.status == "failed" and row.required and verdict.outcome == "success"
+            has_failed = row.status == "failed" or "error_result" in row.reasons
+            branch.papered_over += has_failed and row.required and verdict.outcome == "success"
     return sorted(branches.values(), key=lambda branch: -branch.problems)
 
 
