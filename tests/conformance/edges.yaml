@@ -553,3 +553,15 @@ cases:
     manifest: {required: [a], proof: status}
     parent: {agent: a, error: true}
     expect: {state: incomplete, reason: parent_failed}
+  - case: a-call-outside-the-plan-counts-towards-max-peak
+    manifest: {proof: status, required: [{id: a, key: args.n, items: [1]}], overlap: [{name: g, max_peak: 1}]}
+    spans: [{tool: a, at: [10, 90], args: {n: 1}}, {tool: a, at: [10, 90], args: {n: 2}}]
+    expect: {state: complete, overlap.status: fail}
+  - case: a-sub-agent-gave-an-error-as-its-result
+    manifest: {proof: status, required: [a]}
+    spans: [{agent: a, at: [10, 90], result: {success: false}}]
+    expect: {state: unverified, reason: error_result}
+  - case: a-selected-span-gave-an-error-as-its-result
+    manifest: {proof: status, required: [{id: a, span: load}]}
+    spans: [{span: load, at: [10, 90], result: {status: error}}]
+    expect: {state: unverified, reason: error_result}

@@ -88,6 +88,7 @@ def test_a_gate_before_the_call_marks_nothing(app):
         with no_context():
             assert run.allows("refund", {"order": 7})
         assert allows("planner")
+        assert allows("weather")
         assert [allows(name).reason for name in ("refund", "refnud", "delete_user")] == [
             "content_unavailable",
             "unknown_branch",
@@ -95,6 +96,41 @@ def test_a_gate_before_the_call_marks_nothing(app):
         ]
     assert not any("fanout.attempt.refused" in span.attributes for span in app.spans)
     assert outcome(run.verdict()) == COMPLETE
+
+
+def test_a_no_for_another_key_does_not_erase_a_call_that_went_ahead(app):
+    with app.fan_out(SUPPORT.replace(required=[{"id": "notify", "when": "refund"}])):
+        call(app, "check", {"risk": "low"}, order=7)
+        with app.tool("refund"):
+            assert [allows("refund", {"order": order}).reason for order in (7, 7, 8)] == [None, None, "out_of_order"]
+    assert app.replayed() == [app.last] == [("false_complete", "required_missing")]
+
+
+def test_an_expectation_that_fails_without_a_trace_context_is_not_lost(app):
+    with app.fan_out(manifest(CHECK)):
+        call(app, "check", {"risk": "low"}, order=7)
+        with no_context():
+            call(app, "check", {"risk": "high"}, order=7)
+    assert app.last == ("uncertain", "context_lost")
+
+
+def test_arguments_that_cannot_be_read_are_not_quoted(app, caplog):
+    class Model:
+        def model_dump(self):
+            raise RuntimeError("s3cret")
+
+    with app.fan_out(SUPPORT):
+        assert allows("refund", Model()).reason == "content_unavailable"
+    assert caplog.text == ""
+
+
+def test_without_any_model_output_the_tools_that_ran_still_get_their_rows(app):
+    with app.fan_out(Manifest.auto()), suppress(OSError):
+        call(app, "a")
+        with app.tool("b"):
+            raise OSError
+    rows = [(row.id, row.status) for row in app.verdicts[0].branches]
+    assert (app.last, rows, app.verdicts[0].unmatched) == (NO_CONTENT, [("a", "covered"), ("b", "failed")], ())
 
 
 def test_outside_a_recorded_run_nothing_is_allowed(app):
@@ -116,7 +152,7 @@ def test_a_call_that_started_too_soon_is_turned_down_though_the_check_has_ended_
     assert app.last == COMPLETE
 
 
-def test_of_calls_that_ask_at_once_no_more_than_the_limit_go_ahead(app):
+def test_of_calls_that_ask_at_once_as_many_as_the_limit_go_ahead(app):
     barrier = threading.Barrier(4)
 
     def refund(run):
@@ -128,7 +164,7 @@ def test_of_calls_that_ask_at_once_no_more_than_the_limit_go_ahead(app):
         with app.fan_out(SUPPORT) as run, ThreadPoolExecutor(4) as pool:
             call(app, "check", {"risk": "low"}, order=7)
             allowed = sum(pool.map(refund, [run] * 4))
-        assert (allowed <= 1, app.last) == (True, COMPLETE)
+        assert (allowed, app.last) == (1, COMPLETE)
 
 
 def test_a_check_that_came_after_the_call_had_started_is_too_late_for_it(app):

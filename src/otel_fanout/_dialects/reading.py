@@ -221,11 +221,18 @@ def _read_hidden_ending(record: SpanRecord, span: Span, dialect: Dialect) -> Non
         record.failed = True
     elif finished and finished not in attributes:
         record.failed = record.cancelled = True
+    elif not record.tool and record.branch is None and not record.model and shapes.RESULT in attributes:
+        _read_result(record, span, shapes.RESULT)
     elif record.branch is None and not record.tool and (record.model or record.agent or not dialect.marks):
         return
     elif (key := first_recorded(attributes, shapes.RESULT_KEYS)) is None:
         _read_missing_result(record, span, dialect)
-    elif not record.is_plain and (not isinstance(text := attributes[key], str) or _may_hold_error(text)):
+    elif not record.is_plain:
+        _read_result(record, span, key)
+
+
+def _read_result(record: SpanRecord, span: Span, key: str) -> None:
+    if not isinstance(text := span.attributes[key], str) or _may_hold_error(text):
         result = read_result(span, key)
         record.failed = result.failed
         if result.looks_like_error and not result.failed:

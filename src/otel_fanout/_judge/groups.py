@@ -34,6 +34,8 @@ class Member(msgspec.Struct, frozen=True, gc=False):
     """Every call of it is a call of the group."""
     retries: bool = False
     """Its later attempts are retries, so only the first is a call of the group."""
+    unplanned: bool = False
+    """Its key is not among the `items`, so it counts only towards `max_peak`."""
 
 
 def judge_group(
@@ -45,6 +47,9 @@ def judge_group(
     wrong: dict[str, dict[str, None]] = {}
     for member in members:
         receipts = [attempt for attempt in member.attempts if is_receipt(attempt)]
+        if member.unplanned:
+            retries += receipts
+            continue
         for code in _faults_of(member, receipts):
             wrong.setdefault(code, {})[member.name] = None
         if member.retries and len(receipts) > 1:
@@ -128,6 +133,7 @@ def _members(tally: Tally, branches: Iterable[str], attempts: Mapping[str, Seque
             continue
         calls, keys = by_key(found, terms), tally.statuses[branch].by_key or {}
         yield from (Member(branch, calls.get(key, ()), retries=True) for key in keys)
+        yield from (Member(branch, calls[key], unplanned=True) for key in calls.keys() - {None, *keys})
         running = [call for call in calls.get(None, ()) if call.end is None]
         if running or (not keys and terms.items is None):
             yield Member(branch, calls.get(None, ()), repeats=True)

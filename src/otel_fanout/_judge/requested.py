@@ -59,6 +59,11 @@ class Requests:
         """The ids of the spans that served a request."""
         self._pair()
         self._excuse_those_asked_again()
+        self._unexplained: list[OwedCall] = []
+        """Where no model output was recorded, the tools that ran are all that a report can show."""
+        for span in self._tools if all(turn.requests is None for turn in self._turns) else ():
+            self._unexplained.append(OwedCall(Request(None, span.tool or ""), span, None))
+            self._serve(self._unexplained[-1], span)
 
     def _model_turns(self) -> list[SpanRecord]:
         """Where two instrumentations each give one call a span, the inner one that has the output stands for it."""
@@ -148,7 +153,7 @@ class Requests:
     def statuses(self) -> dict[str, BranchStatus]:
         """Of each tool that was asked for: that of its worst call, with all of its attempts as `chosen`."""
         by_tool: dict[str, list[OwedCall]] = {}
-        for call in self.calls:
+        for call in self.calls or self._unexplained:
             by_tool.setdefault(call.request.tool, []).append(call)
         return {tool: _worst(calls) for tool, calls in by_tool.items()}
 
@@ -160,8 +165,7 @@ class Requests:
 
     def findings(self) -> Iterator[Finding]:
         unread = [turn for turn in self._turns if turn.requests is None]
-        is_blind = self._tools and len(unread) == len(self._turns)
-        is_blind = is_blind or any(turn.finish == "tool_calls" for turn in unread)
+        is_blind = bool(self._unexplained) or any(turn.finish == "tool_calls" for turn in unread)
         if is_blind or self._failed_in_an_unread_turn() or self._ran_after_an_unread_turn(unread):
             yield _NO_OUTPUT
         counts: defaultdict[tuple[str, str], int] = defaultdict(int)

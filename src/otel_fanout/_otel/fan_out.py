@@ -13,9 +13,10 @@ from .._model.verdict import Finding, Permission, Verdict
 from .._runs.lifecycle import Stage
 from .._timer import TIMER
 from .current import current_span, open_span, real, start_span
-from .gates import permission_of, verdict_of, without_blocking
+from .gates import verdict_of, without_blocking
 from .ids import new_run_id
 from .offload import awaited
+from .permissions import permission_of
 from .run import RevisionError
 from .scopes import Branch, Scope, close, mark_failure
 from .span_end import parent_record

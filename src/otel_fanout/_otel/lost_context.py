@@ -10,6 +10,7 @@ from .. import attributes as wire
 from .._dialects.reading import IDENTITY_KEYS, read_record
 from .._model.record import SpanRecord
 from .._model.span import Span
+from .._runs.evaluation import record_of
 from .._runs.lifecycle import COLLECTING
 from . import compat
 from .open_span import scope_of
@@ -27,15 +28,15 @@ def note_root_span(runs: Runs, root: ReadableSpan) -> None:
     start, failed = int(root.start_time or 0), not root.status.is_ok
     span = Span(0, root.context.span_id, None, str(root.name), scope_of(root), start, start, failed, values)
     # One that went well only gives a hint, so it is not worth going through all the runs.
-    is_bad_news = read_record(span).is_bad_news
-    candidates = _all_runs(runs) if is_bad_news else filter(None, (each() for each in tuple(runs.newest)))
+    may_be_bad_news = read_record(span).is_bad_news or (runs.has_expressions and not _TELLING.isdisjoint(values))
+    candidates = _all_runs(runs) if may_be_bad_news else filter(None, (each() for each in tuple(runs.newest)))
     records: dict[int, SpanRecord | None] = {}
     for run in candidates:
         manifest = run.assembly.manifest
         if manifest is None or not (manifest.selectors or not _TELLING.isdisjoint(values)):
             continue
         if id(manifest) not in records:
-            record = read_record(span, manifest.attribute_keys)
+            record = record_of(span, manifest)
             fits = record.check in manifest.terms or manifest.branch_of(record) is not None
             records[id(manifest)] = record if fits else None
         if found := records[id(manifest)]:

@@ -9,6 +9,7 @@ from .._dialects.content import ABSENT, ARGUMENTS, RESULT
 from .._model.digest import json_form
 from .._model.record import Request
 from .._model.text import to_json
+from .._signals import raised_by_signal_handler
 from .current import current_span, open_span, start_span
 from .span_end import UNSEEN_SCOPES
 from .span_start import START_HOOKS, SUPERSTEPS
@@ -50,7 +51,9 @@ def as_content(value: object) -> object:
     """Text or JSON data, or ABSENT for a value that has neither form."""
     try:
         return json_form(value)
-    except (TypeError, ValueError, RecursionError):
+    except Exception:  # not logged, since its message could quote the value
+        if raised_by_signal_handler():
+            raise
         return ABSENT
 
 

@@ -27,6 +27,7 @@ class OpenSpan:
         "content",
         "heartbeat",
         "id",
+        "is_allowed",
         "is_parent",
         "parent_id",
         "span",
@@ -49,6 +50,8 @@ class OpenSpan:
         """The arguments and the result that an integration has handed over. They are never written on the span."""
         self.is_parent = False
         """Whether it is also the parent of a run of its own."""
+        self.is_allowed = False
+        """Whether `allows` has said yes inside it."""
         self._task: Any = None
         self._cancellations = 0
 

@@ -46,6 +46,8 @@ class Runs:
         self.placeholders, self.integrations = placeholders, integrations
         self.open: dict[Run, Alarm | None] = {}
         """Each with the alarm for its deadline."""
+        self.has_expressions = False
+        """Whether any run so far has had them."""
         self.newest: deque[weakref.ref[Run]] = deque(maxlen=16)
         self.suspended: dict[str, list[Run]] = {}
         """By run id, under each parent so far. With a shared ledger none are kept, as any process may resume them."""
@@ -116,6 +118,7 @@ class Runs:
             self._stop_following(earlier)
         RUN_OF_SPAN[span.get_span_context().span_id] = run
         self.newest.append(weakref.ref(run))
+        self.has_expressions |= run.assembly.manifests[-1].has_expressions
         self._set_alarm(run)
 
     def _set_alarm(self, run: Run) -> None:

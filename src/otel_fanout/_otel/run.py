@@ -30,6 +30,12 @@ _CHANGED = Finding(
     "manifest_changed", None, "fanout.manifest was changed after the freeze; set it once, or use run.revise()"
 )
 _BACKWARDS = Finding("clock_untrusted", None, "the parent ended before it started; the clock was set back")
+NOT_RECORDING = Finding(
+    "not_recording",
+    None,
+    "no open run is being recorded here; check that a span above has a manifest, that its provider has a "
+    "FanoutProcessor, that the trace context got here, and that the sampler records the trace",
+)
 FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
 
 
@@ -49,7 +55,7 @@ class Conclusion(msgspec.Struct, frozen=True):
 
 
 class Run:
-    """Only its own methods change it. Its lock guards the stage alone, and is never held across a wait."""
+    """Only its own methods change it. No lock is held across a wait."""
 
     def __init__(
         self,
@@ -71,6 +77,8 @@ class Run:
         self.sharing: Sharing | None = None
         self.conclusion: Conclusion | None = None
         self._lock = native.RLock()
+        self.deciding = native.RLock()
+        """Held while `allows` decides, so that calls which ask at once do not all turn one another down."""
         self._clock_gap = time.time_ns() - time.monotonic_ns()
         self._last_state: tuple[object, State] | None = None
 
