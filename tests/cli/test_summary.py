@@ -122,6 +122,13 @@ def test_the_summary_in_json(cli):
     }
 
 
+def test_a_branch_whose_span_may_be_lost_is_not_said_never_to_have_run(cli):
+    below_a_gap = raw_span(5, 77, "a", 1, 2, tool_attributes("a"), 1)
+    (summary,) = as_data(cli, document(*job(1), below_a_gap, *job(2)))["summary"]["manifests"]
+    assert summary["reasons"] == {"trace_broken": 1, "required_missing": 1}
+    assert summary["branches"][0]["never_ran"] == 1
+
+
 def test_each_run_names_its_file(cli):
     files = document(*job(1, 5)), document(*job(2))
     assert [run["source"] for run in as_data(cli, *files)["runs"]] == ["1.json", "2.json"]

@@ -19,6 +19,7 @@ STATE_ORDER = (
     State.COMPLETE,
 )
 _NEVER_RAN = frozenset({"never_started", "request_dropped", "items_missing"})
+_SPANS_LOST = ("trace_broken", "context_lost", "limit_exceeded", "ledger_unavailable")
 
 
 class BranchSummary(msgspec.Struct, gc=False):
@@ -32,7 +33,7 @@ class BranchSummary(msgspec.Struct, gc=False):
     unverified: int = 0
     conflicting: int = 0
     never_ran: int = 0
-    """Among `missing`: the run is over, and a call that it owed never started."""
+    """Among `missing`: the run is over, no span is known to be lost, and a call that it owed never started."""
     papered_over: int = 0
     """It was owed, it failed or returned an error, and the parent reported success."""
     calls: int = 0
@@ -134,10 +135,11 @@ def _of_manifest(label: str | None, verdicts: Sequence[Verdict]) -> ManifestSumm
 def _of_branches(verdicts: Sequence[Verdict]) -> list[BranchSummary]:
     branches = {id: _timed(id, own) for id, own in rows_by_branch(verdicts).items()}
     for verdict in verdicts:
+        is_all_seen = verdict.outcome in ("success", "failure") and verdict.reason not in _SPANS_LOST
         for row in falls_short(verdict):
             branch = branches[row.id]
             setattr(branch, row.status, getattr(branch, row.status) + 1)
-            branch.never_ran += verdict.state.status != "inconclusive" and not _NEVER_RAN.isdisjoint(row.reasons)
+            branch.never_ran += is_all_seen and not _NEVER_RAN.isdisjoint(row.reasons)
             has_failed = row.status == "failed" or "error_result" in row.reasons
             branch.papered_over += has_failed and row.required and verdict.outcome == "success"
     return sorted(branches.values(), key=lambda branch: -branch.problems)
