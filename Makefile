@@ -46,12 +46,13 @@ test-sdk-%: .venv/sdk-%/ready
 BENCH := $(if $(ON),.venv/sdk-$(ON),.venv/main)
 
 bench: $(BENCH)/ready .venv/peer/ready
-	@$(UV) pip install --quiet --compile-bytecode --python $(BENCH) --editable '.[postgres]'
+	@$(UV) pip install --quiet --compile-bytecode --python $(BENCH) --editable '.[postgres,grpc]'
 	@$(BENCH)/bin/python -m compileall -q src
 	BENCH_PEER_PYTHON=.venv/peer/bin/python $(BENCH)/bin/python -m benchmarks $(ONLY)
 
 load: $(BENCH)/ready
-	$(BENCH)/bin/python -m benchmarks load
+	@$(UV) pip install --quiet --python $(BENCH) --editable '.[grpc]'
+	$(BENCH)/bin/python -m benchmarks $(or $(ONLY),load receiver_load)
 
 .venv/peer/ready: Makefile | $(UV)
 	$(UV) venv --quiet --allow-existing .venv/peer

@@ -199,9 +199,10 @@ class Backend:
         return [attributes_of(span) for span in self.spans(trace, "fanout.verdict")]
 
     def logs(self, trace):
+        """Those with a body."""
         request = ExportLogsServiceRequest.FromString(b"".join(self.bodies["logs"]))
         logs = [log for part in request.resource_logs for scoped in part.scope_logs for log in scoped.log_records]
-        return [log for log in logs if log.trace_id.hex() == trace.hex]
+        return [log for log in logs if log.trace_id.hex() == trace.hex and log.body.string_value]
 
     def metric_names(self):
         request = ExportMetricsServiceRequest.FromString(b"".join(self.bodies["metrics"]))

@@ -3,10 +3,9 @@
 import grpc
 
 from .._model import limits
-from .._readers import otlp_protobuf
 from .access import TOKEN_VARIABLE, Address, SetupError, has_token
 from .http_server import response_to
-from .intake import Intake, Refusal
+from .intake import PROTOBUF, Intake, Refusal
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 _CODES = {
@@ -49,6 +48,6 @@ class GrpcServer:
         try:
             if not isinstance(body := await context.read(), bytes):
                 raise Refusal(400, "the call has no message")
-            return response_to(self._intake.take(body, otlp_protobuf.read)).SerializeToString()
+            return response_to(self._intake.take(body, PROTOBUF)).SerializeToString()
         except Refusal as refusal:
             await context.abort(_CODES[refusal.status], str(refusal))

@@ -1,8 +1,11 @@
 """OTLP over HTTP, and the receiver's pages."""
 
 import asyncio
+import gzip
+import io
 import logging
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from aiohttp import web
@@ -15,16 +18,16 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from .._faults import log_fault
 from .._model import limits
-from .._readers import otlp_json, otlp_protobuf
+from .._model.verdict import Finding
 from .._reports.html import as_html
 from .._reports.report import Report, as_json
 from .access import TOKEN_VARIABLE, Address, has_token, is_own_name
-from .intake import RETRY_AFTER, Intake, Reader, Receipt, Refusal
+from .intake import JSON, PROTOBUF, RETRY_AFTER, Intake, Receipt, Refusal
 from .listing import Listing
 from .outlet import Outlet
 
-JSON, PROTOBUF = "application/json", "application/x-protobuf"
-_READERS: dict[str, Reader] = {JSON: otlp_json.read, PROTOBUF: otlp_protobuf.read}
+_JSON_TYPE, _PROTOBUF_TYPE = "application/json", "application/x-protobuf"
+_ENCODINGS = {_JSON_TYPE: JSON, _PROTOBUF_TYPE: PROTOBUF}
 _REFRESH = 3
 _SMALL_BODY = 2**20
 _LARGE_AT_ONCE = 2
@@ -35,10 +38,7 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_HEADERS_BY_STATUS = {
-    401: {"WWW-Authenticate": 'Basic realm="otel-fanout", Bearer'},
-    503: {"Retry-After": str(RETRY_AFTER)},
-}
+_NO_RUNS = Finding("nothing_to_check", None, "no runs yet; each is listed once its trace has been quiet for --settle")
 
 
 def response_to(receipt: Receipt) -> ExportTraceServiceResponse:
@@ -63,13 +63,14 @@ class HttpServer:
         app = web.Application(middlewares=[guard])
         app.router.add_post("/v1/traces", self._export)
         app.router.add_get("/", self._page("text/html", lambda report: as_html(report, _REFRESH)))
-        app.router.add_get("/api/runs", self._page(JSON, as_json))
+        app.router.add_get("/api/runs", self._page(_JSON_TYPE, as_json))
         app.router.add_get("/metrics", self._page("text/plain; version=0.0.4", lambda _: outlet.scrape()))
         app.router.add_get("/healthz", _alive)
         # aiohttp logs a malformed request with its headers, and so with the token.
         silent = logging.getLogger(__name__)
         silent.disabled = True
-        self._runner = web.AppRunner(app, access_log=None, logger=silent, shutdown_timeout=2)
+        # After a refusal, aiohttp reads the body to its end. It must not decompress all that.
+        self._runner = web.AppRunner(app, access_log=None, logger=silent, shutdown_timeout=2, auto_decompress=False)
 
     async def start(self) -> Address:
         await self._runner.setup()
@@ -90,7 +91,14 @@ class HttpServer:
             status, message = error.status, f"{error.reason}; the receiver takes spans alone, at POST /v1/traces"
         except Exception:
             status, message = 500, log_fault("serving a request").message
-        return _encoded(request, Status(message=message), status, _HEADERS_BY_STATUS.get(status))
+        response = _encoded(request, Status(message=message), status)
+        if status == 401:  # Basic has a browser ask for the token
+            response.headers["WWW-Authenticate"] = (
+                f'{"Basic" if request.method == "GET" else "Bearer"} realm="otel-fanout"'
+            )
+        elif status == 503:
+            response.headers["Retry-After"] = str(RETRY_AFTER)
+        return response
 
     def _admit(self, request: web.Request) -> None:
         # A browser names the origin of every POST, and of every request whose answer another site could read.
@@ -106,19 +114,22 @@ class HttpServer:
             raise Refusal(403, f"ask for localhost or an IP address, or set {TOKEN_VARIABLE}")
 
     async def _export(self, request: web.Request) -> web.Response:
-        if (read := _READERS.get(request.content_type)) is None:
-            raise Refusal(415, f"the Content-Type must be {PROTOBUF} or {JSON}")
+        if (encoding := _ENCODINGS.get(request.content_type)) is None:
+            raise Refusal(415, f"the Content-Type must be {_PROTOBUF_TYPE} or {_JSON_TYPE}")
+        if (compression := request.headers.get("Content-Encoding", "").lower()) not in ("", "identity", "gzip"):
+            raise Refusal(415, "the Content-Encoding must be gzip, or none")
         async with AsyncExitStack() as turn:
             try:
                 body = await asyncio.wait_for(self._body(request, turn), _BODY_SECONDS)
             except asyncio.TimeoutError:
                 raise Refusal(503, f"the body did not arrive within {_BODY_SECONDS} s") from None
             except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-                raise Refusal(400, "the body is cut short, or not as its Content-Encoding says") from None
-            return _encoded(request, response_to(self._intake.take(body, read)))
+                raise Refusal(400, "the body is cut short") from None
+            body = self._unzipped(body) if compression == "gzip" else body
+            return _encoded(request, response_to(self._intake.take(body, encoding)))
 
     async def _body(self, request: web.Request, turn: AsyncExitStack) -> bytes:
-        """Decompressed. Large ones take turns, which bounds their memory."""
+        """Large ones take turns, which bounds their memory."""
         if (request.content_length or 0) > limits.REQUEST_BYTES:
             raise self._intake.too_large()
         chunks, size = [], 0
@@ -131,11 +142,22 @@ class HttpServer:
                 raise self._intake.too_large()
         return b"".join(chunks)
 
+    def _unzipped(self, body: bytes) -> bytes:
+        try:
+            with gzip.open(io.BytesIO(body)) as file:
+                content = file.read(limits.REQUEST_BYTES + 1)
+        except (OSError, EOFError, zlib.error):
+            raise Refusal(400, "the body is no valid gzip") from None
+        if len(content) > limits.REQUEST_BYTES:
+            raise self._intake.too_large()
+        return content
+
     def _page(self, content_type: str, render: Callable[[Report], bytes]) -> Handler:
         async def page(request: web.Request) -> web.Response:
             # On a thread, since ten thousand runs take long enough to hold up intake.
             async with self._rendering:
-                body = await asyncio.to_thread(render, Report(self._listing.runs()))
+                runs = self._listing.runs()
+                body = await asyncio.to_thread(render, Report(runs, problem=None if runs else _NO_RUNS))
             return web.Response(body=body, headers=_HEADERS | {"Content-Type": f"{content_type}; charset=utf-8"})
 
         return page
@@ -145,11 +167,9 @@ async def _alive(request: web.Request) -> web.Response:
     return web.Response(text="ok\n")
 
 
-def _encoded(
-    request: web.Request, message: Message, status: int = 200, headers: Mapping[str, str] | None = None
-) -> web.Response:
+def _encoded(request: web.Request, message: Message, status: int = 200) -> web.Response:
     """In the request's own encoding, as OTLP asks."""
-    if request.content_type == PROTOBUF:
-        return web.Response(body=message.SerializeToString(), status=status, headers=headers, content_type=PROTOBUF)
+    if request.content_type == _PROTOBUF_TYPE:
+        return web.Response(body=message.SerializeToString(), status=status, content_type=_PROTOBUF_TYPE)
     body = json_format.MessageToJson(message, indent=None).encode()
-    return web.Response(body=body, status=status, headers=headers, content_type=JSON)
+    return web.Response(body=body, status=status, content_type=_JSON_TYPE)

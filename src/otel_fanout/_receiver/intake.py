@@ -10,6 +10,7 @@ from .._faults import log_fault, warn
 from .._model import limits
 from .._model.span import Span
 from .._model.verdict import Finding
+from .._readers import otlp_json, otlp_protobuf
 from .._readers.traces import Reject, TraceError, Traces
 from .._runs.survey import is_verdict_span
 from .holding import TRACE_BYTES, size_of, ties_of
@@ -18,7 +19,16 @@ from .losses import OUT_OF_MEMORY, TOO_LARGE, UNREADABLE, Loss
 from .outlet import Outlet
 from .redaction import Redactor, has_manifest
 
-Reader = Callable[[bytes, Reject], Iterator[Span]]
+
+class Encoding(NamedTuple):
+    read: Callable[[bytes, Reject], Iterator[Span]]
+    openings: tuple[bytes, ...]
+    """How its objects begin. Two or three bytes can decode to a hundred, so they are counted first."""
+
+
+JSON = Encoding(otlp_json.read, (b"{",))
+# The tag of a span and of an attribute's value; then each other kind of list item, if it is empty.
+PROTOBUF = Encoding(otlp_protobuf.read, (b"\x12", *(bytes([tag, 0]) for tag in b"\x0a\x1a\x22\x4a\x5a\x6a")))
 RETRY_AFTER = 2
 """Seconds. An SDK's exporter gives a batch ten in all."""
 _CHUNK = 4096
@@ -65,11 +75,13 @@ class Intake:
         self._keeper, self._outlet = keeper, outlet
         self._redactor = Redactor(keeper.catalog)
 
-    def take(self, body: bytes, read: Reader) -> Receipt:
+    def take(self, body: bytes, encoding: Encoding) -> Receipt:
         """Raises Refusal."""
+        if len(body) > limits.REQUEST_OBJECTS and sum(map(body.count, encoding.openings)) > limits.REQUEST_OBJECTS:
+            raise self.too_large(f"{limits.REQUEST_OBJECTS:,} objects")
         batch, keeper = _Batch(), self._keeper
         try:
-            self._read(read(body, batch.reject), batch)
+            self._read(encoding.read(body, batch.reject), batch)
         except (TraceError, RecursionError) as error:
             self._note_lost(batch.traces, UNREADABLE)
             raise Refusal(400, str(error) if isinstance(error, TraceError) else "it is nested too deeply") from None

@@ -1,0 +1,151 @@
+"""`otel-fanout serve` as a process: spans for each second of its CPU time, verdicts included, against agentevals-cli."""
+
+import http.client
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import grpc
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from benchmarks.harness import ids, tool
+from tests.receiver.serving import JSON, PROTOBUF, Backend, Server, environment, protobuf
+from tests.support import document, eventually, raw_span
+
+PEER = os.environ.get("BENCH_PEER_PYTHON")
+"""A Python that has agentevals-cli."""
+MANIFEST = {"name": "job", "deadline": "1h", "required": ids(6)}
+TRACES = 256
+BLOCK = 10 * TRACES
+"""The spans that are encoded once, and then sent again and again with other trace ids."""
+MARK = bytes.fromhex("f00dfeedf00dfeed")
+EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+CHAT = "chat", {"gen_ai.operation.name": "chat", "gen_ai.request.model": "scripted", "gen_ai.usage.input_tokens": 1200}
+AGENT = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "lead"}
+QUERY = "SELECT orders", {"db.system.name": "postgresql", "db.namespace": "shop", "server.port": 5432}
+
+
+def trace_of(number, is_run):
+    """Ten spans. A run has its parent, an agent, two chats and six tools; one in 32 skips a tool."""
+    start = time.time_ns() + 3600 * 10**9
+    span = partial(raw_span, trace_id=int.from_bytes(MARK, "big") << 64 | number)
+    calls = [CHAT, *map(tool, ids(6)), CHAT] if is_run else [QUERY] * 8
+    if is_run and number % 32 == 0:
+        calls[6] = CHAT
+    return [
+        *(span(3 + place, 2, name, start + 10 + place, start + 90, it) for place, (name, it) in enumerate(calls)),
+        span(2, 1, "invoke_agent lead" if is_run else "handler", start + 1, start + 99, AGENT if is_run else {}),
+        span(1, None, "POST /ask", start, start + 100, {"fanout.manifest": "job"} if is_run else {}),
+    ]
+
+
+def requests(blocks, size, encoding=PROTOBUF, one_run_in=1):
+    spans = [span for number in range(TRACES) for span in trace_of(number, number % one_run_in == 0)]
+    # agentevals-cli takes no more than 100 sessions, and makes one of each trace unless it is given a name.
+    resource = {"agentevals.session_name": MARK.hex()}
+    encode = protobuf if encoding == PROTOBUF else lambda data: json.dumps(data).encode()
+    bodies = [encode(document(*spans[at : at + size], resource=resource)) for at in range(0, BLOCK, size)]
+    for _ in range(blocks):
+        own = os.urandom(8)
+        yield from (body.replace(MARK, own).replace(MARK.hex().encode(), own.hex().encode()) for body in bodies)
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def post_all(address, bodies, encoding=PROTOBUF):
+    with closing(http.client.HTTPConnection(address, timeout=120)) as connection:
+        for body in bodies:
+            connection.request("POST", "/v1/traces", body, {"Content-Type": encoding})
+            answer = connection.getresponse()
+            content = answer.read()
+            assert answer.status == 200, content
+            assert encoding == JSON or not ExportTraceServiceResponse.FromString(content).partial_success.rejected_spans
+
+
+@contextmanager
+def serving(*arguments, **settings):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "job.json").write_text(json.dumps(MANIFEST))
+        with Server("--manifest", folder, *arguments, settle="1s", **settings) as server:
+            yield server
+
+
+def await_verdicts(server, runs):
+    while server.metric("fanout_runs_total") < runs:
+        time.sleep(0.5)
+    assert server.metric("fanout_runs_total") == runs
+
+
+def ours(blocks, size=512, encoding=PROTOBUF, one_run_in=1, over_grpc=False, exporting=False):
+    with ExitStack() as stack:
+        settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": stack.enter_context(Backend()).url} if exporting else {}
+        server = stack.enter_context(serving(*["--grpc", "127.0.0.1:0"] * over_grpc, **settings))
+        bodies, before = list(requests(blocks, size, encoding, one_run_in)), cpu_seconds(server.process)
+        if over_grpc:
+            channel = stack.enter_context(grpc.insecure_channel(server.grpc, [("grpc.enable_http_proxy", 0)]))
+            assert set(map(channel.unary_unary(EXPORT), bodies)) == {b""}
+        else:
+            post_all(server.address, bodies, encoding)
+        await_verdicts(server, blocks * len(range(0, TRACES, one_run_in)))
+        time.sleep(1)
+        assert server.metric("fanout_runs_total", fanout_state="false_complete") > 0
+        assert server.metric("fanout_receiver_dropped_total") == 0
+        return blocks * BLOCK / (cpu_seconds(server.process) - before)
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def listens(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
+
+
+def peer(blocks):
+    """Its time includes what it does once a session is quiet, as ours includes the verdicts."""
+    api, otlp, other = free_ports(3)
+    ports = [f"--port={api}", f"--otlp-http-port={otlp}", f"--otlp-grpc-port={other}", "--api-grpc-port=0"]
+    command = [Path(PEER).with_name("agentevals"), "serve", "--headless", "--host=127.0.0.1", *ports]
+    process = subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        eventually(lambda: listens(api) and listens(otlp), timeout=90)
+        bodies = list(requests(blocks, 512))
+        before = cpu_seconds(process)
+        post_all(f"127.0.0.1:{otlp}", bodies)
+        time.sleep(3)
+        used = 0
+        while cpu_seconds(process) > used + 0.05:
+            used = cpu_seconds(process)
+            time.sleep(2)
+        return blocks * BLOCK / (cpu_seconds(process) - before)
+    finally:
+        process.kill()
+        process.wait()
+
+
+def main():
+    baseline = peer(12)
+    print(f"  {'agentevals-cli serve, 512 spans a request':64} {baseline:9,.0f} spans/s")
+    trials = {
+        "512 spans a request, every span in a run": partial(ours, 40),
+        "the same, exporting verdicts as spans, logs and metrics": partial(ours, 20, exporting=True),
+        "512 spans a request, one trace in eight a run": partial(ours, 40, one_run_in=8),
+        "8 spans a request": partial(ours, 12, size=8),
+        "512 spans a request, JSON": partial(ours, 20, encoding=JSON),
+        "512 spans a request, gRPC": partial(ours, 20, over_grpc=True),
+    }
+    for number, (name, trial) in enumerate(trials.items()):
+        rate = trial()
+        print(f"  {name:64} {rate:9,.0f} spans/s {rate / baseline:6.1f}x{'  target 10x' * (not number)}", flush=True)

@@ -1,0 +1,5 @@
+name: research
+deadline: 1m
+parent: {agent: researcher}   # the call's `functionId`
+proof: status
+required: [docs, code, tests]
