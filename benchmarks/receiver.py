@@ -1,4 +1,4 @@
-"""`otel-fanout serve` as a process: spans for each second of its CPU time, verdicts included, against agentevals-cli."""
+"""`otel-fanout serve`: spans for each second of its process's CPU time, verdicts included, against agentevals-cli."""
 
 import http.client
 import json

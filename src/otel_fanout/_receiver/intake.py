@@ -110,7 +110,7 @@ class Intake:
             for span in chunk:
                 if wire.PLACEHOLDER_BRANCH not in span.attributes and not is_verdict_span(span):
                     self._add(span, batch)
-            if len(chunk) == _CHUNK and batch.size > self._keeper.settings.memory:
+            if batch.size > self._keeper.settings.memory:
                 raise self.too_large("--memory")
 
     def _add(self, span: Span, batch: _Batch) -> None:

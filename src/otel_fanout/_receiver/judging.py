@@ -64,8 +64,10 @@ class Judge:
             for held in family:
                 traces.by_id[held.id], traces.files[held.id], losses[held.id] = held.spans, "received", loss
             self._orphans += [span for span in spans if span.parent_id is None and _is_failed_call(span)]
-        for orphan in self._orphans:
-            traces.by_id.setdefault(orphan.trace, {orphan.id: orphan})
+        if self._orphans:
+            earliest = min(span.start for trace in traces.by_id.values() for span in trace.values())
+            for orphan in (each for each in self._orphans if each.start >= earliest):
+                traces.by_id.setdefault(orphan.trace, {orphan.id: orphan})
 
         def loss_of(trace: int, frozen_at: int, manifest: FrozenManifest) -> Finding | None:
             return self._losses.finding_for(losses.get(trace), frozen_at, manifest)

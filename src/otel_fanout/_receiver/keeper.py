@@ -166,9 +166,10 @@ class Keeper:
 
     def _evict(self, now: int) -> bool:
         """Whether it evicted a trace."""
-        held = self.holding.oldest(Wait.PARENT) or self.holding.oldest(Wait.RESUMPTION)
-        if held is None or self.holding.size + self._wanted_room <= self.settings.memory:
+        if self.make_room(self._wanted_room):
             self._wanted_room = 0
+            return False
+        if (held := self.holding.oldest(Wait.PARENT) or self.holding.oldest(Wait.RESUMPTION)) is None:
             return False
         if held.wait is Wait.RESUMPTION:
             self.losses.add([held.id], Loss(FOREVER, OUT_OF_MEMORY), now)
