@@ -20,7 +20,7 @@ _PROOF = {
     "error_result": "returned an error as its result; see its span, or give it an `expect` if that result is sound",
     "output_truncated": "was cut off at the model's token limit; raise the limit, or check its result",
     "ending_unseen": (
-        "may have ended in a way that its span does not show; check its result, run FanoutProcessor in the "
+        "may have ended in a way that its span does not show; check its result, call install() in the "
         "application, or see otel-fanout's log if that runs"
     ),
     "missing_digest": (
@@ -72,7 +72,8 @@ def _lack_of_proof(tally: Tally, branch: str, code: str) -> str:
     if code == "check_failed" and any(each.inner is False for each in chosen):
         return "holds an inner run that is not complete; see that run's verdict"
     if code == "check_failed" and expressions and expressions.expect:
-        return f"failed its check, and expects `{printable(clip(expressions.expect, 200))}`; look at what it returned"
+        expect = printable(clip(expressions.expect, 200))
+        return f"failed its check, and expects `{expect}`; look at what it returned, and whether it has those fields"
     if code == "missing_check" and any(each.unreadable_check for each in chosen):
         return "has a check that is neither true nor false; await it, or pass it through bool()"
     return _PROOF[code]
@@ -165,7 +166,7 @@ def _what_was_seen(tally: Tally) -> str:
         seen = f"its spans are {listing(names, 8)}" if names else "it has no spans"
         return (
             f"; no tool or agent was recognized in this run ({seen}), so if one did run, switch on the framework's "
-            "tracing, select it with `span:`, or use branch()"
+            "tracing, select it with `span:`, use branch(), or give the process that ran it the same ledger"
         )
     # An agent under which branches ran is their caller, not a misspelt one.
     callers = ancestor_ids((each for spans in tally.spans.values() for each in spans), tally.records)

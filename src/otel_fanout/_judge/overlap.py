@@ -191,7 +191,7 @@ def _hidden_serial_work(receipts: Sequence[Attempt], peak: int) -> Doubt | None:
         return Doubt(
             "overlap_unmeasured",
             "these spans can be open while their bodies wait for a turn, and no event loop was measured; trace the "
-            "HTTP or model calls in the bodies, run FanoutProcessor on the loop, or call attest() in threaded bodies",
+            "HTTP or model calls in the bodies, install() otel-fanout in the process, or attest() in threaded bodies",
         )
     return None
 

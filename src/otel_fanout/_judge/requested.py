@@ -23,8 +23,8 @@ _DROPPED = BranchStatus("missing", ("request_dropped",))
 _NO_OUTPUT = Finding(
     "content_unavailable",
     None,
-    "what the model asked for was not recorded; switch on the instrumentation's capture of message content, or run "
-    "FanoutProcessor in the application with a framework that has an integration",
+    "what the model asked for was not recorded; switch on the instrumentation's capture of message content, or call "
+    "install() in the application with a framework that has an integration",
 )
 
 

@@ -220,7 +220,9 @@ class Verdict(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
         if self.unmatched and not self.missing:
             lines.append(f"ignored, as they fit no branch: {printable(', '.join(self.unmatched[:most]))}")
         if self.overlap.peak > 1 or self.overlap.status:
-            lines.append(describe_overlap(self.overlap, self.overlap.status))
+            # The status of a single group goes with its own figures, which leave out retries and other branches.
+            figures = self.overlap.groups[0] if len(self.overlap.groups) == 1 else self.overlap
+            lines.append(describe_overlap(figures, self.overlap.status))
         return [f"  {line}" for line in lines]
 
 

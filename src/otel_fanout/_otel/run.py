@@ -33,8 +33,8 @@ _BACKWARDS = Finding("clock_untrusted", None, "the parent ended before it starte
 NOT_RECORDING = Finding(
     "not_recording",
     None,
-    "no open run is being recorded here; check that a span above has a manifest, that its provider has a "
-    "FanoutProcessor, that the trace context got here, and that the sampler records the trace",
+    "no open run is being recorded here; check that a span above has a manifest, that install() was "
+    "called, that the trace context got here, and that the sampler records the trace",
 )
 FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
 

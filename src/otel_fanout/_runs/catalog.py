@@ -57,7 +57,7 @@ class Catalog:
             return FrozenManifest.auto()
         if reference.lstrip().startswith("{"):
             return _cached_inline(reference) if len(reference) <= _CACHED_LENGTH else _inline(reference)
-        remedy = "load it with FanoutProcessor(manifests=...) or --manifest, and give its name, never a path"
+        remedy = "load it with install(manifests) or --manifest, and give its name, never a path"
         if self.manifests:
             remedy = suggest(reference, sorted(self._by_reference), f"{remedy}; loaded are")
         return NotLoaded("manifest_invalid", None, f"no manifest is loaded under the name {quote(reference)}; {remedy}")

@@ -206,7 +206,7 @@ def _lost_identity(parent: Parent) -> Finding | None:
         if span.dropped and _may_be_a_failed_call(span, parent.manifests[-1]):
             message = (
                 f"the span {quote(span.name)} failed, and lost attributes that may have named its branch; raise "
-                "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, or record with FanoutProcessor"
+                "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, or call install() in the application"
             )
             return Finding("trace_broken", None, message)
     return None
