@@ -1,5 +1,6 @@
 """The README and the manual's examples run, and its tables say what the code does."""
 
+import gzip
 import json
 import os
 import re
@@ -16,26 +17,28 @@ from otel_fanout._judge.states import RULES
 from otel_fanout._model import limits
 from otel_fanout._model.schema import ManifestKeys, read_contract
 from otel_fanout.testing import check
+from tests.fleet import fleet
 from tests.manual import ROOT, page, snippets, table
 
 README = "../README.md"
 # What the README's first example takes for granted: a provider, and an agent whose model calls only one tool.
 APPLICATION = """
+from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
-provider = TracerProvider()
-tracer = provider.get_tracer("app")
-run_tests = lambda: {"failed": 0}
+trace.set_tracer_provider(TracerProvider())
+def span(kind, operation, name):
+    attributes = {"gen_ai.operation.name": operation, f"gen_ai.{kind}.name": name}
+    return trace.get_tracer("app").start_as_current_span(f"{operation} {name}", attributes=attributes)
 class agent:
     def run(question):
-        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "tests"}
-        with tracer.start_as_current_span("execute_tool tests", attributes=attributes):
-            tests()
+        with span("agent", "invoke_agent", "releaser"), span("tool", "execute_tool", "tests"):
+            pass
 """
 
 
 @pytest.fixture
 def run(tmp_path):
-    for folder in ("manifests", "tests/data/captures"):
+    for folder in ("manifests", "examples"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -59,8 +62,12 @@ def test_a_pages_program_prints_what_it_shows(run, name, prelude):
     assert run(sys.executable, "-c", prelude + snippets(name, "python")[0]) == snippets(name, "text")[0]
 
 
-def test_the_readmes_timeline(run):
-    assert run("sh", "-c", snippets(README, "sh")[1], code=1) == "wrote research.yaml\n" + snippets(README, "text")[1]
+def test_the_readmes_report_is_that_of_its_picture(run, tmp_path):
+    install, command = snippets(README, "sh")[0].splitlines()
+    assert install.startswith('pip install ".[cli]"')
+    run("sh", "-c", command, code=1)
+    assert "85.8 s" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert json.loads(gzip.decompress((ROOT / "examples/traces.json.gz").read_bytes())) == fleet(200)
 
 
 def test_operating_the_ledger(run):
