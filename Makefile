@@ -10,7 +10,7 @@ demo: .venv/main/ready
 	@$(BIN)/otel-fanout demo
 
 test: .venv/main/ready
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2
 
 lint: .venv/main/ready
 	$(UV) pip install --quiet --python .venv/main --group lint --editable '.[postgres]'
