@@ -1,5 +1,6 @@
 """From the body of an OTLP request to spans that are held, or to the reason why not. HTTP and gRPC share it."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -97,7 +98,7 @@ class Intake:
 
     def too_large(self, limit: str = f"{limits.REQUEST_BYTES // 2**20} MiB, decompressed") -> Refusal:
         """Any run that is going on may have had spans in the request."""
-        self._keeper.losses.add_anywhere(Loss(self._keeper.clock(), TOO_LARGE))
+        self._keeper.losses.add_anywhere(Loss(time.time_ns(), TOO_LARGE))
         refusal = Refusal(413, f"the request is larger than {limit}; send smaller batches")
         warn(f"{refusal}. Runs that are going on are uncertain.")
         return refusal
@@ -128,7 +129,7 @@ class Intake:
         if batch.rejected:
             warn(f"spans that cannot be read are being rejected, such as: {batch.message}", "rejected spans")
             self._outlet.count_spans(len(batch.rejected), "rejected")
-            self._keeper.lose([*filter(None, set(batch.rejected))], Loss(self._keeper.clock(), UNREADABLE))
+            self._keeper.lose([*filter(None, set(batch.rejected))], Loss(time.time_ns(), UNREADABLE))
 
     def _note_lost(self, traces: Traces, why: Finding) -> None:
         self._outlet.count_spans(traces.count, "refused")

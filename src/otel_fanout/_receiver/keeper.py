@@ -1,7 +1,8 @@
 """Decides when a trace is judged, what it waits for after that, and when it is forgotten."""
 
 import heapq
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from functools import partial
 
 import msgspec
@@ -31,17 +32,11 @@ class Settings(msgspec.Struct, frozen=True):
 
 class Keeper:
     def __init__(
-        self,
-        catalog: Catalog,
-        settings: Settings,
-        holding: Holding,
-        announcer: Announcer,
-        outlet: Outlet,
-        clock: Callable[[], int],
+        self, catalog: Catalog, settings: Settings, holding: Holding, announcer: Announcer, outlet: Outlet
     ) -> None:
-        self.catalog, self.settings, self.holding, self.clock = catalog, settings, holding, clock
+        self.catalog, self.settings, self.holding = catalog, settings, holding
         self._announcer, self._outlet = announcer, outlet
-        self.losses = Losses(clock())
+        self.losses = Losses(time.time_ns())
         self._judge = Judge(catalog, self.losses)
         self._deadlines: list[tuple[int, int]] = []
         """A heap of deadlines and trace ids. It may have traces that have since been resumed."""
@@ -53,18 +48,18 @@ class Keeper:
             if (held := self.holding.oldest(Wait.LATE_SPANS)) is None:
                 self._wanted_room = max(self._wanted_room, size, self.settings.memory // 8)
                 return False
-            self._forget(held, self.clock())
+            self._forget(held, time.time_ns())
         return True
 
     def hold(self, traces: Traces, sizes: dict[int, int]) -> None:
-        now = self.clock()
+        now = time.time_ns()
         for id, spans in traces.by_id.items():
             if not self.holding.add(id, spans, sizes[id], now + self.settings.settle):
                 self.lose([id], Loss(FOREVER, CONFLICT))
 
     def lose(self, keys: list[Key], loss: Loss) -> None:
         """Spans with these keys were not taken in. A verdict that was given without them is corrected."""
-        now = self.clock()
+        now = time.time_ns()
         self.losses.add(keys, loss, now)
         for held in list(self.holding.having(keys)):
             if held.wait is not Wait.QUIET:
@@ -72,7 +67,7 @@ class Keeper:
 
     def sweep(self) -> Iterator[None]:
         """Does all that is due, and yields after each short piece of work."""
-        now = self.clock()
+        now = time.time_ns()
         while batch := self._due(Wait.QUIET, now) or self._expired(now):
             self._review(batch, now)
             self._forget_finished(now)
@@ -97,7 +92,7 @@ class Keeper:
             while batch := self._due(wait, FOREVER):
                 for held in batch:
                     self.holding.move(held, Wait.LATE_SPANS, 0)
-                self._review(batch, self.clock(), last=True)
+                self._review(batch, time.time_ns(), last=True)
 
     def _due(self, wait: Wait, now: int) -> list[Held]:
         batch: list[Held] = []

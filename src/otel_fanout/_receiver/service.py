@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import time
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 
@@ -18,19 +17,18 @@ from .keeper import Keeper, Settings
 from .outlet import Outlet
 
 
+def _handle_signals(handler: Callable[..., None] | signal.Handlers) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)
+
+
 class Receiver:
-    def __init__(
-        self,
-        catalog: Catalog,
-        settings: Settings,
-        exporters: Iterable[tuple[str, str]] = (),
-        clock: Callable[[], int] = time.time_ns,
-    ) -> None:
+    def __init__(self, catalog: Catalog, settings: Settings, exporters: Iterable[tuple[str, str]]) -> None:
         holding = Holding()
         self.outlet = Outlet(exporters, lambda: holding.size)
         announcer = Announcer(catalog, holding, self.outlet)
         self.listing = announcer.listing
-        self.keeper = Keeper(catalog, settings, holding, announcer, self.outlet, clock)
+        self.keeper = Keeper(catalog, settings, holding, announcer, self.outlet)
         self.intake = Intake(self.keeper, self.outlet)
 
     async def run(
@@ -38,8 +36,12 @@ class Receiver:
     ) -> None:
         """`ready` gets the addresses with the ports that were bound."""
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+
+        def on_signal(*_: object) -> None:
+            _handle_signals(signal.SIG_DFL)  # a second one ends the process at once
+            loop.call_soon_threadsafe(stop.set)
+
+        _handle_signals(on_signal)
         async with AsyncExitStack() as servers:
             http_server = HttpServer(http, token, self.intake, self.listing, self.outlet)
             servers.push_async_callback(http_server.stop)
