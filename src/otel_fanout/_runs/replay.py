@@ -29,6 +29,7 @@ from .orphans import Orphans
 from .recorded import SEEN_LIVE
 from .survey import Parent, Survey, running_at_end
 
+_NO_MANIFESTS = Catalog()
 _ROUNDING = 1000
 """Jaeger and the console round to microseconds, while a recorded freeze is exact."""
 
@@ -56,7 +57,8 @@ def judge_runs(
     fallback = None if watch else _unused_single_manifest(catalog, surveys)
     for id, survey in surveys.items():
         if root_manifest := fallback or (catalog.auto if catalog.auto and _has_tools_but_no_run(survey) else None):
-            surveys[id] = _survey(traces, id, catalog, root_manifest)
+            # If no span was selected the first time, none need be read for that again.
+            surveys[id] = _survey(traces, id, catalog if survey.parents else _NO_MANIFESTS, root_manifest)
     follow_links(surveys)
     replay = _Replay(list(surveys.values()), watch)
     judged = [JudgedRun(*crash) for crash in bridge_gaps(list(surveys.values()), catalog, fallback)]
