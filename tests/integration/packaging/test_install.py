@@ -1,4 +1,4 @@
-"""The last commit installs into a clean environment, without extras, and works from there."""
+"""The last commit installs into a clean environment, without extras and with each, and works from there."""
 
 import os
 import subprocess
@@ -17,16 +17,47 @@ def run(*command, cwd, code=0):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_installs_and_runs(source, tmp_path):
-    uv, requirement = os.environ["UV"], f"otel-fanout @ git+{ROOT.as_uri()}"
-    if source == "wheel":
-        run(uv, "build", "--out-dir", tmp_path, cwd=ROOT)  # by way of the source distribution
-        (requirement,) = tmp_path.glob("*.whl")
-    run(uv, "venv", "--python", sys.executable, "env", cwd=tmp_path)
-    run(uv, "pip", "install", "--python", "env", requirement, cwd=tmp_path)
-    command = tmp_path / "env/bin/otel-fanout"
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def source(request, tmp_path_factory):
+    if request.param == "git":
+        return f"git+{ROOT.as_uri()}"
+    folder = tmp_path_factory.mktemp("dist")
+    run(os.environ["UV"], "build", "--out-dir", folder, cwd=ROOT)  # by way of the source distribution
+    return next(folder.glob("*.whl")).as_uri()
 
+
+def installed(requirement, folder):
+    run(os.environ["UV"], "venv", "--python", sys.executable, "env", cwd=folder)
+    run(os.environ["UV"], "pip", "install", "--python", "env", requirement, cwd=folder)
+    return folder / "env/bin/otel-fanout"
+
+
+def serves(command, *options):
+    arguments = [command, "serve", "--auto", "--listen", "127.0.0.1:0", *options]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
+        first_line = server.stdout.readline()
+        server.terminate()
+        return "127.0.0.1" in first_line + server.stdout.read() and server.wait() == 0
+
+
+@pytest.mark.parametrize("extra", ["cel", "serve", "grpc", "postgres", "cli"])
+def test_each_extra_brings_what_it_needs(source, extra, tmp_path):
+    command = installed(f"otel-fanout[{extra}] @ {source}", tmp_path)
+    if extra in ("cel", "cli"):
+        assert "is valid" in run(command, "validate", ROOT / "manifests/refund.yaml", cwd=tmp_path)
+    if extra in ("serve", "grpc", "cli"):
+        assert serves(command, *["--grpc", "127.0.0.1:0"] * (extra == "grpc"))
+    if extra == "postgres":
+        said = run(command, "runs", "--ledger", f"postgresql:///x?host={tmp_path}", cwd=tmp_path, code=2)
+        assert "connection" in said
+    if extra == "cli":
+        assert "<html" in run(command, "check", CAPTURE, "--auto", "--format", "html", cwd=tmp_path, code=1)
+
+
+def test_without_extras_it_runs_and_names_those_that_it_lacks(source, tmp_path):
+    command = installed(f"otel-fanout @ {source}", tmp_path)
+    assert "otel-fanout[cel]" in run(command, "validate", ROOT / "manifests/refund.yaml", cwd=tmp_path, code=2)
+    assert "otel-fanout[serve]" in run(command, "serve", "--auto", cwd=tmp_path, code=2)
     assert list(tmp_path.glob("env/lib/*/site-packages/otel_fanout/py.typed"))
     assert "false_complete" in run(command, "demo", cwd=tmp_path)
     run(command, "init", CAPTURE, "--output", "m.yaml", cwd=tmp_path)
