@@ -30,7 +30,6 @@ _FORMAT = re.compile(
     rb'|(?P<jaeger>operationName))"\s*:'
 )
 _LANGFUSE_DOWNLOAD = re.compile(rb'\s*\{\s*"trace"\s*:\s*\{\s*"id"')
-_OTLP_REQUEST = re.compile(rb'\s*\{\s*"resourceSpans"\s*:')
 _CONSOLE = re.compile(rb'"span_id": ?"0x')
 
 
@@ -150,10 +149,7 @@ class Loader:
 
 
 def _text_format(content: bytes) -> str | None:
-    # This spares the usual file a search through all of it.
-    if _OTLP_REQUEST.match(content):
-        return "otlp_json"
-    # The console comes next, since what else a program prints may look like anything.
+    # The console comes first, since what else a program prints may look like anything.
     if b'"0x' in content and _CONSOLE.search(content):
         return "console"
     # It holds the application's data as JSON, whose keys may be those of any format.
