@@ -78,9 +78,9 @@ def rates(name, url):
         _, *times = (RECEIPTS / each for each in race(*jobs, rounds=7, clock=time.perf_counter))
     ours.shutdown()
     assert states == {"complete"}, states
-    for count, rate, latencies in ((1, times[0], one), (8, times[1], eight)):
+    for count, rate, latencies, target in ((1, times[0], one, "0.7x"), (8, times[1], eight, "2x")):
         added = statistics.median(latencies) - statistics.median(plain)
-        against = f", {rate / times[2]:.2f}x the bare writer's {times[2]:,.0f}/s" if times[2:] else ""
+        against = f", {rate / times[2]:.2f}x the bare writer's {times[2]:,.0f}/s  target {target}" if times[2:] else ""
         print(
             f"  {name:10} {count} writing: adds {show(added):>8} a span, {rate:7,.0f} receipts/s{against}", flush=True
         )

@@ -122,7 +122,7 @@ def open_at_once():
         ours = tracer_with(processor(MANIFEST, on_verdict=lambda it, states=states: states.update([it.reason])))
         added = held(ours, tools_end) - held(tracer_with(), tools_end)
         label = "have ended" if tools_end else "are running"
-        print(f"  {OPEN:,} open runs whose three branches {label} add {added / 1024:.1f} KB each")
+        print(f"  {OPEN:,} open runs whose three branches {label} add {added / 1024:.1f} KB each  target 4 KB")
         assert states == {"covered": OPEN}
 
 
