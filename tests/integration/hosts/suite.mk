@@ -7,7 +7,7 @@ test-hosts: .venv/hosts/ready .venv/temporal/bin/temporal ledger-servers
 .venv/hosts/ready: pyproject.toml tests/integration/hosts/suite.mk | $(UV)
 	$(UV) venv --quiet --allow-existing .venv/hosts
 	$(UV) pip install --quiet --python .venv/hosts --editable '.[cli,postgres]' --group test \
-		gevent eventlet gunicorn temporalio fastapi uvicorn opentelemetry-distro
+		gevent eventlet gunicorn temporalio fastapi uvicorn 'opentelemetry-distro>=0.51b0'
 	touch $@
 
 .venv/temporal/bin/temporal:
