@@ -1,6 +1,6 @@
 """An agent that knows nothing of the manifest beside it. Its scripted model skips the review.
 
-pip install pydantic-ai-slim opentelemetry-distro
+pip install pydantic-ai-slim "opentelemetry-distro>=0.51b0"
 export OTEL_TRACES_EXPORTER=console OTEL_METRICS_EXPORTER=none OTEL_LOGS_EXPORTER=none
 OTEL_FANOUT_MANIFESTS=manifests/ opentelemetry-instrument python app.py
 """
