@@ -6,7 +6,7 @@ from .. import attributes as wire
 from .._model.record import Request
 from .._model.span import Span
 from . import shapes, table
-from .envelopes import read_arguments, read_result
+from .envelopes import arguments_of, read_result
 from .outputs import read_requests
 from .payloads import ABSENT, first_recorded
 from .reading import LABEL_KEYS, PRESENCE_KEYS, read_record
@@ -15,11 +15,6 @@ from .shapes import ARGUMENTS, RESULT
 __all__ = ["ABSENT", "ARGUMENTS", "RESULT", "arguments_of", "requests_of", "result_of", "without_content"]
 
 _decode_requests = msgspec.json.Decoder(tuple[Request, ...]).decode
-
-
-def arguments_of(span: Span) -> object:
-    """JSON data, or ABSENT."""
-    return read_arguments(span)
 
 
 def result_of(span: Span) -> object:

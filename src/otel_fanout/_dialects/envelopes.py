@@ -31,7 +31,8 @@ class Result(NamedTuple):
         )
 
 
-def read_arguments(span: Span) -> object:
+def arguments_of(span: Span) -> object:
+    """JSON data, or ABSENT."""
     key = first_recorded(span.attributes, shapes.ARGUMENT_KEYS)
     if key is None:
         return ABSENT

@@ -159,10 +159,10 @@ LANGCHAIN_SCOPES = (
     "opentelemetry.instrumentation.langchain",
 )
 
-# Resource attributes that tell one clock from another, the most telling first.
 LATE_ROLE_SCOPES = frozenset({"langfuse-sdk", "mlflow.tracing.provider", "traceloop.tracer"})
 """Their decorators start a span, and only then write that it is a tool or an agent."""
 
+# Resource attributes that tell one clock from another, the most telling first.
 HOST_KEYS = ("host.name", "host.id", "k8s.node.name", "k8s.pod.name", "container.id", "service.instance.id")
 LANGUAGE, COARSE_LANGUAGES = "telemetry.sdk.language", ("nodejs", "webjs")
 

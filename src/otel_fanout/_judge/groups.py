@@ -79,10 +79,8 @@ def _faults_of(member: Member, receipts: Sequence[Attempt]) -> Iterable[str]:
         yield "member_missing"
     if len(receipts) > 1 and not (member.repeats or member.retries):
         yield "member_repeated"
-    for receipt in receipts:
-        if receipt.failed and not (member.retries and any(map(is_success, receipts))):
-            yield "member_failed"
-            break
+    if any(receipt.failed for receipt in receipts) and not (member.retries and any(map(is_success, receipts))):
+        yield "member_failed"
 
 
 def _member_problem(code: str, names: Sequence[str]) -> Problem:
@@ -100,7 +98,8 @@ def overlap_of(tally: Tally, requests: Requests | None) -> Overlap:
         return [replace(each, early=True) if each.id in early else each for each in attempts]
 
     attempts = {branch: marked(found) for branch, found in tally.attempts.items()} if early else tally.attempts
-    batches = [marked(it for call in calls for it in call.attempts) for calls in requests.batches()] if requests else []
+    asked = requests.batches() if requests else ()
+    batches = [marked(it for call in calls for it in call.attempts) for calls in asked]
     receipts = {each.id: each for each in chain(*batches, *attempts.values()) if is_receipt(each) and not each.refused}
     waits = _waits_of(tally, receipts)
     groups = tuple(
@@ -118,7 +117,7 @@ def overlap_of(tally: Tally, requests: Requests | None) -> Overlap:
             *survey([each for each in batch if each.id in receipts], skew, waits).figures,
             tools=tuple(call.request.tool for call in calls),
         )
-        for batch, calls in zip(batches, requests.batches(), strict=True)
+        for batch, calls in zip(batches, asked, strict=True)
     )
     return replace(overlap, batches=turns, excess_ms=float(sum(turn.excess_ms for turn in turns)))
 

@@ -120,6 +120,10 @@ class AttemptRow(msgspec.Struct, frozen=True, gc=False):
         return self.given_id or f"{self.span_id & (2**64 - 1):016x}"
 
 
+NEVER_RAN = frozenset({"never_started", "request_dropped", "items_missing"})
+"""The `BranchRow.reasons` which say that a call that was owed never started."""
+
+
 class BranchRow(msgspec.Struct, frozen=True, gc=False):
     """How one branch stands, or one tool that the model asked for."""
 

@@ -10,7 +10,7 @@ from .. import attributes as wire
 from .._model.history import changes_between
 from .._model.manifest import FrozenManifest
 from .._model.text import clip, printable, to_json
-from .._model.verdict import Figures, State, Verdict
+from .._model.verdict import NEVER_RAN, Figures, State, Verdict
 from . import compat, conventions, vendors
 from .run import Run
 
@@ -140,8 +140,7 @@ def never_started(verdict: Verdict) -> list[tuple[str, str, str]]:
     """The branch, the span name and the status description of each placeholder."""
     if not verdict.missing or verdict.outcome == "suspended":
         return []
-    absent = {"never_started", "items_missing", "request_dropped"}
-    branches = [row.id for row in verdict.branches if row.required and not absent.isdisjoint(row.reasons)][:LISTED]
+    branches = [row.id for row in verdict.branches if row.required and not NEVER_RAN.isdisjoint(row.reasons)][:LISTED]
     messages = {it.branch: it.message for it in verdict.findings if it.code in ("required_missing", "request_dropped")}
     return [
         (branch, f"missing: {printable(clip(branch, 200))}", f"{verdict.state}: {messages[branch]}")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from .._model.text import MS
-from .._model.verdict import BranchRow, State, Status, Verdict
+from .._model.verdict import NEVER_RAN, BranchRow, State, Status, Verdict
 
 STATUS_ORDER: tuple[Status, ...] = ("fail", "inconclusive", "pass")
 STATE_ORDER = (
@@ -18,7 +18,6 @@ STATE_ORDER = (
     State.READY_TO_FINALIZE,
     State.COMPLETE,
 )
-_NEVER_RAN = frozenset({"never_started", "request_dropped", "items_missing"})
 _SPANS_LOST = ("trace_broken", "context_lost", "limit_exceeded", "ledger_unavailable")
 
 
@@ -139,7 +138,7 @@ def _of_branches(verdicts: Sequence[Verdict]) -> list[BranchSummary]:
         for row in falls_short(verdict):
             branch = branches[row.id]
             setattr(branch, row.status, getattr(branch, row.status) + 1)
-            branch.never_ran += is_all_seen and not _NEVER_RAN.isdisjoint(row.reasons)
+            branch.never_ran += is_all_seen and not NEVER_RAN.isdisjoint(row.reasons)
             has_failed = row.status == "failed" or "error_result" in row.reasons
             branch.papered_over += has_failed and row.required and verdict.outcome == "success"
     return sorted(branches.values(), key=lambda branch: -branch.problems)
