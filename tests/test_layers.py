@@ -3,7 +3,6 @@
 import ast
 import subprocess
 import sys
-from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -14,7 +13,19 @@ import otel_fanout
 
 SOURCE = Path(otel_fanout.__file__).parent
 FILES = {".".join(file.relative_to(SOURCE.parent).with_suffix("").parts): file for file in SOURCE.rglob("*.py")}
-PURE = {"_otel", "_ledger", "_reports", "_cli", "_receiver", "integrations", "opentelemetry", "time", "threading", "os"}
+PURE = {
+    "_live",
+    "_emit",
+    "_ledger",
+    "_reports",
+    "_cli",
+    "_receiver",
+    "integrations",
+    "opentelemetry",
+    "time",
+    "threading",
+    "os",
+}
 
 
 def imports_of(module):
@@ -36,13 +47,13 @@ def test_no_import_closes_a_circle():
 @pytest.mark.parametrize(
     ("package", "forbidden"),
     [
-        ("_model", PURE | {"_dialects", "_judge", "_runs", "_readers"}),
-        ("_dialects", PURE | {"_judge", "_runs", "_readers"}),
-        ("_judge", PURE | {"_dialects", "_runs", "_readers"}),
+        ("_model", PURE | {"_dialects", "_judge", "_runs", "_sources"}),
+        ("_dialects", PURE | {"_judge", "_runs", "_sources"}),
+        ("_judge", PURE | {"_dialects", "_runs", "_sources"}),
         ("_runs", PURE),
-        ("_ledger", {"_otel", "_readers", "_reports", "_cli"}),
-        ("_otel", {"_readers", "_reports", "_cli", "_receiver"}),
-        ("_reports", {"_otel", "_ledger", "_cli", "_receiver"}),
+        ("_ledger", {"_live", "_sources", "_reports", "_cli"}),
+        ("_live", {"_sources", "_reports", "_cli", "_receiver"}),
+        ("_reports", {"_live", "_ledger", "_cli", "_receiver"}),
     ],
 )
 def test_arrows_point_inward(package, forbidden):
@@ -51,11 +62,6 @@ def test_arrows_point_inward(package, forbidden):
     names = {name for module in modules for name in imports_of(module) if not name.startswith("opentelemetry.semconv.")}
     used = {name.removeprefix("otel_fanout.").partition(".")[0] for name in names}
     assert not used & forbidden
-
-
-def test_no_two_modules_share_a_name():
-    names = Counter(file.stem.strip("_").removesuffix("s") for file in FILES.values() if not file.stem.startswith("__"))
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,9 @@ from otel_fanout import State, allows, attest, attributes, branch, merged, verif
 from otel_fanout._cli.demo_runs import MANIFESTS, play
 from otel_fanout._dialects import shapes
 from otel_fanout._dialects import table as dialects
-from otel_fanout._otel import annotate, conventions, metrics, observed
-from otel_fanout._otel.span_start import SUPERSTEPS
+from otel_fanout._emit import annotate, conventions, metrics
+from otel_fanout._live.api import observed
+from otel_fanout._live.tracking.span_start import SUPERSTEPS
 from otel_fanout.testing import Recorder
 from tests.manual import ROOT, page, table
 from tests.support import APPROVAL, SDK, App, event_name, eventually, logs, manifest

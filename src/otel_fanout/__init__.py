@@ -6,6 +6,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ._files import Manifest as Manifest
     from ._ledger.base import LedgerError as LedgerError
+    from ._live.api.evidence import attest as attest
+    from ._live.api.evidence import merged as merged
+    from ._live.api.evidence import verify as verify
+    from ._live.api.fan_out import FanOut as FanOut
+    from ._live.api.fan_out import fan_out as fan_out
+    from ._live.api.gates import aallows as aallows
+    from ._live.api.gates import acurrent_verdict as acurrent_verdict
+    from ._live.api.gates import allows as allows
+    from ._live.api.gates import current_verdict as current_verdict
+    from ._live.api.scopes import branch as branch
+    from ._live.setup.install import install as install
+    from ._live.setup.processor import FanoutProcessor as FanoutProcessor
+    from ._live.state.run import RevisionError as RevisionError
     from ._model.digest import digest as digest
     from ._model.schema import ManifestError as ManifestError
     from ._model.verdict import BranchRow as BranchRow
@@ -14,45 +27,32 @@ if TYPE_CHECKING:
     from ._model.verdict import Permission as Permission
     from ._model.verdict import State as State
     from ._model.verdict import Verdict as Verdict
-    from ._otel.evidence import attest as attest
-    from ._otel.evidence import merged as merged
-    from ._otel.evidence import verify as verify
-    from ._otel.fan_out import FanOut as FanOut
-    from ._otel.fan_out import fan_out as fan_out
-    from ._otel.gates import aallows as aallows
-    from ._otel.gates import acurrent_verdict as acurrent_verdict
-    from ._otel.gates import allows as allows
-    from ._otel.gates import current_verdict as current_verdict
-    from ._otel.install import install as install
-    from ._otel.processor import FanoutProcessor as FanoutProcessor
-    from ._otel.run import RevisionError as RevisionError
-    from ._otel.scopes import branch as branch
 else:
     # Names load on first use, so that the command line and the pytest plugin start without the SDK.
     _HOMES = {
         "BranchRow": "_model.verdict",
-        "FanOut": "_otel.fan_out",
-        "FanoutProcessor": "_otel.processor",
+        "FanOut": "_live.api.fan_out",
+        "FanoutProcessor": "_live.setup.processor",
         "Finding": "_model.verdict",
         "LedgerError": "_ledger.base",
         "Manifest": "_files",
         "ManifestError": "_model.schema",
         "Overlap": "_model.verdict",
         "Permission": "_model.verdict",
-        "RevisionError": "_otel.run",
+        "RevisionError": "_live.state.run",
         "State": "_model.verdict",
         "Verdict": "_model.verdict",
-        "aallows": "_otel.gates",
-        "acurrent_verdict": "_otel.gates",
-        "allows": "_otel.gates",
-        "attest": "_otel.evidence",
-        "branch": "_otel.scopes",
-        "current_verdict": "_otel.gates",
+        "aallows": "_live.api.gates",
+        "acurrent_verdict": "_live.api.gates",
+        "allows": "_live.api.gates",
+        "attest": "_live.api.evidence",
+        "branch": "_live.api.scopes",
+        "current_verdict": "_live.api.gates",
         "digest": "_model.digest",
-        "fan_out": "_otel.fan_out",
-        "install": "_otel.install",
-        "merged": "_otel.evidence",
-        "verify": "_otel.evidence",
+        "fan_out": "_live.api.fan_out",
+        "install": "_live.setup.install",
+        "merged": "_live.api.evidence",
+        "verify": "_live.api.evidence",
     }
     __all__ = list(_HOMES)
 

@@ -234,8 +234,8 @@ def test_input_past_a_limit_is_refused(cli, spans, monkeypatch, format, limit, b
 
 @pytest.mark.parametrize("over", [0, 1])
 def test_the_spans_of_a_large_file_are_counted_exactly_before_it_is_parsed(cli, spans, monkeypatch, over):
-    monkeypatch.setattr("otel_fanout._readers.loading._IN_MEMORY", 0)
-    monkeypatch.setattr("otel_fanout._readers.loading._CHUNK", 7)
+    monkeypatch.setattr("otel_fanout._sources.files.loading._IN_MEMORY", 0)
+    monkeypatch.setattr("otel_fanout._sources.files.loading._CHUNK", 7)
     monkeypatch.setattr(limits, "INPUT_SPANS", len(spans) - over)
     err = cli("check", lines(spans) + b"not JSON")[2]
     assert ("more spans than the limit" if over else "not valid JSON") in err
@@ -243,7 +243,7 @@ def test_the_spans_of_a_large_file_are_counted_exactly_before_it_is_parsed(cli, 
 
 def test_so_are_those_of_a_protobuf_message_before_they_are_read(cli, spans, monkeypatch):
     monkeypatch.setattr(limits, "INPUT_SPANS", len(spans) - 1)
-    monkeypatch.delattr("otel_fanout._readers.otlp_protobuf.Span")
+    monkeypatch.delattr("otel_fanout._sources.files.otlp_protobuf.Span")
     assert "more spans than the limit" in cli("check", FORMATS["protobuf"](spans))[2]
 
 

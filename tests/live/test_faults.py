@@ -25,8 +25,8 @@ from opentelemetry.sdk.trace import (
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
 
 from otel_fanout import FanoutProcessor, branch, current_verdict, fan_out
+from otel_fanout._live.tracking.tree import NODES
 from otel_fanout._model import limits
-from otel_fanout._otel.tree import NODES
 from tests.support import eventually, finish, manifest, outcome
 
 COMPLETE = ("complete", "covered")
@@ -87,13 +87,13 @@ def test_a_broken_exporter(app):
 @pytest.mark.parametrize(
     "place",
     [
-        "otel_fanout._otel.span_end.record_of",
-        "otel_fanout._otel.members.Members.admit",
-        "otel_fanout._otel.run.judge",
+        "otel_fanout._live.tracking.span_end.record_of",
+        "otel_fanout._live.state.members.Members.admit",
+        "otel_fanout._live.state.run.judge",
         "otel_fanout._runs.catalog.Catalog.resolve",
-        "otel_fanout._otel.registry.Runs._follow",
+        "otel_fanout._live.state.registry.Runs._follow",
         "otel_fanout._ledger.journal.Journal.open",
-        "otel_fanout._otel.run.with_outcome",
+        "otel_fanout._live.state.run.with_outcome",
     ],
 )
 def test_an_internal_fault_gives_uncertain_and_one_log_line(make_app, monkeypatch, caplog, place):
@@ -111,7 +111,7 @@ def test_a_helper_that_fails_does_not_leave_its_run_green(app, monkeypatch):
 
     with app.fan_out(manifest("a")):
         finish("a")
-        monkeypatch.setattr("otel_fanout._otel.compat.start_child", explode)
+        monkeypatch.setattr("otel_fanout._live.sdk.start_child", explode)
         verify("a", False)
     assert app.last == ("uncertain", "internal_error")
 
@@ -272,7 +272,7 @@ def test_the_applications_own_exception_from_a_signal_handler_is_not_swallowed(a
         with app.fan_out(manifest("a")), monkeypatch.context() as patch:
             finish("a")
             patch.setattr(
-                "otel_fanout._otel.span_end.record_of", lambda *arguments: signal.raise_signal(signal.SIGUSR1)
+                "otel_fanout._live.tracking.span_end.record_of", lambda *arguments: signal.raise_signal(signal.SIGUSR1)
             )
             with pytest.raises(TimeoutError):
                 finish("a", result="other")

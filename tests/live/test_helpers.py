@@ -181,7 +181,7 @@ def test_a_decorated_function_that_hands_back_a_future_lasts_as_long(app):
 @pytest.mark.parametrize("passed", [False, True])
 @pytest.mark.parametrize("wait", [Future.result, lambda future: futures.wait([future])])
 def test_a_future_that_is_seen_done_counts_with_what_its_callbacks_attest(app, monkeypatch, wait, passed, gate):
-    monkeypatch.setattr("otel_fanout._otel.futures.GRACE", 10)
+    monkeypatch.setattr("otel_fanout._live.state.futures.GRACE", 10)
     go, seen = threading.Event(), threading.Event()
 
     def late(done, context):

@@ -85,7 +85,7 @@ START = """
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from otel_fanout import *
-from otel_fanout._otel.auto import FanoutInstrumentor
+from otel_fanout._live.setup.auto import FanoutInstrumentor
 
 def agent(provider):
     attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "lead"}

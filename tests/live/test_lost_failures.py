@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.trace import Link, StatusCode
 
 from otel_fanout import attest, branch, verify
-from otel_fanout._otel import evidence
+from otel_fanout._live.api import evidence
 from otel_fanout.testing import check
 from tests.support import document, finish, manifest, no_context, outcome, raw_span, tool_attributes
 

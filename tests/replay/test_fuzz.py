@@ -10,17 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_fanout import Manifest, ManifestError, attributes, merged
+from otel_fanout._drafting.draft import draft
 from otel_fanout._files import load_contract
 from otel_fanout._model.schema import read_contract
-from otel_fanout._readers.loading import Loader
-from otel_fanout._readers.traces import TraceError
-from otel_fanout._reports.draft import draft
 from otel_fanout._reports.html import as_html
 from otel_fanout._reports.junit import as_junit
 from otel_fanout._reports.markdown import as_markdown
 from otel_fanout._reports.plain import report_lines
 from otel_fanout._reports.report import as_json, check_traces
 from otel_fanout._runs.catalog import Catalog
+from otel_fanout._sources.files.loading import Loader
+from otel_fanout._sources.traces import TraceError
 from tests.replay.formats import FORMATS
 from tests.support import APPROVAL, App, finish, manifest
 

@@ -10,8 +10,6 @@ from pathlib import Path
 from .._files import Manifest, catalog_of, load_catalog, load_contract, load_either, manifest_files
 from .._model.schema import ManifestError, json_schema
 from .._model.text import plural, printable
-from .._readers.loading import Loader
-from .._readers.traces import TraceError
 from .._reports import html
 from .._reports.baseline import compare
 from .._reports.junit import as_junit
@@ -20,6 +18,8 @@ from .._reports.plain import report_lines
 from .._reports.report import Report, as_json, check_traces, invalid_input
 from .._reports.terminal import progress, show
 from .._runs.replay import judge_runs
+from .._sources.files.loading import Loader
+from .._sources.traces import TraceError
 from .main import OUT_OF_MEMORY
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
@@ -80,7 +80,7 @@ def write(report: Report, format: str, everything: bool) -> None:
 
 
 def init(arguments: Namespace) -> int:
-    from .._reports.draft import draft
+    from .._drafting.draft import draft
 
     with progress() as doing:
         drafted = draft(Loader().load(arguments.traces, doing), arguments.name, doing)

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
+from .._emit.exporters import providers, requested
+from .._live.setup.processor import FanoutProcessor
 from .._model.text import printable
 from .._model.verdict import Verdict
-from .._otel.exporters import providers, requested
-from .._otel.processor import FanoutProcessor
 from .._reports.plain import run_lines
 from .._reports.terminal import show
 from .._runs.replay import JudgedRun

@@ -11,8 +11,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from .._emit.exporters import load_exporter, place_of, without_secrets
 from .._model.text import clip
-from .._otel.exporters import load_exporter, place_of, without_secrets
 
 PATIENCE = 10.0
 """Seconds for all answers together."""

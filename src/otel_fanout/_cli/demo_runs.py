@@ -8,7 +8,7 @@ from opentelemetry.trace import Tracer
 
 from .._dialects.table import OPERATION, TOOL_NAME, TOOL_OPERATION
 from .._files import Manifest
-from .._otel.evidence import attest
+from .._live.api.evidence import attest
 from ..attributes import MANIFEST, PARENT_OUTCOME, RUN_ID
 
 MANIFESTS = [

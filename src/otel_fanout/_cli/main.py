@@ -12,7 +12,7 @@ from .._ledger.base import ENVIRONMENT_VARIABLE, LedgerError
 from .._model.schema import ManifestError
 from .._model.text import printable
 from .._model.verdict import State
-from .._readers.traces import TraceError
+from .._sources.traces import TraceError
 
 OUT_OF_MEMORY = "the input does not fit in memory; give it in parts"
 

@@ -8,10 +8,10 @@ from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
 
+from .._emit.exporters import endpoint_of, place_of, requested
 from .._extras import require
 from .._files import load_catalog
 from .._model.text import parse_duration, printable, quote, spell_duration
-from .._otel.exporters import endpoint_of, place_of, requested
 from .._receiver.access import TOKEN_VARIABLE, Address, SetupError, leads_to, require_token
 from .._runs.catalog import Catalog
 

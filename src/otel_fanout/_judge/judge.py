@@ -14,9 +14,9 @@ from .._model.text import spell_duration
 from .._model.verdict import AttemptRow, BranchRow, Coverage, Finding, Outcome, Verdict
 from . import merge, rules
 from .authority import GAPS, BranchStatus
-from .explain import summarize
 from .feedback import todo_and_feedback
 from .groups import overlap_of
+from .messages import summarize
 from .requested import Requests
 from .states import REASONS, Facts, decide
 from .tally import Tally

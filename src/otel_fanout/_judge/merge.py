@@ -7,8 +7,8 @@ from .._model.record import SpanRecord
 from .._model.text import listing, plural, quote
 from .._model.verdict import Finding
 from .attempts import Attempt, as_of, is_success
-from .explain import gap_findings, subject
 from .keys import assess_branch
+from .messages import gap_findings, subject
 from .tally import Tally
 
 

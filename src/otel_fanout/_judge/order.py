@@ -10,8 +10,8 @@ from .._model.text import plural, quote
 from .._model.verdict import Finding, Permission
 from .attempts import Attempt, as_of, with_checks
 from .authority import BranchStatus, assess
-from .explain import NO_CONTENT
 from .keys import assess_branch, by_key, unreadable
+from .messages import NO_CONTENT
 from .tally import Tally
 
 

@@ -15,7 +15,7 @@ from .._model.verdict import Finding
 from .ancestry import NearestAncestor
 from .attempts import Attempt, attempts_of
 from .authority import GAPS, BranchStatus, assess
-from .explain import proof_problem
+from .messages import proof_problem
 from .tally import Tally
 
 _BY_STATUS = Terms(True, "each", "status")

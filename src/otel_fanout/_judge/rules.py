@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .._model import limits
 from .._model.text import listing, plural, quote
 from .._model.verdict import Finding
-from . import explain
+from . import messages
 from .authority import is_clock_untrusted
 from .keys import by_key
 from .order import broken_rules
@@ -28,7 +28,7 @@ def trust(tally: Tally) -> Iterator[Finding]:
     doubted = {branch: None for branch, found in tally.attempts.items() for it in found if is_clock_untrusted(it, skew)}
     for branch in doubted:
         yield Finding(
-            "clock_untrusted", branch, f"{explain.subject(tally, branch)} {explain.clock_problem(tally, branch)}"
+            "clock_untrusted", branch, f"{messages.subject(tally, branch)} {messages.clock_problem(tally, branch)}"
         )
     if max(map(len, tally.spans.values()), default=0) > limits.ATTEMPTS_PER_BRANCH:
         message = f"a branch has more than the limit of {limits.ATTEMPTS_PER_BRANCH:,} attempts; split the run"
@@ -45,17 +45,17 @@ def lost_failures(tally: Tally) -> Iterator[Finding]:
         if orphan.failed or orphan.evaluated in (None, expressions and expressions.name):
             message = (
                 f"a {'call' if orphan.failed else 'check'} of {quote(branch)} failed without any trace context, and "
-                f"may belong to this run; {explain.CARRY_THE_CONTEXT}"
+                f"may belong to this run; {messages.CARRY_THE_CONTEXT}"
             )
             yield Finding("context_lost", branch, message)
 
 
 def required(tally: Tally) -> Iterator[Finding]:
     """Every required branch must be covered, and no branch may be in conflict."""
-    hints = explain.absence_hints(tally) if tally.required_gaps else {}
+    hints = messages.absence_hints(tally) if tally.required_gaps else {}
     for branch, status in tally.gaps.items():
         if status.gap == "conflicting" or tally.is_required(branch):
-            yield from explain.gap_findings(tally, branch, hints.get(branch, hints.get(None, "")))
+            yield from messages.gap_findings(tally, branch, hints.get(branch, hints.get(None, "")))
 
 
 def quorums(tally: Tally) -> Iterator[Finding]:
@@ -83,22 +83,22 @@ def reported_gaps(tally: Tally) -> list[str]:
 def remarks(tally: Tally, gaps: list[str]) -> Iterator[Finding]:
     """Findings that decide nothing."""
     if tally.below and (lost := tally.below.lost_evidence):
-        yield explain.lost_evidence(sorted({record.name for record in lost}))
+        yield messages.lost_evidence(sorted({record.name for record in lost}))
     optional = [branch for branch in gaps if not tally.is_required(branch)]
-    hints = explain.absence_hints(tally) if optional else {}
+    hints = messages.absence_hints(tally) if optional else {}
     for branch in optional:
-        yield from explain.gap_findings(tally, branch, hints.get(branch, hints[None]))
+        yield from messages.gap_findings(tally, branch, hints.get(branch, hints[None]))
     for branch, attempts in tally.attempts.items():
         if len(attempts) > 1 or tally.manifest.has_expressions:
             yield from _surplus(tally, branch)
 
 
 def _surplus(tally: Tally, branch: str) -> Iterator[Finding]:
-    terms, status, name = tally.manifest.terms[branch], tally.statuses[branch], explain.subject(tally, branch)
+    terms, status, name = tally.manifest.terms[branch], tally.statuses[branch], messages.subject(tally, branch)
     if terms.items is not None and (others := by_key(tally.attempts[branch], terms).keys() - {None, *terms.items}):
         message = f"{name} was also called for {plural(len(others), 'key')} not among its `items`, which is ignored"
         yield Finding("unplanned_calls", branch, message)
     if terms.authority == "unique" and not terms.max_calls and status.gap is None:
         results = status.by_key.values() if status.by_key is not None else [status]
         if (count := max((len({each.attempt_id for each in result.chosen}) for result in results), default=0)) > 1:
-            yield Finding("repeated_calls", branch, f"{name} succeeded {count:,} times; {explain.REPEATS}")
+            yield Finding("repeated_calls", branch, f"{name} succeeded {count:,} times; {messages.REPEATS}")

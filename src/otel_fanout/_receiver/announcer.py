@@ -6,9 +6,10 @@ from msgspec.structs import replace
 from opentelemetry.trace import SpanContext, StatusCode, TraceFlags
 
 from .. import attributes as wire
+from .._emit import annotate
+from .._emit.reporter import Reporter
+from .._live import sdk
 from .._model.verdict import State, Verdict
-from .._otel import annotate, compat
-from .._otel.reporter import Reporter
 from .._runs.catalog import Catalog
 from .._runs.replay import JudgedRun
 from .holding import Held, Holding, Reported, Wait
@@ -69,7 +70,7 @@ class Announcer:
         self._reporter.send(verdict, loaded, context, at, count=not (earlier and expired and verdict.ok), final=final)
 
     def _write_spans(self, verdict: Verdict, parent: SpanContext, start: int, at: int, reported: Reported) -> None:
-        tracer, context = self._outlet.tracer, compat.context_of(parent)
+        tracer, context = self._outlet.tracer, sdk.context_of(parent)
         assert tracer is not None
         span = tracer.start_span(wire.VERDICT_SPAN, context, attributes=annotate.facts_of(verdict), start_time=at)
         for group in annotate.group_facts(verdict):

@@ -10,8 +10,8 @@ from .. import attributes as wire
 from .._model.history import run_key
 from .._model.span import Span
 from .._model.verdict import Outcome, State
-from .._readers.traces import Trace, TraceError, one_of
 from .._runs.evaluation import OUTCOMES
+from .._sources.traces import Trace, TraceError, one_of
 from .losses import Key
 
 _encode = msgspec.json.Encoder().encode

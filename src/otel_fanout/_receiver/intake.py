@@ -11,9 +11,9 @@ from .._faults import log_fault, warn
 from .._model import limits
 from .._model.span import Span
 from .._model.verdict import Finding
-from .._readers import otlp_json, otlp_protobuf
-from .._readers.traces import Reject, TraceError, Traces
 from .._runs.survey import is_verdict_span
+from .._sources.files import otlp_json, otlp_protobuf
+from .._sources.traces import Reject, TraceError, Traces
 from .holding import TRACE_BYTES, size_of, ties_of
 from .keeper import Keeper
 from .losses import OUT_OF_MEMORY, TOO_LARGE, UNREADABLE, Loss

@@ -13,10 +13,10 @@ from .._model.manifest import FrozenManifest
 from .._model.span import Span
 from .._model.text import clip, printable
 from .._model.verdict import Finding, GroupOverlap, Outcome, Overlap, State, Verdict
-from .._readers.traces import TraceError, Traces
 from .._runs.assembly import outcome_of
 from .._runs.catalog import Catalog, NotLoaded
 from .._runs.replay import JudgedRun, Watch, judge_runs
+from .._sources.traces import TraceError, Traces
 from .holding import Held
 from .losses import LOSSES, Losses
 from .redaction import has_manifest, restore_attributes

@@ -9,9 +9,9 @@ import msgspec
 
 from .._dialects.reading import read_record
 from .._model.span import Span
-from .._readers.traces import Traces
 from .._runs.catalog import Catalog
 from .._runs.replay import JudgedRun
+from .._sources.traces import Traces
 from .announcer import Announcer
 from .holding import Held, Holding, Wait
 from .judging import Judge

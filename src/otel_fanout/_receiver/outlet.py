@@ -10,11 +10,11 @@ from typing import Any
 from opentelemetry.metrics import CallbackOptions, Observation
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
+from .._emit.exporters import load_exporter, place_of, providers
 from .._extras import require
 from .._faults import log_fault, warn
+from .._live.sdk import SCOPE
 from .._model import limits
-from .._otel.compat import SCOPE
-from .._otel.exporters import load_exporter, place_of, providers
 
 _BATCH = 512
 _LINGER = 0.2

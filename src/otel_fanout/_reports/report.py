@@ -11,10 +11,10 @@ import msgspec
 from .._model.schema import Contract
 from .._model.text import MS, plural, quote, to_json
 from .._model.verdict import BranchRow, Finding, Status, worst
-from .._readers.traces import Traces
 from .._runs.catalog import Catalog, NotLoaded
 from .._runs.contracts import JudgedGroup, judge_contract
 from .._runs.replay import JudgedRun, judge_runs
+from .._sources.traces import Traces
 from .baseline import Comparison
 from .summary import ManifestSummary, duration, severity, summarize
 from .wording import counted

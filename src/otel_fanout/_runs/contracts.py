@@ -9,7 +9,7 @@ from .._model.schema import Contract, nanos_of
 from .._model.text import quote
 from .._model.values import attribute_text
 from .._model.verdict import Finding, GroupOverlap
-from .._readers.traces import Traces
+from .._sources.traces import Traces
 from ..attributes import GROUP_MEMBER, GROUP_NAME
 
 Members = dict[str, list[SpanRecord]]

@@ -18,7 +18,7 @@ from .._model.span import Span
 from .._model.text import clip, printable, quote
 from .._model.values import read_integer
 from .._model.verdict import Finding, Outcome, State, Verdict
-from .._readers.traces import TraceError, Traces
+from .._sources.traces import TraceError, Traces
 from .assembly import Assembly, declared_by, outcome_of, with_outcome
 from .catalog import Catalog
 from .cut_short import doubt_calls_cut_short

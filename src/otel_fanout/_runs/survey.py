@@ -15,7 +15,7 @@ from .._model.record import SpanRecord
 from .._model.span import Span
 from .._model.values import read_integer, read_list
 from .._model.verdict import Finding, Verdict
-from .._readers.traces import Trace, TraceError
+from .._sources.traces import Trace, TraceError
 from ..attributes import MANIFEST, REPLAY_RUNNING, RUN_MANIFEST
 from .catalog import Catalog
 

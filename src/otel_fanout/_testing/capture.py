@@ -5,15 +5,15 @@ from __future__ import annotations
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
+from .._emit.reporter import LISTENERS
 from .._files import Sources, load_catalog
 from .._ledger.opening import open_ledger
+from .._live import sdk
+from .._live.setup.processor import FanoutProcessor
+from .._live.state.registry import Runs
+from .._live.state.run import Run
+from .._live.tracking.hooks import all_runs
 from .._model.verdict import Verdict
-from .._otel import compat
-from .._otel.follower import all_runs
-from .._otel.processor import FanoutProcessor
-from .._otel.registry import Runs
-from .._otel.reporter import LISTENERS
-from .._otel.run import Run
 from .._runs.catalog import Catalog
 
 
@@ -77,7 +77,7 @@ def _global_runs() -> Runs:
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         trace.set_tracer_provider(TracerProvider(shutdown_on_exit=False))
     provider = trace.get_tracer_provider()
-    held = compat.processors_of(provider) if isinstance(provider, TracerProvider) else ()
+    held = sdk.processors_of(provider) if isinstance(provider, TracerProvider) else ()
     processor = next((each for each in held if isinstance(each, FanoutProcessor)), None)
     if processor is None:
         processor = FanoutProcessor(ledger="memory")

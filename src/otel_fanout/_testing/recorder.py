@@ -16,15 +16,15 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from .. import attributes as wire
 from .._dialects.content import without_content
 from .._files import Sources, StrPath, load_catalog, load_contract
+from .._live.api.scopes import Scope
+from .._live.tracking.ending import ending_attributes
+from .._live.tracking.open_span import scope_of
 from .._model.schema import ManifestError, read_contract
 from .._model.span import Span as SpanData
-from .._otel.ending import ending_attributes
-from .._otel.open_span import scope_of
-from .._otel.scopes import Scope
-from .._readers.loading import read_content
-from .._readers.otlp_json import CLIENT
-from .._readers.traces import TraceError, Traces
 from .._reports.report import as_json, check_traces, invalid_input
+from .._sources.files.loading import read_content
+from .._sources.files.otlp_json import CLIENT
+from .._sources.traces import TraceError, Traces
 
 
 class _OneTrace(RandomIdGenerator):

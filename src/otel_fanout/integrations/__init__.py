@@ -9,7 +9,7 @@ from wrapt import register_post_import_hook
 
 from .._dialects.table import LANGCHAIN_SCOPES
 from .._faults import logger
-from .._otel import observed
+from .._live.api import observed
 
 
 class Integration(NamedTuple):

@@ -8,7 +8,7 @@ from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import BYPASS, CANCELLATION, CONTROL_FLOW, EXCEPTION
-from .._otel import observed
+from .._live.api import observed
 from ._guard import guarded
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from opentelemetry import trace
 
 from .._faults import log_fault
-from .._otel import observed
+from .._live.api import observed
 from ..attributes import REPLAY_DOUBT
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from opentelemetry import trace
 
+from .._live.api import observed
 from .._model.record import REQUESTS_SPAN, Request
 from .._model.text import to_json
-from .._otel import observed
 from ..attributes import REPLAY_REQUESTS
 
 

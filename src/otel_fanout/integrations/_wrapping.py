@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from opentelemetry import trace
 
-from .._otel import observed
+from .._live.api import observed
 from ._calls import Args, Kwargs, Wrapper
 from ._guard import guarded
 

@@ -17,8 +17,8 @@ from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import AGENT_OPERATION, BYPASS, CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_OPERATION
+from .._live.api import observed
 from .._model.record import Request
-from .._otel import observed
 from ._blocks import unwrap
 from ._calls import Args, Kwargs, scope_of
 from ._guard import doubt, guarded

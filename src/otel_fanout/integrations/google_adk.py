@@ -18,8 +18,8 @@ from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import BYPASS, CALL_ID, EXCEPTION, HANDOFF, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
+from .._live.api import observed
 from .._model.record import Request
-from .._otel import observed
 from ._blocks import unwrap
 from ._calls import Args, Kwargs, ToolCall, ToolError
 from ._guard import doubt, guarded

@@ -17,9 +17,9 @@ from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import CALL_ID, EXCEPTION, LANGCHAIN_SCOPES
+from .._live.api import observed
+from .._live.api.current import current_span
 from .._model.record import Request
-from .._otel import observed
-from .._otel.current import current_span
 from ._blocks import unwrap
 from ._calls import Args, Kwargs, scope_of
 from ._guard import guarded

@@ -9,8 +9,8 @@ from langchain.agents.structured_output import AutoStrategy, ToolStrategy
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import EXCEPTION
-from .._otel import observed
-from .._otel.current import current_span
+from .._live.api import observed
+from .._live.api.current import current_span
 from ._calls import Args, Kwargs
 from ._guard import doubt, guarded
 from .langchain import LISTENERS, OUTPUT_TOOLS, span_of

@@ -7,8 +7,8 @@ from langgraph.callbacks import GraphCallbackHandler
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import PAUSE
-from .._otel import observed
-from .._otel.current import current_span
+from .._live.api import observed
+from .._live.api.current import current_span
 from ..attributes import REPLAY_ENDED_BY
 from ._calls import Args, Kwargs
 from ._guard import guarded

@@ -19,8 +19,8 @@ from workflows.errors import WorkflowRuntimeError
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
+from .._live.api import observed
 from .._model.record import Request
-from .._otel import observed
 from ._calls import Args, Kwargs, report_result, scope_of
 from ._guard import guarded
 from ._mcp import read_answer

@@ -15,8 +15,8 @@ from opentelemetry import trace
 from wrapt import FunctionWrapper, ObjectProxy, wrap_function_wrapper
 
 from .._dialects.table import BYPASS, CALL_ID, PAUSE
+from .._live.api import observed
 from .._model.record import Request
-from .._otel import observed
 from ._calls import CURRENT_CALL, Args, Kwargs, ToolCall, scope_of, wrap_once
 from ._guard import guarded
 from ._mcp import call_server

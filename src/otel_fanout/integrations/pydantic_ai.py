@@ -16,8 +16,8 @@ from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, PrefixedTools
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import BYPASS, EXCEPTION, PAUSE
+from .._live.api import observed
 from .._model.record import Request
-from .._otel import observed
 from ._calls import CURRENT_CALL, Args, Kwargs, ToolCall, wrap_once
 from ._guard import guarded
 from ._mcp import call_server

@@ -16,8 +16,8 @@ from strands.middleware import ToolResultEvent
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import BYPASS, CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
+from .._live.api import observed
 from .._model.record import Request
-from .._otel import observed
 from ..attributes import REPLAY_ENDED_BY
 from ._blocks import unwrap
 from ._calls import Args, Kwargs

@@ -1,0 +1,1 @@
+"""Drafts a manifest from the traces of good runs."""

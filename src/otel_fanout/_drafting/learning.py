@@ -1,0 +1,152 @@
+"""Learns a manifest's keys from runs. Each guess is held against all of them, and is kept only if they bear it out."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from .._model.text import SECOND, plural
+from .._model.verdict import GroupOverlap, Verdict
+from .._reports.summary import duration, rows_by_branch
+from .._sources.traces import TraceError
+from .samples import Samples
+
+_DEADLINES = (10, 30, 60, 120, 300, 900, 1800, 3600, 4 * 3600, 86_400)
+_NO_DEADLINE = "9999d"
+_AUTHORITIES = ("each", "last_attempt", "first_success")
+"""The one that lets the fewest failures pass comes first."""
+_MOST_GROUPS = 100
+
+
+class Lesson:
+    """`keys` is the manifest. The other public fields say why, for the comments of the draft."""
+
+    def __init__(self, samples: Samples, name: str | None) -> None:
+        self._samples = samples
+        self._branches = samples.branches()
+        self.keys: dict[str, Any] = {**_identity(samples, name), "deadline": _NO_DEADLINE, "proof": "status"}
+        self.keys |= {"optional": list(self._branches.values()), "optional_quorum": 1}
+        self.remarks: dict[str, str] = {}
+        """By branch."""
+        self.unproven: list[dict[str, object]] = []
+        """Overlap groups that the spans suggest and cannot prove."""
+
+        everything = samples.verdicts(self.keys | {"authority": "first_success"})
+        self._good = [place for place, verdict in everything.items() if _is_good(verdict)]
+        if not self._good:
+            raise TraceError("no run has a call that succeeded below a parent that succeeded; give a good run")
+        self.left_out = len(everything) - len(self._good)
+        self.longest = max(duration(everything[place]) for place in self._good)
+
+        self._learn_authorities()
+        self._learn_what_is_owed()
+        thrice = 3 * self.longest // SECOND + 1
+        self.keys["deadline"] = next((each for each in _DEADLINES if each >= thrice), thrice)
+        self.runs = self._judged()
+        self._keep_if_all_pass(proof="verified")
+        self._learn_counts()
+        self._learn_overlap()
+
+    def _judged(self, **changes: object) -> list[Verdict]:
+        verdicts = self._samples.verdicts(self.keys | changes)
+        return [verdicts[place] for place in self._good]
+
+    def _keep_if_all_pass(self, **changes: object) -> None:
+        if all(verdict.status == "pass" for verdict in self._judged(**changes)):
+            self.keys |= changes
+
+    def _learn_authorities(self) -> None:
+        """A branch that was called more than once gets the first authority that covers it most often."""
+        best: dict[str, int] = {}
+        for authority in _AUTHORITIES:
+            unsettled = False
+            for id, rows in rows_by_branch(self._judged(optional=self._unruled(), authority=authority)).items():
+                if any(len(row.attempts) > 1 for row in rows):
+                    covered = sum(row.status == "covered" for row in rows)
+                    if covered > best.get(id, -1):
+                        best[id], self._branches[id]["authority"] = covered, authority
+                    unsettled |= best[id] < sum(bool(row.attempts) for row in rows)
+            if not unsettled:
+                break
+
+    def _unruled(self) -> list[dict[str, object]]:
+        return [{key: own[key] for key in own if key != "authority"} for own in self._branches.values()]
+
+    def _learn_what_is_owed(self) -> None:
+        runs = self._judged()
+        required, optional = [], []
+        for id, rows in rows_by_branch(runs).items():
+            called, covered = sum(bool(row.attempts) for row in rows), sum(row.status == "covered" for row in rows)
+            if covered == len(runs):
+                required.append(self._branches[id])
+            elif called:
+                optional.append(self._branches[id])
+                self.remarks[id] = f"called in {called:,} of {plural(len(runs), 'run')}"
+                self.remarks[id] += f", and fell short in {called - covered:,}" if covered < called else ""
+        least = min(verdict.coverage.optional_covered for verdict in runs)
+        self.keys |= {"required": required, "optional": optional, "optional_quorum": 0 if required else max(least, 1)}
+
+    def _learn_counts(self) -> None:
+        """Several runs that all call a tool equally often owe that many calls."""
+        rows, required = rows_by_branch(self.runs), []
+        for own in self.keys["required"]:
+            counts = sorted({len(row.attempts) for row in rows[own["id"]]})
+            repeats = own.get("authority") == "each"
+            if repeats:
+                times = "-".join(dict.fromkeys([str(counts[0]), str(counts[-1])]))
+                self.remarks[own["id"]] = f"called {times} times; min_calls says how many are owed"
+            required.append(own | {"min_calls": counts[0]} if repeats and len(counts) == 1 < len(self.runs) else own)
+        if required != self.keys["required"]:
+            self._keep_if_all_pass(required=required)
+
+    def _learn_overlap(self) -> None:
+        required = {own["id"]: own for own in self.keys["required"]}
+        stages = [ids for ids in _stages(self.runs, required) if len(ids) > 1 or "authority" in required[ids[0]]]
+        found = self._parallel(stages[:_MOST_GROUPS])
+        if not found and required and stages != [list(required)]:
+            found = self._parallel([list(required)])
+        self.keys["overlap"] = []
+        for number, (members, groups) in enumerate(found, 1):
+            keys: dict[str, object] = {"name": "parallel" if len(found) == 1 else f"parallel-{number}"}
+            keys |= {"members": members} if len(members) < len(required) + len(self.keys["optional"]) else {}
+            keys |= {"min_peak": min(group.peak for group in groups)}
+            is_proven = all(group.status == "pass" and not group.unproven for group in groups)
+            (self.keys["overlap"] if is_proven else self.unproven).append(keys)
+
+    def _parallel(self, stages: list[list[str]]) -> list[tuple[list[str], tuple[GroupOverlap, ...]]]:
+        """The stages whose calls overlapped in every run, each with its figures in every run."""
+        groups = [{"name": str(number), "members": ids, "min_peak": 2} for number, ids in enumerate(stages)]
+        by_stage = zip(*(verdict.overlap.groups for verdict in self._judged(overlap=groups)), strict=True)
+        return [(ids, own) for ids, own in zip(stages, by_stage, strict=True) if all(it.peak > 1 for it in own)]
+
+
+def _identity(samples: Samples, name: str | None) -> dict[str, object]:
+    typical = samples.typical
+    given, _, version = (typical.manifest or "").partition("@")
+    if name is None and given and given != "auto":
+        return {"name": given, "version": max(int(version), 1) if re.fullmatch("[0-9]{1,9}", version) else 1}
+    words = (re.sub(r"[^\w.-]+", "-", typical.pattern(it or "")) for it in (typical.record.agent, typical.parent.name))
+    return {"name": name or next(filter(None, (each.strip("-_.") for each in words)), "run"), "version": 1}
+
+
+def _is_good(verdict: Verdict) -> bool:
+    return verdict.outcome == "success" and any(row.status == "covered" for row in verdict.branches)
+
+
+def _stages(verdicts: Iterable[Verdict], branches: Collection[str]) -> list[list[str]]:
+    """Branches share a stage if, in every run, no idle moment parts their first calls."""
+    by_run = [_stage_numbers(verdict) for verdict in verdicts]
+    stages: dict[tuple[int, ...], list[str]] = {}
+    for id in branches:
+        stages.setdefault(tuple(numbers[id] for numbers in by_run), []).append(id)
+    return list(stages.values())
+
+
+def _stage_numbers(verdict: Verdict) -> Mapping[str, int]:
+    calls = sorted((it.start, it.end or it.start, row.id) for row in verdict.branches for it in row.attempts)
+    numbers: dict[str, int] = {}
+    number = busy_until = 0
+    for start, end, id in calls:
+        number += start >= busy_until
+        busy_until = max(busy_until, end)
+        numbers.setdefault(id, number)
+    return numbers

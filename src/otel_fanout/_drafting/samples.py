@@ -1,0 +1,176 @@
+"""The runs that `init` learns from: their parent spans, and the calls below them that could be branches."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from .. import attributes as wire
+from .._dialects.reading import read_record
+from .._model.manifest import FrozenManifest
+from .._model.record import SpanRecord
+from .._model.span import Span
+from .._model.verdict import Verdict
+from .._runs.catalog import Catalog
+from .._runs.replay import JudgedRun, judge_runs
+from .._sources.traces import Trace, TraceError, Traces
+
+_MODEL_KEYS = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name", "ai.model.id", "model_name")
+_RANDOM_ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}"
+_EARLIER_JUDGEMENT = {wire.MANIFEST, wire.RUN_MANIFEST, wire.REPLAY_MANIFESTS, wire.STATE, wire.REASON}
+_Children = Mapping[int | None, Sequence[SpanRecord]]
+
+
+class Sample:
+    """One parent span."""
+
+    def __init__(self, parent: Span, children: _Children, models: Iterable[str]) -> None:
+        self.parent, self.record, self._children = parent, read_record(parent), children
+        self._models = sorted(models, key=len, reverse=True)
+        self.calls = self.nearest([self.record])
+        given = str(parent.attributes.get(wire.RUN_MANIFEST) or parent.attributes.get(wire.MANIFEST) or "{")
+        self.manifest = None if "{" in given else given
+        """The name, or `name@version`, that the span gives."""
+        self.kind = self.manifest.partition("@")[0] if self.manifest else self.pattern(parent.name)
+
+    def pattern(self, name: str) -> str:
+        """The name with `*` for what changes from run to run: a model's id or a random one."""
+        for model in self._models:
+            if model in name:
+                name = re.sub(rf"(?<![^\W_]){re.escape(model)}(?![^\W_])", "*", name)
+        return re.sub(_RANDOM_ID, "*", name)
+
+    def nearest(self, records: Iterable[SpanRecord], only_named: bool = False) -> list[SpanRecord]:
+        """The nearest tools, agents and branches below the records."""
+        found, stack = [], [each for record in records for each in self._children.get(record.id, ())]
+        while stack:
+            record = stack.pop()
+            if record.branch is not None or (not only_named and (record.tool or record.agent)):
+                found.append(record)
+            else:
+                stack += self._children.get(record.id, ())
+        return sorted(found, key=lambda record: (record.start, record.name))
+
+    def steps(self) -> list[SpanRecord]:
+        """What stands in where no call is recognized: the spans below the parent, at the first level with several."""
+        first = level = self._below(self.record)
+        while len(level) == 1:
+            level = self._below(level[0])
+        return level or first
+
+    def _below(self, record: SpanRecord) -> list[SpanRecord]:
+        return [each for each in self._children.get(record.id, ()) if each.name and each.check is None]
+
+    def names(self) -> set[str | None]:
+        return {call.branch or call.tool or call.agent for call in self.calls} or {it.name for it in self.steps()}
+
+
+class Samples:
+    """The most common kind of run in the traces."""
+
+    def __init__(self, traces: Traces, progress: Callable[[str], None]) -> None:
+        judge_runs(traces, Catalog())  # refuses cycles
+        found = [sample for trace in traces.by_id.values() for sample in _samples_in(trace)]
+        with_calls = [sample for sample in found if sample.calls]
+        self.are_plain = not with_calls
+        """No tool, agent or branch was recognized."""
+        candidates = with_calls or [sample for sample in found if sample.steps()]
+        if not candidates:
+            raise TraceError("no span has others below it, so there is no fan-out to draft a manifest from")
+        counts = Counter(sample.kind for sample in candidates)
+        self.typical = max(candidates, key=lambda sample: (counts[sample.kind], len(sample.calls or sample.steps())))
+        # A parent's name may hold a user or a route. Then the calls show that it is the same work.
+        usual = set().union(*(sample.names() for sample in candidates if sample.kind == self.typical.kind))
+        self.all = [it for it in found if it.kind == self.typical.kind or (not it.manifest and it.names() & usual)]
+        self.others = len(set(candidates) - set(self.all))
+        """How many runs are of another kind."""
+        self._traces, self._progress = traces, progress
+        self._places = {(sample.parent.trace, sample.parent.id) for sample in self.all}
+
+    def branches(self) -> dict[str, dict[str, object]]:
+        """The keys of each branch, under its id."""
+        if self.are_plain:
+            names = (sample.pattern(step.name) for sample in self.all for step in sample.steps())
+            return {name: {"id": name, "span": name} for name in names}
+        ids = (
+            each.branch or each.tool or each.agent
+            for sample, calls in self._below_the_leads().items()
+            for call in calls
+            for each in (call.branch is None and sample.nearest([call], only_named=True)) or [call]
+        )
+        return {id: {"id": id} for id in ids if id}
+
+    def _below_the_leads(self) -> dict[Sample, list[SpanRecord]]:
+        """An agent that holds all the work of each run that it is in is a lead, not a branch."""
+        levels = {sample: sample.calls for sample in self.all}
+        while True:
+            agents = {sample: {call.agent for call in calls} for sample, calls in levels.items()}
+            peers = {None, *(agent for own in agents.values() if len(own) > 1 for agent in own)}
+            inner = {it: it.nearest(levels[it]) for it, own in agents.items() if own.isdisjoint(peers)}
+            if not any(inner.values()):
+                return levels
+            levels |= inner
+
+    def verdicts(self, keys: Mapping[str, object]) -> dict[tuple[int | None, int | None], Verdict]:
+        """Of the runs held against a draft, by their parent's trace and span id."""
+        manifest = FrozenManifest.from_data(keys)
+        runs = self._judged(manifest, {wire.MANIFEST: manifest.label})
+        return {place: run.verdict for run in runs if (place := (run.trace_id, run.span_id)) in self._places}
+
+    def parent_selector(self, keys: Mapping[str, object]) -> dict[str, str] | None:
+        """One that picks these parents and no span below them. None where the runs are found without one."""
+        if any(wire.MANIFEST in sample.parent.attributes for sample in self.all):
+            return None
+        selectors = list(self._selectors())
+        for selector in selectors:
+            manifest = FrozenManifest.from_data({**keys, "parent": selector})
+            runs = [run for run in self._judged(manifest, {}) if run.verdict.manifest == manifest.label]
+            if {(run.trace_id, run.span_id) for run in runs} == self.verdicts(keys).keys():
+                return selector
+        return next(iter(selectors), None) if any(sample.parent.parent_id for sample in self.all) else None
+
+    def _selectors(self) -> Iterator[dict[str, str]]:
+        agents = {sample.pattern(sample.record.agent or "*") for sample in self.all}
+        if len(agents) == 1 and "*" not in (agent := agents.pop()):
+            yield {"agent": agent}
+        pattern = _common_pattern({sample.pattern(sample.parent.name) for sample in self.all})
+        if pattern.strip("* "):
+            yield {"span": pattern}
+
+    def _judged(self, manifest: FrozenManifest, label: Mapping[str, str]) -> list[JudgedRun]:
+        """The parents forget what they were judged by before, and take the attributes in `label`."""
+        traces = Traces()
+        traces.files = self._traces.files
+        traces.by_id = {id: dict(self._traces.by_id[id]) for id in dict.fromkeys(it.parent.trace for it in self.all)}
+        for parent in (sample.parent for sample in self.all):
+            kept = {key: value for key, value in parent.attributes.items() if key not in _EARLIER_JUDGEMENT}
+            traces.by_id[parent.trace][parent.id] = replace(parent, attributes={**kept, **label})
+        return judge_runs(traces, Catalog([manifest]), self._progress)
+
+
+def _common_pattern(names: Collection[str]) -> str:
+    """The one name, or the words that all begin with and then `*`."""
+    if len(names) == 1:
+        return min(names)
+    columns = zip(*(re.split(r"([\W_])", name) for name in names), strict=False)
+    return "".join(column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)).rstrip("*") + "*"
+
+
+def _samples_in(trace: Trace) -> list[Sample]:
+    """The outermost spans that name a manifest, or else the root that has the most calls."""
+    children: dict[int | None, list[SpanRecord]] = {}
+    for span in sorted(trace.values(), key=lambda span: span.start):
+        children.setdefault(span.parent_id if span.parent_id in trace else None, []).append(read_record(span))
+    given = (span.attributes.get(key) for span in trace.values() for key in _MODEL_KEYS)
+    models = {name for model in given if isinstance(model, str) for name in (model, model.rpartition("/")[2]) if name}
+    named, stack = [], list(children[None])
+    while stack:
+        span = trace[stack.pop().id]
+        if wire.MANIFEST in span.attributes or wire.RUN_MANIFEST in span.attributes:
+            named.append(Sample(span, children, models))
+        else:
+            stack += children.get(span.id, ())
+    roots = (Sample(trace[record.id], children, models) for record in children[None])
+    return named or [max(roots, key=lambda it: (len(it.calls), (it.parent.end or 0) - it.parent.start))]

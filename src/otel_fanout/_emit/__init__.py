@@ -1,0 +1,1 @@
+"""Sends verdicts out as attributes, events, metrics and notifications."""

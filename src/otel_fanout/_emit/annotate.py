@@ -1,0 +1,174 @@
+"""A verdict as span attributes, span events and placeholder spans."""
+
+from collections.abc import Sequence
+
+from opentelemetry.sdk.trace import Span
+from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
+from opentelemetry.trace import StatusCode
+
+from .. import attributes as wire
+from .._live import sdk, vendors
+from .._live.state.run import Run
+from .._model.history import changes_between
+from .._model.manifest import FrozenManifest
+from .._model.text import clip, printable, to_json
+from .._model.verdict import NEVER_RAN, Figures, State, Verdict
+from . import conventions
+
+LISTED = 20
+"""The most branches in a list, placeholder spans, and groups with an event."""
+RUNNING_RECORDED = 200
+_SCORES = {State.COMPLETE: 1.0, State.FALSE_COMPLETE: 0.0, State.INCOMPLETE: 0.0, State.UNVERIFIED: 0.0}
+"""A run that goes on, or could not be judged, has no score."""
+
+
+def facts_of(verdict: Verdict) -> sdk.Values:
+    coverage, overlap = verdict.coverage, verdict.overlap
+    facts: sdk.Values = {
+        wire.STATE: verdict.state.value,
+        wire.REASON: verdict.reason,
+        wire.SUMMARY: vendors.summary_of(verdict),
+        wire.RUN_ID: verdict.run_id,
+    }
+    if verdict.manifest is not None:
+        facts[wire.RUN_MANIFEST] = verdict.manifest
+        facts[wire.RUN_MANIFEST_DIGEST] = verdict.manifest_digest
+    if verdict.corrected:
+        facts[wire.RUN_CORRECTED] = True
+    if verdict.proof is None:
+        return facts
+    facts[wire.PROOF] = verdict.proof
+    facts[wire.REQUIRED_TOTAL] = coverage.required
+    facts[wire.REQUIRED_COVERED] = coverage.required_covered
+    if coverage.optional_quorum or coverage.optional_covered:
+        facts[wire.OPTIONAL_QUORUM] = coverage.optional_quorum
+        facts[wire.OPTIONAL_COVERED] = coverage.optional_covered
+    if verdict.revisions:
+        facts[wire.RUN_REVISIONS] = verdict.revisions
+    lists = (
+        (wire.BRANCHES_MISSING, verdict.missing),
+        (wire.BRANCHES_FAILED, verdict.failed),
+        (wire.BRANCHES_UNVERIFIED, verdict.unverified),
+        (wire.BRANCHES_CONFLICTING, verdict.conflicting),
+    )
+    facts |= {key: _capped(branches) for key, branches in lists if branches}
+    _add_figures(facts, overlap)
+    if overlap.status is not None:
+        facts[wire.OVERLAP_STATUS] = overlap.status
+    if finding := overlap.finding:
+        facts[wire.OVERLAP_FINDING] = finding.message
+    return facts
+
+
+def run_facts(verdict: Verdict) -> sdk.Values:
+    """Which run a log event is about."""
+    return {wire.RUN_ID: verdict.run_id} | ({wire.RUN_MANIFEST: verdict.manifest} if verdict.manifest else {})
+
+
+def evaluation_facts(verdict: Verdict) -> sdk.Values:
+    """The verdict as an evaluation's result, in the GenAI conventions."""
+    facts = run_facts(verdict) | {
+        conventions.EVALUATION_NAME: conventions.EVALUATION,
+        conventions.EVALUATION_LABEL: verdict.state.value,
+        conventions.EVALUATION_EXPLANATION: verdict.summary,
+    }
+    if verdict.state in _SCORES:
+        facts[conventions.EVALUATION_SCORE] = _SCORES[verdict.state]
+    if verdict.state is State.UNCERTAIN:
+        facts[ERROR_TYPE] = verdict.reason
+    if verdict.corrected:
+        facts[wire.RUN_CORRECTED] = True
+    return facts
+
+
+def group_facts(verdict: Verdict) -> list[sdk.Values]:
+    """The attributes of an event for each group. Where there are too many, passing ones are left out first."""
+    groups = verdict.overlap.groups
+    events = []
+    for group in groups if len(groups) <= LISTED else sorted(groups, key=lambda it: it.status == "pass")[:LISTED]:
+        facts: sdk.Values = {wire.GROUP_NAME: group.name, wire.OVERLAP_STATUS: group.status}
+        _add_figures(facts, group)
+        if group.findings:
+            facts[wire.OVERLAP_FINDING] = group.findings[0].message
+        events.append(facts)
+    return events
+
+
+def _capped(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(clip(name, 200) for name in names[:LISTED])
+
+
+def _add_figures(facts: sdk.Values, figures: Figures) -> None:
+    facts[wire.OVERLAP_PEAK] = figures.peak
+    facts[wire.OVERLAP_DURATION_MS] = figures.duration_ms
+    facts[wire.OVERLAP_RATIO] = figures.ratio
+    facts[wire.OVERLAP_LAUNCH_SKEW_MS] = figures.launch_skew_ms
+    facts[wire.OVERLAP_GROUP_MS] = figures.group_ms
+    facts[wire.OVERLAP_EXCESS_MS] = figures.excess_ms
+    if figures.unproven:
+        facts[wire.OVERLAP_UNPROVEN] = figures.unproven
+
+
+def completion(span: Span, verdict: Verdict, facts: sdk.Values, end: int) -> None:
+    if (limit := sdk.length_limit(span)) is not None:
+        facts = facts | {key: clip(facts[key], limit) for key in (wire.SUMMARY, wire.OVERLAP_FINDING) if key in facts}
+    sdk.attributes_of(span).update(facts, **vendors.langfuse_marks(verdict))
+    for group in group_facts(verdict):
+        sdk.add_event(span, wire.OVERLAP_EVENT, group, end)
+    sdk.add_event(span, wire.COMPLETION_EVENT, facts, end)
+
+
+def for_replay(span: Span, run: Run) -> None:
+    """What a trace file could not otherwise show."""
+    values, assembly, conclusion = sdk.attributes_of(span), run.assembly, run.conclusion
+    if run.journal is not None or assembly.frozen_at != span.start_time:
+        values[wire.REPLAY_FROZEN_AT] = assembly.frozen_at
+    if conclusion is None or (snapshot := conclusion.snapshot) is None:
+        return
+    if conclusion.until != snapshot.now:
+        values[wire.REPLAY_JUDGED_AT] = conclusion.until
+    if len(snapshot.manifests) > 1:
+        values[wire.REPLAY_MANIFESTS] = tuple(manifest.to_json() for manifest in snapshot.manifests)
+    # A span that never ends is never exported.
+    if running := [record for record in snapshot.records.values() if record.end is None]:
+        rows = [row for row in conclusion.verdict.branches if row.status != "covered"]
+        deciding = {attempt.span_id for row in rows for attempt in row.attempts}
+        running.sort(key=lambda record: record.id not in deciding)
+        values[wire.REPLAY_RUNNING] = tuple(to_json(record).decode() for record in running[:RUNNING_RECORDED])
+
+
+def never_started(verdict: Verdict) -> list[tuple[str, str, str]]:
+    """The branch, the span name and the status description of each placeholder."""
+    if not verdict.missing or verdict.outcome == "suspended":
+        return []
+    branches = [row.id for row in verdict.branches if row.required and not NEVER_RAN.isdisjoint(row.reasons)][:LISTED]
+    messages = {it.branch: it.message for it in verdict.findings if it.code in ("required_missing", "request_dropped")}
+    return [
+        (branch, f"missing: {printable(clip(branch, 200))}", f"{verdict.state}: {messages[branch]}")
+        for branch in branches
+    ]
+
+
+def placeholders(parent: Span, verdict: Verdict) -> None:
+    """A branch that never started leaves no span, so one stands in for it at the top of the waterfall."""
+    for branch, name, description in never_started(verdict):
+        attributes = {wire.PLACEHOLDER_BRANCH: branch} | vendors.langfuse_marks()
+        span = sdk.start_child(parent, name, attributes, start_time=parent.start_time)
+        span.set_status(StatusCode.ERROR, description)
+        span.end(parent.start_time)
+
+
+def revision_facts(old: FrozenManifest, new: FrozenManifest) -> sdk.Values:
+    assert new.revision is not None
+    changes = changes_between(old, new)
+    lists = {
+        wire.REVISION_ADDED: changes.added,
+        wire.REVISION_REMOVED: changes.removed,
+        wire.REVISION_CHANGED: changes.changed,
+    }
+    return {
+        wire.RUN_MANIFEST: new.label,
+        wire.REVISION_REASON: new.revision.reason,
+        wire.REVISION_APPROVED_BY: new.revision.approved_by,
+        **{key: _capped(names) for key, names in lists.items() if names},
+    }

@@ -1,0 +1,111 @@
+"""A verdict as metrics. Every label has a bounded set of values."""
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from opentelemetry.context import Context
+from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observation, get_meter_provider
+
+from .. import attributes as wire
+from .._faults import log_fault
+from .._live.sdk import SCOPE
+from .._model.manifest import FrozenManifest
+from .._model.verdict import State, Verdict
+
+OpenRuns = Callable[[], Iterable[tuple[str | None, bool, State]]]
+"""A method that gives, for each open run, its manifest's label, whether that manifest is loaded, and its state."""
+
+OTHER = "(other)"
+RUNTIME_NAMES = 50
+"""How many names of manifests built at run time become labels."""
+
+_PEAKS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096)
+_RATIOS = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 1)
+_SECONDS = (0, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
+# The first two hold even where the overlap is unproven.
+_HISTOGRAMS = (
+    (wire.OVERLAP_LAUNCH_SKEW_METRIC, "s", _SECONDS, "Latest start minus earliest start."),
+    (wire.OVERLAP_GROUP_METRIC, "s", _SECONDS, "Latest end minus earliest start."),
+    (wire.OVERLAP_PEAK_METRIC, "{call}", _PEAKS, "Most calls in progress at once."),
+    (wire.OVERLAP_RATIO_METRIC, "1", _RATIOS, "Time with all calls in progress, over the shortest call."),
+    (wire.OVERLAP_DURATION_METRIC, "s", _SECONDS, "Time with all calls in progress."),
+)
+
+
+class Metrics:
+    def __init__(self, meter: Meter) -> None:
+        self._sources: list[weakref.WeakMethod[OpenRuns]] = []
+        self._runtime_names: set[str] = set()
+        self._observed: set[tuple[str, str]] = set()
+        self._runs = meter.create_counter(wire.RUNS_METRIC, "{run}", "Runs by completion state.")
+        self._gaps = meter.create_counter(wire.BRANCH_GAPS_METRIC, "{branch}", "Branches that a run lacked.")
+        self._checks = meter.create_counter(wire.OVERLAP_CHECKS_METRIC, "{check}", "Overlap groups by status.")
+        meter.create_observable_up_down_counter(wire.OPEN_RUNS_METRIC, [self._collect], "{run}", "Open runs by state.")
+        self._figures = [
+            meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets)
+            for name, unit, buckets, description in _HISTOGRAMS
+        ]
+
+    def _name(self, label: str | None, loaded: bool) -> str:
+        if label is None:
+            return "(invalid)"
+        name = label.rpartition("@")[0]
+        if not loaded and name not in self._runtime_names:
+            if len(self._runtime_names) >= RUNTIME_NAMES:
+                return OTHER
+            self._runtime_names.add(name)
+        return name
+
+    def observe(self, source: OpenRuns) -> None:
+        """For as long as the method's object lives."""
+        self._sources = [*(each for each in self._sources if each() not in (None, source)), weakref.WeakMethod(source)]
+
+    def count(self, verdict: Verdict, loaded: FrozenManifest | None, context: Context) -> None:
+        """`loaded` is the verdict's manifest, unless that was built at run time. Exemplars lead to `context`."""
+        name = self._name(verdict.manifest, loaded is not None)
+        labels = {wire.MANIFEST: name, wire.STATE: verdict.state.value, wire.REASON: verdict.reason}
+        self._runs.add(1, labels | {wire.PARENT_OUTCOME: verdict.outcome}, context)
+        # What a waiting run lacks is no gap yet.
+        if not verdict.findings or verdict.state is State.WAITING:
+            return
+        for gap in ("missing", "failed", "unverified", "conflicting"):
+            known = (branch if loaded and branch in loaded.terms else OTHER for branch in getattr(verdict, gap))
+            for branch, amount in Counter(known).items():
+                self._gaps.add(amount, {wire.MANIFEST: name, wire.BRANCH_ID: branch, wire.GAP: gap}, context)
+
+    def record_overlap(self, verdict: Verdict, loaded: FrozenManifest | None, context: Context) -> None:
+        labels, overlap = {wire.MANIFEST: self._name(verdict.manifest, loaded is not None)}, verdict.overlap
+        for group in overlap.groups:
+            reason = group.findings[0].code if group.findings else "within_limits"
+            own = {wire.GROUP_NAME: group.name if loaded else OTHER, wire.OVERLAP_STATUS: group.status}
+            self._checks.add(1, labels | own | {wire.REASON: reason}, context)
+        if overlap.peak:
+            values = [overlap.launch_skew_ms / 1000, overlap.group_ms / 1000]
+            if not overlap.unproven:
+                values += overlap.peak, overlap.ratio, overlap.duration_ms / 1000
+            for histogram, value in zip(self._figures, values, strict=False):
+                histogram.record(value, labels, context)
+
+    def _collect(self, options: CallbackOptions) -> Iterable[Observation]:
+        # A series that was seen falls to zero, instead of keeping its last value.
+        counts = Counter(dict.fromkeys(self._observed, 0))
+        try:
+            for source in filter(None, (each() for each in self._sources)):
+                for label, loaded, state in source():
+                    counts[self._name(label, loaded), state.value] += 1
+        except Exception:
+            log_fault("counting open runs")
+        self._observed = set(counts)
+        return [Observation(count, {wire.MANIFEST: name, wire.STATE: state}) for (name, state), count in counts.items()]
+
+
+_BY_METER: weakref.WeakKeyDictionary[Meter, Metrics] = weakref.WeakKeyDictionary()
+
+
+def metrics_for(provider: MeterProvider | None) -> Metrics:
+    """One for each meter, since it heeds only the first callback of an instrument."""
+    meter = (provider or get_meter_provider()).get_meter(SCOPE.name)
+    if meter not in _BY_METER:
+        _BY_METER[meter] = Metrics(meter)
+    return _BY_METER[meter]

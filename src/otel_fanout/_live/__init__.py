@@ -1,0 +1,1 @@
+"""The span processor, which follows the spans of a running application and judges its runs."""

@@ -1,0 +1,1 @@
+"""The helpers that an application or an integration calls."""

@@ -1,0 +1,92 @@
+"""What an integration may tell the engine about a framework's span. Outside a run, each call does nothing."""
+
+from collections.abc import Iterable
+
+from opentelemetry import trace
+
+from ... import attributes as wire
+from ..._dialects.content import ABSENT, ARGUMENTS, RESULT
+from ..._model.digest import json_form
+from ..._model.record import Request
+from ..._model.text import to_json
+from ..._signals import raised_by_signal_handler
+from ..tracking.span_end import UNSEEN_SCOPES
+from ..tracking.span_start import START_HOOKS, SUPERSTEPS
+from ..tracking.stalls import running_loop
+from ..tracking.tree import node_of
+from .current import current_span, open_span, start_span
+
+__all__ = ["START_HOOKS", "SUPERSTEPS", "UNSEEN_SCOPES"]
+
+
+def in_run(span: trace.Span) -> bool:
+    """Whether the span is in a run, or the parent of one, under a processor that wants integrations."""
+    node = node_of(span)
+    return node is not None and node.runs.integrations and (node.run or node.root_of) is not None
+
+
+def set_ending(span: trace.Span, how: str | None) -> None:
+    """Say how a span that is still open will have ended: one of the endings in `_dialects.table`, or None."""
+    if in_run(span) and (target := open_span(span)) is not None:
+        if how is None:
+            target.erase(wire.REPLAY_ENDED_BY)
+        else:
+            target.write({wire.REPLAY_ENDED_BY: how})
+
+
+def set_arguments(span: trace.Span, arguments: object) -> None:
+    """Hand over an open span's arguments, as JSON text or any Python value. They are copied at once."""
+    if _needs_content(span) and (target := open_span(span)) is not None:
+        target.hand_over(ARGUMENTS, as_content(arguments))
+
+
+def set_result(span: trace.Span, result: object) -> None:
+    """Hand over an open span's result, as text or any Python value. It is dropped at the span's end."""
+    # Without expressions, only an object or its text is of interest: it may say that it is an error.
+    if in_run(span) and (target := open_span(span)) and (_needs_content(span) or not isinstance(result, list | tuple)):
+        target.hand_over(RESULT, as_content(result))
+
+
+def as_content(value: object) -> object:
+    """Text or JSON data, or ABSENT for a value that has neither form."""
+    try:
+        return json_form(value)
+    except Exception:  # not logged, since its message could quote the value
+        if raised_by_signal_handler():
+            raise
+        return ABSENT
+
+
+def _needs_content(span: trace.Span) -> bool:
+    node = node_of(span)
+    if node is None or node.run is None or not node.runs.integrations:
+        return False
+    manifest = node.run.assembly.manifest
+    return manifest is None or manifest.has_expressions  # a worker may not have the manifest yet
+
+
+def wants_requests(span: trace.Span) -> bool:
+    """Whether the span's run has `requested_calls`."""
+    node = node_of(span)
+    if node is None or not node.runs.integrations or (run := node.root_of or node.run) is None:
+        return False
+    return run.assembly.manifest is None or bool(run.assembly.manifest.requested_calls)
+
+
+def set_requests(span: trace.Span, requests: Iterable[Request]) -> None:
+    """Say which calls a model asked for, on its open span. They replace what its recorded output says."""
+    if wants_requests(span) and (target := open_span(span)) is not None:
+        target.write({wire.REPLAY_REQUESTS: to_json(list(requests)).decode()})
+
+
+def add_span(parent: trace.Span, name: str, attributes: dict[str, object]) -> None:
+    """A child of no length, for a fact that has no open span to go on."""
+    if in_run(parent):
+        start_span(name, dict(attributes), parent).end()
+
+
+def watch_loop() -> None:
+    """Measure the running event loop for the current run, where a framework starts all spans on other threads."""
+    node, loop = node_of(current_span()), running_loop()
+    if node is not None and loop is not None and (run := node.root_of or node.run) is not None:
+        run.members.loops.watch(loop)

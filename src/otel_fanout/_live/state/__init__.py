@@ -1,0 +1,1 @@
+"""The state of the runs in this process."""

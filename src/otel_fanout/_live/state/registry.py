@@ -1,0 +1,297 @@
+"""The runs of one processor, and what happens at each turn of their lives: freeze, revision, deadline, end and loss."""
+
+import os
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from opentelemetry.sdk.trace import Span
+from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
+
+from ... import attributes as wire
+from ..._emit import annotate
+from ..._emit.reporter import Reporter
+from ..._faults import log_fault
+from ..._ledger.base import Ledger, LedgerError
+from ..._ledger.journal import unavailable
+from ..._ledger.opening import open_ledger
+from ..._model import limits
+from ..._model.manifest import FrozenManifest
+from ..._model.record import SpanRecord
+from ..._model.text import MS, SECOND
+from ..._model.verdict import Finding, State, Verdict
+from ..._runs.catalog import Catalog
+from ..._timer import TIMER, Alarm
+from .. import sdk
+from ..offload import off_loop, outside_the_collector
+from ..workers.sharing import NO_RUN, TRACE_STATE_KEY
+from ..workers.workers import Workers
+from .lifecycle import Event, Stage
+from .run import FORKED, Run
+
+_MOMENT = 50 * MS
+_LAST_WORK = 2.0
+"""Seconds that a shutdown gives to each kind of work that is left for other processes' runs."""
+RUN_OF_SPAN: dict[int, Run] = {}
+"""For every span of a run that goes on. Its context may arrive in a carrier long after the span itself is gone."""
+
+
+class Runs:
+    def __init__(
+        self, catalog: Catalog, ledger: Ledger, reporter: Reporter, *, placeholders: bool, integrations: bool
+    ) -> None:
+        self.catalog, self.ledger, self.reporter = catalog, ledger, reporter
+        self.placeholders, self.integrations = placeholders, integrations
+        self.open: dict[Run, Alarm | None] = {}
+        """Each with the alarm for its deadline."""
+        self.has_expressions = False
+        """Whether any run so far has had them."""
+        self.newest: deque[weakref.ref[Run]] = deque(maxlen=16)
+        self.suspended: dict[str, list[Run]] = {}
+        """By run id, under each parent so far. With a shared ledger none are kept, as any process may resume them."""
+        self._counted: weakref.WeakKeyDictionary[Run, tuple[State, str]] = weakref.WeakKeyDictionary()
+        """What was counted of a run before its parent ended."""
+        self._deadline_reported: weakref.WeakSet[Run] = weakref.WeakSet()
+        self._absorbed: weakref.WeakSet[Runs] = weakref.WeakSet([self])
+        self.workers = self._workers()
+        reporter.observe(self._states)
+        _ALL.add(self)
+
+    def _workers(self) -> Workers | None:
+        return (
+            Workers(self.ledger, self._report_for_another, self._has_reported_deadline) if self.ledger.shared else None
+        )
+
+    def absorb(self, other: "Runs") -> bool:
+        """Do the work of a second processor on the provider too, so that nothing is done twice. False if it does."""
+        if other in self._absorbed:
+            return False
+        self._absorbed.add(other)
+        self.catalog = Catalog([*self.catalog.manifests, *other.catalog.manifests])
+        self.reporter = self.reporter.joined_with(other.reporter)
+        self.reporter.observe(self._states)
+        self.placeholders &= other.placeholders
+        self.integrations &= other.integrations
+        if other.ledger.shared and not self.ledger.shared:
+            self.ledger, self.workers = other.ledger, other.workers
+        return True
+
+    def is_busy(self) -> bool:
+        return bool(self.open or (self.workers and self.workers.serving))
+
+    def _states(self) -> Iterator[tuple[str | None, bool, State]]:
+        for run in self.open.copy():
+            manifest = run.assembly.manifests[-1]
+            yield manifest.label, self.catalog.loaded(manifest.label, manifest.digest) is not None, run.state()
+
+    def begin(self, run: Run, span: Span, *, has_id: bool) -> None:
+        """Take a run from FREEZING to OPEN or REFUSED. It may wait for the ledger."""
+        try:
+            if run.refusal is None and len(self.open) >= limits.OPEN_RUNS:
+                message = f"more than {limits.OPEN_RUNS:,} runs are open; end their parent spans"
+                run.refuse(Finding("limit_exceeded", None, message))
+            if run.refusal is None and (has_id or self.ledger.shared):
+                self._enter_in_ledger(run, span)
+            if run.refusal is None and run.advance(Event.ADMIT):
+                self._follow(run, span)
+        except Exception:
+            run.refuse(log_fault("freezing a manifest"))
+        if run.refusal and TRACE_STATE_KEY in span.get_span_context().trace_state:
+            sdk.set_trace_state(span, TRACE_STATE_KEY, NO_RUN)
+
+    def _enter_in_ledger(self, run: Run, span: Span) -> None:
+        offered, at = run.assembly.manifests[-1], run.assembly.frozen_at
+        if refusal := run.enter_in_ledger():
+            run.refuse(refusal)
+        if run.journal is not None and len(manifests := run.assembly.manifests) > 1:
+            freeze = run.journal.history.freezes.get(offered.version)
+            if freeze is not None and freeze.at == at:  # this parent brought the revision
+                self._report_revision(span, manifests[-2], manifests[-1])
+
+    def _follow(self, run: Run, span: Span) -> None:
+        """Begin to follow a run, or go on under a revised manifest."""
+        if run.sharing is not None:
+            run.sharing.mark(span)
+        for earlier in self.suspended.get(run.id, ()):
+            self._stop_following(earlier)
+        RUN_OF_SPAN[span.get_span_context().span_id] = run
+        self.newest.append(weakref.ref(run))
+        self.has_expressions |= run.assembly.manifests[-1].has_expressions
+        self._set_alarm(run)
+
+    def _set_alarm(self, run: Run) -> None:
+        self._stop_following(run)
+        manifest = run.assembly.manifests[-1]
+        # A parent that is recorded after the fact, with times in the past, gets a moment to end.
+        delay = max(run.assembly.deadline_at - run.now(), min(manifest.deadline_ns, _MOMENT))
+        self._deadline_reported.discard(run)
+        self.open[run] = None  # the alarm may go off at once
+        self.open[run] = TIMER.after(delay / SECOND, partial(self._expire, run, manifest))
+
+    def _stop_following(self, run: Run) -> None:
+        if (alarm := self.open.pop(run, None)) is not None:
+            TIMER.cancel(alarm)
+
+    def revise(self, run: Run, span: Span, manifest: FrozenManifest) -> None:
+        replaced = run.revise(manifest)
+        self._follow(run, span)
+        self._report_revision(span, replaced, manifest)
+
+    def _report_revision(self, span: Span, old: FrozenManifest, new: FrozenManifest) -> None:
+        facts, now = annotate.revision_facts(old, new), time.time_ns()
+        sdk.add_event(span, wire.REVISION_EVENT, facts, now)
+        body = f"{old.label} was revised to version {new.version}"
+        self.reporter.log_event(wire.REVISION_EVENT, False, body, facts, span.get_span_context(), now)
+
+    def conclude(self, run: Run, parent: SpanRecord) -> None:
+        """The first half of a parent's end, and the only one that may wait for the ledger. It happens once."""
+        if run.advance(Event.END):
+            try:
+                run.conclude(parent)
+            except Exception:
+                run.conclude_with(log_fault("judging a run"), "failure" if parent.failed else "success")
+
+    def finish(self, run: Run, span: Span, parent: SpanRecord, end: int) -> Verdict:
+        """The parent is about to end."""
+        self.conclude(run, parent)
+        if run.conclusion is None:
+            run.conclude_with(Finding("internal_error", None, "the parent was ended twice at once"), "failure")
+        assert run.conclusion is not None
+        verdict = run.conclusion.verdict
+        self._part(run, suspended=verdict.outcome == "suspended" and run.refusal is None)
+        if run.refusal is FORKED:
+            return verdict
+        try:
+            annotate.completion(span, verdict, annotate.facts_of(verdict), end)
+            annotate.for_replay(span, run)
+            if self.placeholders:
+                annotate.placeholders(span, verdict)
+        except Exception:
+            log_fault("writing a verdict on its parent span")
+        self._report(run, verdict, end, final=verdict.outcome != "suspended")
+        self.correct(run)
+        return verdict
+
+    def _part(self, run: Run, *, suspended: bool) -> None:
+        """The parent is gone. Only a suspended run goes on."""
+        run.members.release()
+        run.advance(Event.SUSPEND if suspended else Event.CLOSE)
+        if suspended and not self.ledger.shared and run in self.open and run not in self._deadline_reported:
+            for earlier in self.suspended.setdefault(run.id, []):
+                self._stop_following(earlier)
+            self.suspended[run.id].append(run)
+        else:
+            self._forget(run)
+
+    def _forget(self, run: Run) -> None:
+        for each in (run, *(self.suspended.pop(run.id, ()) if run in self.open else ())):
+            self._stop_following(each)
+            for id in (*each.members.ids, each.parent.id if each.parent else 0):
+                if RUN_OF_SPAN.get(id) is each:
+                    RUN_OF_SPAN.pop(id, None)
+
+    def correct(self, run: Run) -> None:
+        """Report a final verdict again if facts that came late change its state."""
+
+        def work() -> None:
+            with suppress(LedgerError):
+                if (verdict := run.correct()) is not None:
+                    self._report(run, verdict, time.time_ns())
+
+        if run.has_late_facts():
+            off_loop(work) if run.sharing else work()
+
+    def abandon(self, run: Run) -> None:
+        """The parent span was collected without having ended. A run with a ledger can still be resumed."""
+        if run.refusal is FORKED or not run.advance(Event.END):
+            return
+        verdict = run.verdict(run.sync() if run.refusal is None else (), outcome="failure")
+        if run.journal is not None and run.refusal is None:
+            with suppress(LedgerError):
+                run.journal.claim("lost", verdict, run.now())
+        self._part(run, suspended=False)
+        self._report(run, verdict, time.time_ns())
+
+    def _expire(self, run: Run, manifest: FrozenManifest) -> None:
+        if run not in self.open or run.stage not in (Stage.OPEN, Stage.SUSPENDED):
+            return
+        # Waiting for a ledger that is away would make the deadlines of other runs late.
+        trouble = (unavailable("it is down"),) if self.ledger.down else run.sync()
+        if run.assembly.manifests[-1].version != manifest.version:
+            if run in self.open:
+                self._set_alarm(run)
+            return
+        verdict = run.verdict(trouble, at_least=run.assembly.deadline_at + 1)
+        first = run in self.open and run.stage in (Stage.OPEN, Stage.SUSPENDED)
+        if first and run.journal is not None and not trouble:
+            with suppress(LedgerError):
+                first = not run.journal.history.report("final") and run.journal.claim("deadline", verdict, run.now())
+        self._deadline_reported.add(run)
+        if run.stage is Stage.SUSPENDED:
+            self._forget(run)
+        if first:
+            self._report(run, verdict, time.time_ns(), count=not verdict.ok)
+
+    def _has_reported_deadline(self, run_id: str) -> bool:
+        return any(run.id == run_id and run in self._deadline_reported for run in self.open.copy())
+
+    def _report(self, run: Run, verdict: Verdict, at: int, *, count: bool = True, final: bool = False) -> None:
+        # A run that was counted at its deadline is not counted again for the same thing.
+        count = count and not (self._counted and self._counted.get(run) == (verdict.state, verdict.reason))
+        if count and run.stage is Stage.OPEN:
+            self._counted[run] = verdict.state, verdict.reason
+        self._send(verdict, run.context, at, count=count, final=final)
+
+    def _report_for_another(self, verdict: Verdict) -> None:
+        self._send(
+            verdict, INVALID_SPAN_CONTEXT, time.time_ns(), count=verdict.corrected or not verdict.ok, final=False
+        )
+
+    def _send(self, verdict: Verdict, parent: SpanContext, at: int, *, count: bool, final: bool) -> None:
+        loaded = self.catalog.loaded(verdict.manifest, verdict.manifest_digest)
+        outside_the_collector(partial(self.reporter.send, verdict, loaded, parent, at, count=count, final=final))
+
+    def flush(self, timeout: float) -> bool:
+        if self.workers is None:
+            return self.ledger.flush(timeout)
+        give_up = time.monotonic() + timeout
+        if stored := self.workers.await_joins(timeout) and self.ledger.flush(give_up - time.monotonic()):
+            self.workers.review(give_up - time.monotonic())
+        return stored
+
+    def shutdown(self) -> None:
+        for run in self.open.copy():
+            # A suspended run was reported when its parent ended.
+            if run.stage is Stage.OPEN:
+                self._report(run, run.verdict(() if self.ledger.down else run.sync()), time.time_ns())
+            self._forget(run)
+        if self.workers:
+            self.workers.stop()
+            self.workers.await_joins(_LAST_WORK)
+            self.workers.review(_LAST_WORK)
+        self.ledger.close()
+
+    def _after_fork(self) -> None:
+        for run in self.open:
+            run.disown()
+        self.open, self.suspended = {}, {}
+        if self.workers:
+            self.workers.after_fork()
+        else:
+            self.ledger = open_ledger(None)
+
+
+_ALL: weakref.WeakSet[Runs] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    RUN_OF_SPAN.clear()
+    for runs in _ALL:
+        runs._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,306 @@
+"""One run as this process sees it: its stage, its dealings with the ledger, and its verdicts."""
+
+import time
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+from opentelemetry.sdk.trace import Span
+from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
+
+from ... import attributes as wire
+from ..._background import native
+from ..._judge.judge import judge, unjudged
+from ..._ledger.base import Ledger, LedgerError
+from ..._ledger.journal import Journal, unavailable
+from ..._model.history import FINALIZED, revision_problem, run_key
+from ..._model.manifest import FrozenManifest
+from ..._model.record import SpanRecord
+from ..._model.snapshot import Snapshot
+from ..._model.text import MS, show_duration
+from ..._model.verdict import Finding, Outcome, State, Verdict
+from ..._runs.assembly import Assembly, declared_by, gave_up, outcome_of, with_outcome
+from ..tracking.open_span import OpenSpan
+from ..workers.sharing import Sharing
+from .lifecycle import COLLECTING, TRANSITIONS, WITH_PARENT, Event, Stage
+from .members import Members
+
+_LONGEST_FREEZE = 2.0
+_CHANGED = Finding(
+    "manifest_changed", None, "fanout.manifest was changed after the freeze; set it once, or use run.revise()"
+)
+_BACKWARDS = Finding("clock_untrusted", None, "the parent ended before it started; the clock was set back")
+NOT_RECORDING = Finding(
+    "not_recording",
+    None,
+    "no open run is being recorded here; check that a span above has a manifest, that install() was "
+    "called, that the trace context got here, and that the sampler records the trace",
+)
+FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
+
+
+class RevisionError(ValueError):
+    """A revision was refused. The frozen manifest stands."""
+
+
+class Conclusion(msgspec.Struct, frozen=True):
+    """The verdict at a parent's end."""
+
+    verdict: Verdict
+    snapshot: Snapshot | None = None
+    until: int = 0
+    """What had ended by then counted. It is past the parent's end if a worker's receipt was."""
+    changes: int = 0
+    """The assembly's count of them when the snapshot was taken."""
+
+
+class Run:
+    """Only its own methods change it. No lock is held across a wait."""
+
+    def __init__(
+        self,
+        assembly: Assembly,
+        ledger: Ledger,
+        parent: OpenSpan | None = None,
+        context: SpanContext = INVALID_SPAN_CONTEXT,
+    ) -> None:
+        """A worker has neither the parent span nor its context."""
+        self.assembly, self.ledger, self.parent, self.context = assembly, ledger, parent, context
+        self.members = Members(assembly, in_worker=parent is None)
+        self.stage = Stage.JOINING if parent is None else Stage.FREEZING
+        self.refusal: Finding | None = None
+        """Why its spans are not judged at all."""
+        self.reference: object = parent and parent.get(wire.MANIFEST)
+        """The attribute `fanout.manifest` at the freeze."""
+        self.journal: Journal | None = None
+        """A run that has no id of the application's needs none until it is suspended, unless the ledger is shared."""
+        self.sharing: Sharing | None = None
+        self.conclusion: Conclusion | None = None
+        self._lock = native.RLock()
+        self.deciding = native.RLock()
+        """Held while `allows` decides, so that calls which ask at once do not all turn one another down."""
+        self._clock_gap = time.time_ns() - time.monotonic_ns()
+        self._last_state: tuple[object, State] | None = None
+
+    @property
+    def id(self) -> str:
+        return self.assembly.run_id
+
+    def now(self) -> int:
+        return time.time_ns() - self.ledger.offset
+
+    def advance(self, event: Event) -> bool:
+        """False if the event cannot happen at this stage, as when another thread was first."""
+        with self._lock:
+            stage = TRANSITIONS[self.stage].get(event)
+            self.stage = stage or self.stage
+        return stage is not None
+
+    def refuse(self, refusal: Finding) -> None:
+        self.refusal = refusal
+        self.advance(Event.REFUSE)
+
+    def await_freeze(self) -> None:
+        """Another thread is storing the manifest. Until it is done, a span could not carry the run to workers."""
+        give_up = time.monotonic() + _LONGEST_FREEZE
+        while self.stage is Stage.FREEZING and self.ledger.shared and time.monotonic() < give_up:
+            time.sleep(0.001)
+
+    def collects(self, span: Span) -> bool:
+        """Whether a span that has started below it is a part of it. One that is recorded after the fact can be."""
+        if self.stage in COLLECTING:
+            return self.refusal is None
+        return (
+            self.conclusion is not None
+            and (span.start_time or 0) < self.conclusion.until
+            and wire.PLACEHOLDER_BRANCH not in (span.attributes or {})
+        )
+
+    def disown(self) -> None:
+        """In a forked child, where the run's spans and its lock are only copies."""
+        self._lock, self.journal, self.sharing = native.RLock(), None, None
+        self.members = Members(self.assembly)
+        self.refuse(FORKED)
+
+    def use_journal(self, journal: Journal) -> None:
+        self.journal = journal
+        self.sharing = Sharing(journal, self.parent.id if self.parent else None) if self.ledger.shared else None
+        self.members.store_in(journal, self.sharing)
+
+    def enter_in_ledger(self) -> Finding | None:
+        """Freeze the run there, or resume it. Returns the reason if that is refused."""
+        journal, earlier = Journal(self.ledger, run_key(self.id), self.assembly), self.assembly.records()
+        try:
+            refusal = journal.open()
+        except LedgerError as error:
+            return unavailable(error)
+        self.use_journal(journal)
+        for record in () if refusal else earlier:
+            self.members.store(record)
+        return refusal
+
+    def sync(self) -> tuple[Finding, ...]:
+        """Take in what the ledger has. Returns the finding if it does not answer."""
+        try:
+            if self.journal is not None:
+                self.journal.sync()
+        except LedgerError as error:
+            return (unavailable(error),)
+        if self.members.unread and self.assembly.manifests:
+            self.members.read_postponed()
+        return ()
+
+    def revise(self, manifest: FrozenManifest) -> FrozenManifest:
+        """Returns the manifest that was replaced."""
+        if self.stage not in WITH_PARENT:
+            raise RevisionError("the parent has ended; resume the run with the revised manifest instead")
+        if self.refusal and self.refusal is not FINALIZED:
+            raise RevisionError(f"the run cannot be revised: {self.refusal.message}")
+        if trouble := self.sync():
+            raise RevisionError(trouble[0].message)
+        assembly, current = self.assembly, self.assembly.manifests[-1]
+        if problem := revision_problem(current, manifest):
+            raise RevisionError(f"the frozen manifest {current.label} stands: {problem}")
+        try:
+            if self.journal is None:
+                assembly.adopt(self.id, [*assembly.manifests, manifest], assembly.frozen_at)
+            elif refused := self.journal.revise(manifest, self.now()):
+                raise RevisionError(refused.message)
+        except LedgerError as error:
+            raise RevisionError(f"the revision may not have been stored: {error}") from None
+        self.refusal = None
+        self.advance(Event.REVISE)
+        return current
+
+    def gate(self) -> Verdict:
+        """The verdict now, with all that the ledger has. Results from workers get a moment to reach it."""
+        self.members.await_futures(time.time_ns())
+        verdict = self.verdict(self.sync() if self.refusal is None else ())
+        if self.sharing is not None and self.refusal is None and self.assembly.manifests:
+            return self.sharing.await_workers(verdict, lambda: self.verdict(self.sync()), gate=True)
+        return verdict
+
+    def verdict(self, notes: Sequence[Finding] = (), *, outcome: Outcome | None = None, at_least: int = 0) -> Verdict:
+        """The verdict on what this process knows while the run goes on."""
+        outcome = outcome or self._outcome_so_far()
+        if problem := self.refusal or (None if self.assembly.manifests else [*notes, _NOT_FETCHED][0]):
+            return unjudged(self.id, outcome, problem, self.assembly.manifest)
+        return judge(self.snapshot(outcome, max(self.now(), at_least), notes))
+
+    def snapshot(self, outcome: Outcome, now: int, notes: Sequence[Finding] = ()) -> Snapshot:
+        if self.journal and self.journal.history.report("final"):
+            notes = (*notes, FINALIZED)
+        if self.parent and (reason := self.parent.get(wire.PARENT_FAILURE)) is not None:
+            notes = (*notes, gave_up(reason))
+        return self._with_own_doubts(self.assembly.snapshot(outcome, now, running=self.members.running(), notes=notes))
+
+    def state(self) -> State:
+        """For the metric of open runs, most of which have not changed since the last collection."""
+        signs = self.assembly.changes, len(self.members.ids), self.stage, self.now() > self.assembly.deadline_at
+        if self._last_state is None or self._last_state[0] != signs:
+            self._last_state = signs, self.verdict().state
+        return self._last_state[1]
+
+    def _outcome_so_far(self) -> Outcome:
+        if self.conclusion is not None:
+            return self.conclusion.verdict.outcome
+        return "failure" if self.parent and self.parent.get(wire.PARENT_FAILURE) is not None else "open"
+
+    def _with_own_doubts(self, snapshot: Snapshot) -> Snapshot:
+        """Adds what only this process can notice. Once noticed, it stays."""
+        manifest, doubts = snapshot.manifests[-1], []
+        if self.parent is not None and self.parent.get(wire.MANIFEST) != self.reference and self.conclusion is None:
+            doubts.append(_CHANGED)
+        set_back = self._clock_gap - (time.time_ns() - time.monotonic_ns())
+        if set_back > 50 * MS and (set_back > manifest.skew_ns or snapshot.too_early or manifest.running_matters):
+            message = f"the clock was set back by {show_duration(set_back)} during the run; run it again"
+            doubts.append(Finding("clock_untrusted", None, message))
+        new = [doubt for doubt in doubts if all(note.code != doubt.code for note in snapshot.notes)]
+        for doubt in new:
+            self.assembly.note(doubt)
+        return replace(snapshot, notes=(*snapshot.notes, *new)) if new else snapshot
+
+    def conclude(self, parent: SpanRecord) -> None:
+        """Work out the verdict at the parent's end, and put it on record. It may wait for the ledger."""
+        assert self.parent is not None
+        if self.refusal is None:
+            self.conclusion = self._conclusion(parent)
+        if self.refusal is not None:
+            self.conclude_with(self.refusal, outcome_of(parent, self.parent.values, ()))
+
+    def conclude_with(self, problem: Finding, outcome: Outcome) -> None:
+        self.conclusion = Conclusion(unjudged(self.id, outcome, problem, self.assembly.manifest))
+
+    def _conclusion(self, parent: SpanRecord) -> Conclusion:
+        running = self.members.running()
+        for record in declared_by(parent):
+            self.members.add(record)
+        if self.journal is None:
+            conclusion = self._judge_at_end(parent, running, ())
+            if conclusion.verdict.outcome != "suspended":
+                return conclusion
+            self.refusal = self.enter_in_ledger()
+        self.members.store_running(running)
+        conclusion = self._judge_at_end(parent, running, trouble := self.sync())
+
+        def again() -> Verdict:
+            nonlocal conclusion
+            conclusion = self._judge_at_end(parent, running, self.sync())
+            return conclusion.verdict
+
+        if self.sharing is not None and not trouble:
+            self.sharing.await_workers(conclusion.verdict, again, gate=False)
+        if problem := self._claim(conclusion):
+            return self._judge_at_end(parent, running, (problem,))
+        return conclusion
+
+    def _judge_at_end(self, parent: SpanRecord, running: list[SpanRecord], notes: Sequence[Finding]) -> Conclusion:
+        assert self.parent is not None
+        assert parent.end is not None
+        # What workers have stored by now counts, even if the parent's own end was stamped a moment earlier.
+        until = max(parent.end, self.journal.remote_end if self.journal else 0)
+        notes = (*notes, _BACKWARDS) if parent.end < parent.start else notes
+        changes = self.assembly.changes
+        snapshot = self.assembly.snapshot("open", parent.end, until=until, running=running, notes=notes)
+        snapshot = self._with_own_doubts(with_outcome(snapshot, parent, self.parent.values))
+        return Conclusion(judge(snapshot), snapshot, until, changes)
+
+    def _claim(self, conclusion: Conclusion) -> Finding | None:
+        """Store the verdict, unless another parent was first."""
+        verdict, journal = conclusion.verdict, self.journal
+        if journal is None or any(finding.code == "ledger_unavailable" for finding in verdict.findings):
+            return None
+        occasion = "suspended" if verdict.outcome == "suspended" else "final"
+        try:
+            won = not journal.history.report("final") and journal.claim(occasion, verdict, conclusion.until)
+        except LedgerError as error:
+            return unavailable(error)
+        return None if won else FINALIZED
+
+    def has_late_facts(self) -> bool:
+        """Whether anything has come in since the final verdict was worked out."""
+        conclusion = self.conclusion
+        if conclusion is None or conclusion.snapshot is None or conclusion.verdict.outcome == "suspended":
+            return False
+        return self.assembly.changes != conclusion.changes
+
+    def correct(self) -> Verdict | None:
+        """The final verdict again, if late facts have changed its state. It may wait for the ledger."""
+        assert self.conclusion is not None
+        before = self.conclusion.snapshot
+        assert before is not None
+        if self.journal is not None:
+            verdict = None if self.conclusion.verdict.reason == "run_finalized" else self.journal.correct()
+        else:
+            running = [record for record in before.records.values() if record.end is None]
+            snapshot = self.assembly.snapshot(before.outcome, before.now, until=before.now, running=running)
+            verdict = replace(judge(replace(snapshot, notes=before.notes)), corrected=True)
+            verdict = verdict if verdict.state is not self.conclusion.verdict.state else None
+        if verdict is not None:
+            self.conclusion = replace(self.conclusion, verdict=verdict)
+        return verdict
+
+
+_NOT_FETCHED = Finding(
+    "not_recording", None, "the ledger has no run for this trace context; give every process one ledger"
+)

@@ -1,0 +1,1 @@
+"""Follows each span from its start to its end."""

@@ -1,0 +1,126 @@
+"""A span of a run from its start to its end: what is remembered of it, and how it is read."""
+
+import weakref
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace import Span as SdkSpan
+from opentelemetry.trace import SpanKind, StatusCode
+
+from ..._dialects.reading import LABEL_KEYS
+from ..._dialects.table import BYPASS, CANCELLATION, EXCEPTION, HANDOFF, PAUSE
+from ..._model.span import Span
+from ...attributes import REPLAY_ENDED_BY
+from .. import sdk
+from .ending import ending_attributes
+from .stalls import Heartbeat
+
+_ERROR, _CLIENT = StatusCode.ERROR, SpanKind.CLIENT
+
+
+class OpenSpan:
+    __slots__ = (
+        "_cancellations",
+        "_held",
+        "_kept",
+        "_task",
+        "content",
+        "heartbeat",
+        "id",
+        "is_allowed",
+        "is_parent",
+        "parent_id",
+        "span",
+        "stalled",
+        "values",
+    )
+
+    def __init__(self, span: SdkSpan, id: int, parent_id: int | None, values: sdk.Values, hold: bool = False) -> None:
+        """With `hold`, a span that is dropped without ending stays here as one that still runs."""
+        self.id, self.parent_id, self.values = id, parent_id, values
+        self.span, self._held = weakref.ref(span), span if hold else None
+        # Up to 1.45 the SDK evicts the oldest attributes of a full span, and with them its identity.
+        self._kept = values.copy()
+        self.heartbeat: Heartbeat | None = None
+        self.stalled = 0
+        """The total stalled time of its event loop when it started."""
+        self.content: sdk.Values | None = None
+        """The arguments and the result that an integration has handed over. They are never written on the span."""
+        self.is_parent = False
+        """Whether it is also the parent of a run of its own."""
+        self.is_allowed = False
+        """Whether `allows` has said yes inside it."""
+        self._task: Any = None
+        self._cancellations = 0
+
+    def become_parent(self) -> None:
+        self.is_parent, self._kept = True, self._kept | self.values
+
+    def let_go(self) -> None:
+        self._held = self._task = None
+
+    def write(self, attributes: sdk.Values) -> None:
+        if (span := self.span()) is not None:
+            self._kept.update(attributes)
+            sdk.write(span, attributes)
+
+    def erase(self, key: str) -> None:
+        self._kept.pop(key, None)
+        self.values.pop(key, None)
+
+    def get(self, key: str) -> Any:
+        return self.values.get(key, self._kept.get(key))
+
+    def hand_over(self, key: str, value: object) -> None:
+        self.content = {**(self.content or {}), key: value}
+
+    def watch_task(self, task: Any) -> None:
+        """Code in the span may swallow a cancellation of its asyncio task. From Python 3.11 the task counts them."""
+        if hasattr(task, "cancelling"):
+            self._task, self._cancellations = task, task.cancelling()
+
+    def has_result(self) -> None:
+        """The work went on to a result, so a cancellation so far did not cut it short."""
+        self.watch_task(self._task)
+
+    def as_running(self) -> Span | None:
+        span = self.span()
+        return self._as_span(span, None, self._kept | self.values | (self.content or {})) if span else None
+
+    def as_ended(self, span: SdkSpan, end: int, exception: BaseException | None) -> Span:
+        """It also writes on the span what a trace file would lack. `exception` is the one that is in flight."""
+        attributes = values = self.values
+        if not self._kept.keys() <= values.keys():
+            attributes = self._kept | values
+            values.update(
+                (key, attributes[key]) for key in self._kept if key in LABEL_KEYS or key.startswith("fanout.")
+            )
+        # A framework closes the generator of a step that paused or handed off, as an integration has said.
+        if isinstance(exception, GeneratorExit) and attributes.get(REPLAY_ENDED_BY) in (PAUSE, HANDOFF):
+            exception = None
+        added = ending_attributes(span, exception) if exception is not None or sdk.has_events(span) else {}
+        if self._task is not None and self._task.cancelling() > self._cancellations and not self.is_parent:
+            added.setdefault(REPLAY_ENDED_BY, CANCELLATION)
+        # A hook that answers an error as a skipped call does not undo it.
+        if (attributes.get(REPLAY_ENDED_BY), added.get(REPLAY_ENDED_BY)) == (EXCEPTION, BYPASS):
+            del added[REPLAY_ENDED_BY]
+        if REPLAY_ENDED_BY in added:
+            values[REPLAY_ENDED_BY] = attributes[REPLAY_ENDED_BY] = added[REPLAY_ENDED_BY]
+        if added or self.content:
+            attributes = added | attributes | (self.content or {})
+        return self._as_span(span, int(end), attributes)
+
+    def _as_span(self, span: SdkSpan, end: int | None, attributes: sdk.Values) -> Span:
+        name, scope, start, status, kind, dropped = sdk.describe(span)
+        failed = end is not None and status is _ERROR
+        # The SDK takes a name and times of any type.
+        read = Span(
+            0, self.id, self.parent_id, str(name), scope.name if scope else "", int(start), end, failed, attributes
+        )
+        read.client, read.dropped = kind is _CLIENT, dropped > 0
+        return read
+
+
+def scope_of(span: ReadableSpan) -> str:
+    scope = span.instrumentation_scope
+    return scope.name if scope is not None else ""

@@ -1,0 +1,149 @@
+"""A span is about to end. It is read, and finishes the run that it is the parent of, or goes to the run above it."""
+
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+
+from opentelemetry.sdk.trace import Span as SdkSpan
+
+from ... import attributes as wire
+from ..._dialects.table import EXCEPTION
+from ..._faults import log_fault
+from ..._model.record import SpanRecord
+from ..._model.span import Span
+from ..._model.verdict import Finding, State
+from ..._runs.evaluation import outcome_attributes, record_of
+from .. import sdk
+from ..state.lifecycle import Stage
+from ..state.run import Run
+from .freezing import freeze
+from .open_span import OpenSpan
+from .tree import NODES, Node, leave
+
+UNSEEN_SCOPES: set[str] = set()
+"""The scopes of frameworks whose integration could not attach. Their tools are `ending_unseen`."""
+_LATE = Finding(
+    "manifest_late", None, "fanout.manifest was first seen at the parent's end; set it before the work is dispatched"
+)
+_UNREAD = Finding("internal_error", None, "an interrupt kept otel-fanout from reading a span")
+
+
+def hook_end(node: Node, span: SdkSpan, handled: BaseException | None = None) -> None:
+    """`handled` is the exception that was being handled when the span started. It is no business of the span's."""
+    if not node.is_hooked:
+        node.is_hooked = True
+        sdk.replace_end(span, partial(_read_and_end, node, span, [span.end], handled))
+
+
+def _read_and_end(
+    node: Node,
+    span: SdkSpan,
+    own_end: list[Callable[[int], None]],
+    handled: BaseException | None,
+    end_time: int | None = None,
+) -> None:
+    end = time.time_ns() if end_time is None else end_time
+    try:
+        end_span = own_end.pop()  # of several threads, one wins
+    except IndexError:
+        return
+    try:
+        exception = sys.exc_info()[1]
+        read(node, span, end, None if exception is handled else exception)
+    finally:
+        sdk.restore_end(span)  # the span and its hook refer to each other
+        end_span(end)
+
+
+def read(node: Node, span: SdkSpan, end: int, exception: BaseException | None) -> None:
+    """It never raises an exception of its own: a fault makes the runs that the span touches `uncertain`."""
+    if node.is_read:
+        return
+    node.is_read = True
+    run, member = node.run, node.member
+    problem: Finding | None = _UNREAD
+    try:
+        if node.root_of is None and wire.MANIFEST in sdk.attributes_of(span):
+            freeze(node, span, None, end, refusal=_LATE)
+        inner_run_is_complete = None
+        if node.root_of is not None:
+            inner_run_is_complete = _end_of_parent(node, node.root_of, span, end, exception)
+        if run is not None and member is not None:
+            _end_of_member(node, run, member, span, end, exception, inner_run_is_complete)
+        problem = None
+    except Exception:
+        problem = log_fault("reading a span")
+    finally:
+        node.values = node.member = None
+        if problem is not None and run is not None:
+            run.assembly.note(problem)
+            run.members.forget(node.id)
+        if node.is_entry:
+            leave(node)
+
+
+def parent_record(run: Run, span: SdkSpan, end: int, exception: BaseException | None) -> SpanRecord:
+    assert run.parent is not None
+    try:
+        if run.sharing is not None:
+            run.sharing.stamp(run.parent.values, end)
+        return record_of(run.parent.as_ended(span, end, exception), None)
+    except Exception:
+        run.assembly.note(log_fault("reading a span"))
+        return SpanRecord(run.parent.id, None, "", int(span.start_time or 0), int(end))
+
+
+def _end_of_parent(node: Node, run: Run, span: SdkSpan, end: int, exception: BaseException | None) -> bool:
+    node.parent = None  # a straggler below it is no span of an outer run
+    _catch_up(run, end)
+    verdict = node.runs.finish(run, span, parent_record(run, span, end, exception), int(end))
+    return verdict.state is State.COMPLETE
+
+
+def _catch_up(run: Run, end: int) -> None:
+    """Keep a span that is as good as over from being taken for one that runs."""
+    if run.stage is not Stage.OPEN or not run.members.open:
+        return
+    run.members.await_futures(end)
+    for id, member in run.members.open.copy().items():
+        # Something has called the class's `end`, or replaced the hook.
+        if (span := member.span()) is not None and span.end_time is not None and (node := NODES.get(id)) is not None:
+            read(node, span, span.end_time, None)
+
+
+def _end_of_member(
+    node: Node, run: Run, member: OpenSpan, span: SdkSpan, end: int, exception: BaseException | None, inner: bool | None
+) -> None:
+    if run.sharing is not None:
+        run.sharing.stamp(member.values, end)
+    ended = member.as_ended(span, end, exception)
+    manifest = run.assembly.manifest
+    if manifest is None and run.stage is Stage.JOINING and inner is None:
+        run.members.postpone(ended)
+        if run.stage is not Stage.JOINING:  # the manifest has come meanwhile
+            run.members.read_postponed()
+    else:
+        record = record_of(ended, manifest)
+        record.inner = inner
+        if record.tool and ended.scope in UNSEEN_SCOPES and node.runs.integrations:
+            member.values[wire.REPLAY_DOUBT] = record.doubt = "ending_unseen"
+        if record.evaluated or member.content:
+            member.values.update(_findings_in_content(record, ended))
+        if member.heartbeat is not None:
+            run.members.stamp_stalls(member, record)
+        run.members.add(record)
+    if run.parent is None and run.journal is not None and node.runs.workers is not None:
+        node.runs.workers.review_later(run.journal.key)
+    elif run.conclusion is not None and ended.start <= end <= run.conclusion.until + run.ledger.offset:
+        node.runs.correct(run)
+
+
+def _findings_in_content(record: SpanRecord, span: Span) -> sdk.Values:
+    """The content is dropped now, so a replay must find on the span what it showed."""
+    findings = outcome_attributes(record)
+    if record.doubt:
+        findings[wire.REPLAY_DOUBT] = record.doubt
+    if record.failed and not span.failed and not span.attributes.get(wire.REPLAY_ENDED_BY):
+        findings[wire.REPLAY_ENDED_BY] = EXCEPTION
+    return findings

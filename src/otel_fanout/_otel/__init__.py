@@ -1,1 +1,0 @@
-"""Follows the spans of a running application, and writes verdicts as telemetry."""

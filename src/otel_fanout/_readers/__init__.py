@@ -1,1 +1,0 @@
-"""Trace files to spans. Each reader raises TraceError with the place and the cause."""

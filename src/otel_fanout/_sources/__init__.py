@@ -1,0 +1,1 @@
+"""Reads spans from files and from backends."""
