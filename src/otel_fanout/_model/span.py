@@ -32,6 +32,23 @@ class Span(msgspec.Struct, gc=False):
     """Its SDK or its backend cuts times to whole milliseconds. None if the source does not name the SDK."""
     unset: bool = False
     """Its status is known to be UNSET. Only a file's reader need tell."""
+    service: str | None = None
+    """The `service.name` of its resource."""
+    process: str | None = None
+    """An opaque text that is equal for the spans of one process. It is None if the source has no resource."""
+    entry: bool = False
+    """Its kind is SERVER or CONSUMER, so a request or a message entered the service by it."""
 
     def __str__(self) -> str:
         return f"span {self.id:016x} ({quote(self.name)}) of trace {self.trace:032x}"
+
+
+class LogEvent(msgspec.Struct, gc=False):
+    """A log record that holds content of the span `span`. It may arrive before or after that span."""
+
+    trace: int
+    span: int
+    name: str
+    time: int
+    attributes: dict[str, Any]
+    """The record's attributes, and the fields of its body."""

@@ -31,6 +31,8 @@ class Traces:
         self.by_id: dict[int, Trace] = {}
         self.files: dict[int, str] = {}
         """The file in which each trace began."""
+        self.partial: dict[int, str] = {}
+        """For each trace of which the source says that spans are lacking, the reason that it gives."""
         self.count = 0
 
     def add(self, spans: Iterable[Span], file: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ..._dialects.reading import host_of, is_coarse
+from ..._dialects.resources import origin_of
 from ..._model.span import Span
 from ..._model.text import parse_time
 from ..traces import TraceError, note_events, read_id, read_links
@@ -82,10 +82,10 @@ def _span(given: _Span) -> Span:
         parse_time(given.end_time) if given.end_time else None,
         given.status is not None and given.status.status_code == "ERROR",
         given.attributes or {},
-        host_of(resource),
         client=given.kind == "SpanKind.CLIENT",
-        coarse=is_coarse(resource),
+        entry=given.kind in ("SpanKind.SERVER", "SpanKind.CONSUMER"),
         unset=given.status is None or given.status.status_code == "UNSET",
+        **origin_of(resource)._asdict(),
     )
     if given.links and span.parent_id is None:
         contexts = (link.context for link in given.links)

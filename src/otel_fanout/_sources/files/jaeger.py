@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ..._dialects.reading import host_of, is_coarse
+from ..._dialects.resources import SERVICE_NAME, Origin, origin_of
 from ..._model.span import Span
 from ..._model.values import read_boolean, read_integer
 from ..traces import note_events, read_id
@@ -34,6 +34,7 @@ class _Log(_Part):
 
 
 class _Process(_Part):
+    serviceName: str | None = None
     tags: list[_Tag] | None = None
 
 
@@ -56,6 +57,7 @@ class _Trace(_Part):
 
 
 _DOCUMENTS = msgspec.json.Decoder(_Trace | list[_Trace], strict=False)
+_NO_ORIGIN = origin_of({})
 
 
 def read(content: bytes) -> Iterator[Span]:
@@ -64,13 +66,13 @@ def read(content: bytes) -> Iterator[Span]:
         refuse_strangers(content, set(_Trace.__struct_fields__))
     traces = [trace for document in documents for trace in document.data or [document]]
     for number, trace in enumerate(traces, 1):
-        resources = {id: _tags(process.tags) for id, process in (trace.processes or {}).items()}
+        origins = {id: _origin(process) for id, process in (trace.processes or {}).items()}
         with at(f"trace {number}"):
-            spans = [_span(given, resources.get(given.processID, {})) for given in trace.spans or ()]
+            spans = [_span(given, origins.get(given.processID, _NO_ORIGIN)) for given in trace.spans or ()]
         yield from spans
 
 
-def _span(given: _Span, resource: dict[str, Any]) -> Span:
+def _span(given: _Span, origin: Origin) -> Span:
     tags = _tags(given.tags)
     # As in Jaeger itself, FOLLOWS_FROM within the trace names the parent where nothing else does.
     references = sorted(given.references or (), key=lambda each: each.refType != "CHILD_OF")
@@ -86,11 +88,11 @@ def _span(given: _Span, resource: dict[str, Any]) -> Span:
         # Through Zipkin, `error` holds the message.
         tags.get("otel.status_code") == "ERROR" or ("error" in tags and read_boolean(tags["error"]) is not False),
         tags,
-        host_of(resource),
         client=tags.get("span.kind") == "client",
         dropped=bool(read_integer(tags.get("otel.dropped_attributes_count"))),
-        coarse=is_coarse(resource),
+        entry=tags.get("span.kind") in ("server", "consumer"),
         unset="otel.status_code" not in tags,
+        **origin._asdict(),
     )
     if not above:
         span.links = tuple((_id(it.traceID, 16, "traceID"), _id(it.spanID, 8, "spanID")) for it in references)
@@ -98,6 +100,10 @@ def _span(given: _Span, resource: dict[str, Any]) -> Span:
         events = [_tags(log.fields) for log in given.logs]
         note_events(span, ((str(event.get("event")), event) for event in events))
     return span
+
+
+def _origin(process: _Process) -> Origin:
+    return origin_of({SERVICE_NAME: process.serviceName} | _tags(process.tags))
 
 
 def _id(text: str, size: int, field: str) -> int:

@@ -10,7 +10,7 @@ import msgspec
 
 from ..._dialects import shapes, table
 from ..._dialects.payloads import as_data
-from ..._dialects.reading import host_of
+from ..._dialects.resources import origin_of
 from ..._model.span import Span
 from ..._model.text import parse_time
 from ..._model.values import read_integer
@@ -69,8 +69,7 @@ def _span(given: _Observation) -> Span:
         parse_time(given.end_time) if given.end_time else start if given.type == "EVENT" else None,
         given.level == "ERROR",
         {key: _attribute(key, value) for key, value in (taken | original).items() if value is not None},
-        host_of(resource),
-        coarse=True,
+        **origin_of(resource)._replace(coarse=True)._asdict(),
     )
 
 

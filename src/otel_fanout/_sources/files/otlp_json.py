@@ -9,15 +9,16 @@ from typing import Any
 import msgspec
 
 from ..._dialects.events import EVENT_NAMES
-from ..._dialects.reading import host_of, is_coarse
+from ..._dialects.resources import Origin, origin_of
 from ..._model.span import Span
 from ..traces import Reject, TraceError, note_events, read_id, read_links
 from .documents import at, decode_all, explain, refuse_strangers
 
 IS_REMOTE = 0x200
-CLIENT = 3
+SERVER, CLIENT, CONSUMER = 2, 3, 5
 _OK_CODES = (1, "1", "OK", "STATUS_CODE_OK")
 _CLIENT_KINDS = (CLIENT, "3", "CLIENT", "SPAN_KIND_CLIENT")
+_ENTRY_KINDS = {SERVER, "2", "SERVER", "SPAN_KIND_SERVER", CONSUMER, "5", "CONSUMER", "SPAN_KIND_CONSUMER"}
 
 
 class _Part(msgspec.Struct, rename="camel", gc=False):
@@ -127,14 +128,14 @@ def read(content: bytes, reject: Reject | None = None) -> Iterator[Span]:
     for number, document in enumerate(documents, 1):
         for part in _resources(document):
             resource = _attributes(part.resource.attributes) if part.resource else {}
-            host, coarse = host_of(resource), is_coarse(resource)
+            origin = origin_of(resource)
             for scoped in part.scope_spans or part.instrumentation_library_spans or ():
                 named = scoped.scope or scoped.instrumentation_library
                 scope = (named.name if named else None) or ""
                 for raw in scoped.spans or ():
                     count += 1
                     try:
-                        yield _span(_decode_span(raw), scope, host, coarse, trace_ids)
+                        yield _span(_decode_span(raw), scope, origin, trace_ids)
                     except (ValueError, msgspec.DecodeError) as error:
                         if reject is None:
                             with at(f"document {number}, span {count} of the file"):
@@ -161,7 +162,7 @@ def _resources(document: _Document) -> Iterator[_Document]:
     return iter(document.resource_spans or document.batches or [document])
 
 
-def _span(given: _Span, scope: str, host: str | None, coarse: bool | None, trace_ids: dict[str, int]) -> Span:
+def _span(given: _Span, scope: str, origin: Origin, trace_ids: dict[str, int]) -> Span:
     trace = trace_ids.get(given.trace_id)
     if trace is None:
         trace = trace_ids[given.trace_id] = read_id(given.trace_id, 16, "traceId")
@@ -180,13 +181,16 @@ def _span(given: _Span, scope: str, host: str | None, coarse: bool | None, trace
         given.end_time_unix_nano or (0 if given.end_time_unix_nano == given.start_time_unix_nano else None),
         failed,
         _attributes(given.attributes),
-        host,
+        origin.host,
         bool(given.flags and given.flags & IS_REMOTE),
         given.kind in _CLIENT_KINDS,
         (),
         bool(given.dropped_attributes_count),
-        coarse,
+        origin.coarse,
         not failed and code not in _OK_CODES,
+        origin.service,
+        origin.process,
+        given.kind in _ENTRY_KINDS,
     )
     if given.links and span.parent_id is None:
         span.links = read_links((link.trace_id, link.span_id) for link in given.links)

@@ -5,12 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 from ..._dialects.events import EVENT_NAMES
-from ..._dialects.reading import host_of, is_coarse
+from ..._dialects.resources import origin_of
 from ..._extras import require
 from ..._model import limits
 from ..._model.span import Span
 from ..traces import Reject, TraceError, note_events, too_many_spans
-from .otlp_json import CLIENT, IS_REMOTE
+from .otlp_json import CLIENT, CONSUMER, IS_REMOTE, SERVER
 
 _UNSET, _ERROR = 0, 2
 
@@ -25,7 +25,7 @@ def read(content: bytes, reject: Reject | None = None) -> Iterator[Span]:
         raise too_many_spans()
     for part in data.resource_spans:
         resource = _attributes(part.resource.attributes)
-        host, coarse = host_of(resource), is_coarse(resource)
+        host, coarse, service, process = origin_of(resource)
         for scoped in part.scope_spans:
             scope = scoped.scope.name
             for given in scoped.spans:
@@ -53,6 +53,9 @@ def read(content: bytes, reject: Reject | None = None) -> Iterator[Span]:
                     given.dropped_attributes_count > 0,
                     coarse,
                     given.status.code == _UNSET,
+                    service,
+                    process,
+                    given.kind in (SERVER, CONSUMER),
                 )
                 if events := given.events:
                     note_events(
