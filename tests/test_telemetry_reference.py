@@ -16,6 +16,7 @@ from otel_fanout._dialects import shapes
 from otel_fanout._dialects import table as dialects
 from otel_fanout._emit import annotate, conventions, metrics
 from otel_fanout._live.api import observed
+from otel_fanout._live.state.replay_attributes import RUNNING_RECORDED
 from otel_fanout._live.tracking.span_start import SUPERSTEPS
 from otel_fanout.testing import Recorder
 from tests.manual import ROOT, page, table
@@ -236,7 +237,7 @@ def test_the_stated_states_and_bounds_are_the_codes():
     values = {row[0]: row[-1] for heading in ("The verdict", "Attributes for replay") for row in table(PAGE, heading)}
     assert set(re.findall(r"`(\w+)`", values["fanout.state"])) == {state.value for state in State}
     assert f"at most {annotate.LISTED} ids" in values["fanout.branches.missing"]
-    assert f"at most {annotate.RUNNING_RECORDED})" in values["fanout.replay.running"]
+    assert f"at most {RUNNING_RECORDED})" in values["fanout.replay.running"]
     assert f"the first {metrics.RUNTIME_NAMES} names, then `{metrics.OTHER}`" in page(PAGE)
 
 

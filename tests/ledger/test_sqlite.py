@@ -117,7 +117,7 @@ def test_a_span_that_ends_in_the_middle_of_a_write_does_not_wait_for_that_write(
 
 def test_a_full_ledger(make_app, url, impatient):
     app = make_app(ledger=url)
-    store = app.processor._fanout_runs.ledger._store
+    store = app.processor._registry.ledger._store
     connect, full = store.database.connect, True
 
     def limited(**options):
@@ -126,14 +126,14 @@ def test_a_full_ledger(make_app, url, impatient):
         return connection
 
     store.database.connect = limited
-    app.processor._fanout_runs.ledger.close()
+    app.processor._registry.ledger.close()
     ids = [f"b{number}" for number in range(60)]
     with app.fan_out(manifest(*ids), "id") as run:
         finish(*ids)
     assert outcome(run.verdict()) == UNAVAILABLE
     assert "full" in run.verdict().summary
     full = False
-    eventually(lambda: app.processor._fanout_runs.ledger.flush(1))
+    eventually(lambda: app.processor._registry.ledger.flush(1))
     with app.fan_out(manifest(*ids), "id") as run:
         pass
     assert outcome(run.verdict()) == COMPLETE

@@ -88,10 +88,10 @@ def test_a_broken_exporter(app):
     "place",
     [
         "otel_fanout._live.tracking.span_end.record_of",
-        "otel_fanout._live.state.members.Members.admit",
+        "otel_fanout._live.state.spans.RunSpans.admit",
         "otel_fanout._live.state.run.judge",
         "otel_fanout._runs.catalog.Catalog.resolve",
-        "otel_fanout._live.state.registry.Runs._follow",
+        "otel_fanout._live.state.registry.RunRegistry._follow",
         "otel_fanout._ledger.journal.Journal.open",
         "otel_fanout._live.state.run.with_outcome",
     ],
@@ -111,7 +111,7 @@ def test_a_helper_that_fails_does_not_leave_its_run_green(app, monkeypatch):
 
     with app.fan_out(manifest("a")):
         finish("a")
-        monkeypatch.setattr("otel_fanout._live.sdk.start_child", explode)
+        monkeypatch.setattr("otel_fanout._sdk.start_child", explode)
         verify("a", False)
     assert app.last == ("uncertain", "internal_error")
 

@@ -6,25 +6,23 @@ from opentelemetry.sdk.trace import Span
 from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
 from opentelemetry.trace import StatusCode
 
+from .. import _sdk as sdk
 from .. import attributes as wire
-from .._live import sdk, vendors
-from .._live.state.run import Run
 from .._model.history import changes_between
 from .._model.manifest import FrozenManifest
-from .._model.text import clip, printable, to_json
+from .._model.text import clip, printable
 from .._model.verdict import NEVER_RAN, Figures, State, Verdict
-from . import conventions
+from . import conventions, vendors
 
 LISTED = 20
 """The most branches in a list, placeholder spans, and groups with an event."""
-RUNNING_RECORDED = 200
 _SCORES = {State.COMPLETE: 1.0, State.FALSE_COMPLETE: 0.0, State.INCOMPLETE: 0.0, State.UNVERIFIED: 0.0}
 """A run that goes on, or could not be judged, has no score."""
 
 
-def facts_of(verdict: Verdict) -> sdk.Values:
+def verdict_attributes(verdict: Verdict) -> sdk.AttributeDict:
     coverage, overlap = verdict.coverage, verdict.overlap
-    facts: sdk.Values = {
+    facts: sdk.AttributeDict = {
         wire.STATE: verdict.state.value,
         wire.REASON: verdict.reason,
         wire.SUMMARY: vendors.summary_of(verdict),
@@ -60,14 +58,14 @@ def facts_of(verdict: Verdict) -> sdk.Values:
     return facts
 
 
-def run_facts(verdict: Verdict) -> sdk.Values:
+def run_attributes(verdict: Verdict) -> sdk.AttributeDict:
     """Which run a log event is about."""
     return {wire.RUN_ID: verdict.run_id} | ({wire.RUN_MANIFEST: verdict.manifest} if verdict.manifest else {})
 
 
-def evaluation_facts(verdict: Verdict) -> sdk.Values:
+def evaluation_attributes(verdict: Verdict) -> sdk.AttributeDict:
     """The verdict as an evaluation's result, in the GenAI conventions."""
-    facts = run_facts(verdict) | {
+    facts = run_attributes(verdict) | {
         conventions.EVALUATION_NAME: conventions.EVALUATION,
         conventions.EVALUATION_LABEL: verdict.state.value,
         conventions.EVALUATION_EXPLANATION: verdict.summary,
@@ -81,12 +79,12 @@ def evaluation_facts(verdict: Verdict) -> sdk.Values:
     return facts
 
 
-def group_facts(verdict: Verdict) -> list[sdk.Values]:
+def group_attributes(verdict: Verdict) -> list[sdk.AttributeDict]:
     """The attributes of an event for each group. Where there are too many, passing ones are left out first."""
     groups = verdict.overlap.groups
     events = []
     for group in groups if len(groups) <= LISTED else sorted(groups, key=lambda it: it.status == "pass")[:LISTED]:
-        facts: sdk.Values = {wire.GROUP_NAME: group.name, wire.OVERLAP_STATUS: group.status}
+        facts: sdk.AttributeDict = {wire.GROUP_NAME: group.name, wire.OVERLAP_STATUS: group.status}
         _add_figures(facts, group)
         if group.findings:
             facts[wire.OVERLAP_FINDING] = group.findings[0].message
@@ -98,7 +96,7 @@ def _capped(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(clip(name, 200) for name in names[:LISTED])
 
 
-def _add_figures(facts: sdk.Values, figures: Figures) -> None:
+def _add_figures(facts: sdk.AttributeDict, figures: Figures) -> None:
     facts[wire.OVERLAP_PEAK] = figures.peak
     facts[wire.OVERLAP_DURATION_MS] = figures.duration_ms
     facts[wire.OVERLAP_RATIO] = figures.ratio
@@ -109,32 +107,13 @@ def _add_figures(facts: sdk.Values, figures: Figures) -> None:
         facts[wire.OVERLAP_UNPROVEN] = figures.unproven
 
 
-def completion(span: Span, verdict: Verdict, facts: sdk.Values, end: int) -> None:
+def write_verdict(span: Span, verdict: Verdict, facts: sdk.AttributeDict, end: int) -> None:
     if (limit := sdk.length_limit(span)) is not None:
         facts = facts | {key: clip(facts[key], limit) for key in (wire.SUMMARY, wire.OVERLAP_FINDING) if key in facts}
     sdk.attributes_of(span).update(facts, **vendors.langfuse_marks(verdict))
-    for group in group_facts(verdict):
+    for group in group_attributes(verdict):
         sdk.add_event(span, wire.OVERLAP_EVENT, group, end)
     sdk.add_event(span, wire.COMPLETION_EVENT, facts, end)
-
-
-def for_replay(span: Span, run: Run) -> None:
-    """What a trace file could not otherwise show."""
-    values, assembly, conclusion = sdk.attributes_of(span), run.assembly, run.conclusion
-    if run.journal is not None or assembly.frozen_at != span.start_time:
-        values[wire.REPLAY_FROZEN_AT] = assembly.frozen_at
-    if conclusion is None or (snapshot := conclusion.snapshot) is None:
-        return
-    if conclusion.until != snapshot.now:
-        values[wire.REPLAY_JUDGED_AT] = conclusion.until
-    if len(snapshot.manifests) > 1:
-        values[wire.REPLAY_MANIFESTS] = tuple(manifest.to_json() for manifest in snapshot.manifests)
-    # A span that never ends is never exported.
-    if running := [record for record in snapshot.records.values() if record.end is None]:
-        rows = [row for row in conclusion.verdict.branches if row.status != "covered"]
-        deciding = {attempt.span_id for row in rows for attempt in row.attempts}
-        running.sort(key=lambda record: record.id not in deciding)
-        values[wire.REPLAY_RUNNING] = tuple(to_json(record).decode() for record in running[:RUNNING_RECORDED])
 
 
 def never_started(verdict: Verdict) -> list[tuple[str, str, str]]:
@@ -149,7 +128,7 @@ def never_started(verdict: Verdict) -> list[tuple[str, str, str]]:
     ]
 
 
-def placeholders(parent: Span, verdict: Verdict) -> None:
+def add_placeholders(parent: Span, verdict: Verdict) -> None:
     """A branch that never started leaves no span, so one stands in for it at the top of the waterfall."""
     for branch, name, description in never_started(verdict):
         attributes = {wire.PLACEHOLDER_BRANCH: branch} | vendors.langfuse_marks()
@@ -158,7 +137,7 @@ def placeholders(parent: Span, verdict: Verdict) -> None:
         span.end(parent.start_time)
 
 
-def revision_facts(old: FrozenManifest, new: FrozenManifest) -> sdk.Values:
+def revision_attributes(old: FrozenManifest, new: FrozenManifest) -> sdk.AttributeDict:
     assert new.revision is not None
     changes = changes_between(old, new)
     lists = {

@@ -9,9 +9,9 @@ from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observa
 
 from .. import attributes as wire
 from .._faults import log_fault
-from .._live.sdk import SCOPE
 from .._model.manifest import FrozenManifest
 from .._model.verdict import State, Verdict
+from .._sdk import SCOPE
 
 OpenRuns = Callable[[], Iterable[tuple[str | None, bool, State]]]
 """A method that gives, for each open run, its manifest's label, whether that manifest is loaded, and its state."""

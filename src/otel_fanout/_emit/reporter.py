@@ -9,9 +9,9 @@ from typing import Any
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import SpanContext
 
+from .. import _sdk as sdk
 from .. import attributes as wire
 from .._faults import log_fault, warn
-from .._live import sdk
 from .._model.manifest import FrozenManifest
 from .._model.text import quote
 from .._model.verdict import Verdict
@@ -84,16 +84,20 @@ class Reporter:
 
     def _log_verdict(self, verdict: Verdict, parent: SpanContext, at: int, *, final: bool) -> None:
         warning = verdict.state.status == "fail" or (final and verdict.overlap.status == "fail")
-        self.log_event(wire.COMPLETION_EVENT, warning, verdict.summary, annotate.facts_of(verdict), parent, at)
+        self.log_event(
+            wire.COMPLETION_EVENT, warning, verdict.summary, annotate.verdict_attributes(verdict), parent, at
+        )
         # Never a warning, so that an alert on warnings counts a bad run once.
-        self.log_event(EVALUATION_EVENT, False, None, annotate.evaluation_facts(verdict), parent, at)
-        for group in annotate.group_facts(verdict) if final else ():
+        self.log_event(EVALUATION_EVENT, False, None, annotate.evaluation_attributes(verdict), parent, at)
+        for group in annotate.group_attributes(verdict) if final else ():
             status = group[wire.OVERLAP_STATUS]
             body = group.get(wire.OVERLAP_FINDING, f"{quote(group[wire.GROUP_NAME])} is within its limits")
-            self.log_event(wire.OVERLAP_EVENT, status == "fail", body, group | annotate.run_facts(verdict), parent, at)
+            self.log_event(
+                wire.OVERLAP_EVENT, status == "fail", body, group | annotate.run_attributes(verdict), parent, at
+            )
 
     def log_event(
-        self, name: str, warning: bool, body: str | None, facts: sdk.Values, span: SpanContext, at: int
+        self, name: str, warning: bool, body: str | None, facts: sdk.AttributeDict, span: SpanContext, at: int
     ) -> None:
         try:
             if self._emit is not None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from .._background import native
 from .._timer import TIMER
-from .tracking.stalls import running_loop
+from .loops import running_loop
 
 T = TypeVar("T")
 _THREADS = 64

@@ -1,7 +1,6 @@
-"""What the packages of tracing vendors need so that a verdict reaches them whole. It imports none of them."""
+"""Finds the provider and the current span of tracing vendors that keep their own. It imports none of them."""
 
 import functools
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
@@ -10,55 +9,8 @@ from typing import Any
 from opentelemetry import trace
 from wrapt import register_post_import_hook
 
-from .. import attributes as wire
-from .._emit.conventions import EVALUATION, EVALUATION_NAME
+from .._emit.vendors import keep_names_in_logfire
 from .._faults import log_fault
-from .._model.verdict import State, Verdict
-from .sdk import Values
-
-
-def langfuse_marks(verdict: Verdict | None = None) -> Values:
-    """Langfuse exports only spans with a `gen_ai.*` attribute, and filters only on its own metadata."""
-    if "langfuse" not in sys.modules:
-        return {}
-    marks = {EVALUATION_NAME: EVALUATION}
-    if verdict is not None:
-        marks["langfuse.observation.metadata.fanout_state"] = verdict.state.value
-        marks["langfuse.observation.metadata.fanout_reason"] = verdict.reason
-        if verdict.overlap.status is not None:
-            marks["langfuse.observation.metadata.fanout_overlap"] = verdict.overlap.status
-        # A trace keeps one value, and a complete run must not hide another run's fault.
-        if verdict.state is not State.COMPLETE:
-            marks["langfuse.trace.metadata.fanout_state"] = verdict.state.value
-    return marks
-
-
-_NOT_SECRET = (
-    wire.SUMMARY,
-    wire.MANIFEST,
-    wire.RUN_MANIFEST,
-    wire.BRANCH_ID,
-    wire.CHECK_BRANCH,
-    wire.PLACEHOLDER_BRANCH,
-    wire.GROUP_NAME,
-    wire.OVERLAP_FINDING,
-    wire.BRANCHES_MISSING,
-    wire.BRANCHES_FAILED,
-    wire.BRANCHES_UNVERIFIED,
-    wire.BRANCHES_CONFLICTING,
-)
-
-
-def _keep_names_in_logfire(logfire: ModuleType) -> None:
-    """Logfire scrubs any value that holds a word such as `auth`, as a branch's name may."""
-    logfire.DEFAULT_LOGFIRE_INSTANCE.config.scrubber.SAFE_KEYS.update(_NOT_SECRET)
-
-
-def summary_of(verdict: Verdict) -> str:
-    """Under Logfire it leaves out the text given to `run.fail`, whose own attribute is still scrubbed."""
-    if verdict.reason == "parent_failed" and "logfire" in sys.modules:
-        return verdict.summary.replace(verdict.findings[0].message, "the parent failed")
-    return verdict.summary
 
 
 def unwrapped(provider: trace.TracerProvider) -> trace.TracerProvider:
@@ -117,7 +69,7 @@ def _follow_mlflow(module: ModuleType) -> None:
 @functools.cache
 def adapt() -> None:
     """Adapt to each vendor's package now, or when it is imported."""
-    for name, step in (("logfire", _keep_names_in_logfire), ("mlflow.tracing.provider", _follow_mlflow)):
+    for name, step in (("logfire", keep_names_in_logfire), ("mlflow.tracing.provider", _follow_mlflow)):
         register_post_import_hook(functools.partial(_guarded, step), name)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 from opentelemetry.trace import SpanContext, StatusCode, TraceFlags
 
+from .. import _sdk as sdk
 from .. import attributes as wire
 from .._emit import annotate
 from .._emit.reporter import Reporter
-from .._live import sdk
 from .._model.verdict import State, Verdict
 from .._runs.catalog import Catalog
 from .._runs.replay import JudgedRun
@@ -72,8 +72,10 @@ class Announcer:
     def _write_spans(self, verdict: Verdict, parent: SpanContext, start: int, at: int, reported: Reported) -> None:
         tracer, context = self._outlet.tracer, sdk.context_of(parent)
         assert tracer is not None
-        span = tracer.start_span(wire.VERDICT_SPAN, context, attributes=annotate.facts_of(verdict), start_time=at)
-        for group in annotate.group_facts(verdict):
+        span = tracer.start_span(
+            wire.VERDICT_SPAN, context, attributes=annotate.verdict_attributes(verdict), start_time=at
+        )
+        for group in annotate.group_attributes(verdict):
             span.add_event(wire.OVERLAP_EVENT, group, at)
         span.end(at)
         for branch, name, description in annotate.never_started(verdict):

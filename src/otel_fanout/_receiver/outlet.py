@@ -13,8 +13,8 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from .._emit.exporters import load_exporter, place_of, providers
 from .._extras import require
 from .._faults import log_fault, warn
-from .._live.sdk import SCOPE
 from .._model import limits
+from .._sdk import SCOPE
 
 _BATCH = 512
 _LINGER = 0.2

@@ -5,14 +5,14 @@ from __future__ import annotations
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
+from .. import _sdk as sdk
 from .._emit.reporter import LISTENERS
 from .._files import Sources, load_catalog
 from .._ledger.opening import open_ledger
-from .._live import sdk
 from .._live.setup.processor import FanoutProcessor
-from .._live.state.registry import Runs
+from .._live.state.registry import RunRegistry
 from .._live.state.run import Run
-from .._live.tracking.hooks import all_runs
+from .._live.tracking.hooks import all_registries
 from .._model.verdict import Verdict
 from .._runs.catalog import Catalog
 
@@ -26,11 +26,11 @@ class Capture:
         """Whether the test has taken the verdicts into its own hands."""
 
     def __enter__(self) -> Capture:
-        self._runs = runs = _global_runs()
+        self._runs = registry = _global_runs()
         # Neither manifests nor run ids carry over from one test to the next.
-        self._before = runs.catalog, runs.ledger
-        if not runs.ledger.shared:
-            runs.ledger = open_ledger(None)
+        self._before = registry.catalog, registry.ledger
+        if not registry.ledger.shared:
+            registry.ledger = open_ledger(None)
         self._older = set(_open_runs())
         LISTENERS.append(self._verdicts.append)
         return self
@@ -70,10 +70,10 @@ def _supersedes(later: Verdict, earlier: Verdict) -> bool:
 
 
 def _open_runs() -> list[Run]:
-    return [run for runs in all_runs() for run in runs.open.copy()]
+    return [run for registry in all_registries() for run in registry.open.copy()]
 
 
-def _global_runs() -> Runs:
+def _global_runs() -> RunRegistry:
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         trace.set_tracer_provider(TracerProvider(shutdown_on_exit=False))
     provider = trace.get_tracer_provider()
@@ -83,4 +83,4 @@ def _global_runs() -> Runs:
         processor = FanoutProcessor(ledger="memory")
         if hasattr(provider, "add_span_processor"):
             provider.add_span_processor(processor)
-    return processor._fanout_runs
+    return processor._registry

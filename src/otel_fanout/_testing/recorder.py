@@ -17,8 +17,8 @@ from .. import attributes as wire
 from .._dialects.content import without_content
 from .._files import Sources, StrPath, load_catalog, load_contract
 from .._live.api.scopes import Scope
-from .._live.tracking.ending import ending_attributes
-from .._live.tracking.open_span import scope_of
+from .._live.state.ending import ending_attributes
+from .._live.state.open_span import scope_of
 from .._model.schema import ManifestError, read_contract
 from .._model.span import Span as SpanData
 from .._reports.report import as_json, check_traces, invalid_input

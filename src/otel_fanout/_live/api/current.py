@@ -8,13 +8,15 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Span, TracerProvider
 
+from ... import _sdk as sdk
 from ..._dialects.table import SPAN_FINDERS
+from ..._emit.vendors import langfuse_marks
 from ..._faults import log_fault
 from ...attributes import MANIFEST
-from .. import sdk, vendors
+from .. import vendors
+from ..state.open_span import OpenSpan
 from ..state.run import Run
-from ..tracking.hooks import all_runs, followers
-from ..tracking.open_span import OpenSpan
+from ..tracking.hooks import all_registries, trackers
 from ..tracking.span_start import peek, remote_run, run_above
 from ..tracking.tree import node_of
 
@@ -23,7 +25,7 @@ _found: weakref.WeakKeyDictionary[object, weakref.ref[TracerProvider] | int] = w
 """For each processor its provider, or how often that was sought in vain."""
 
 
-def real(span: trace.Span) -> Span | None:
+def sdk_span_of(span: trace.Span) -> Span | None:
     """The SDK's span behind a proxy or a bare context."""
     node = node_of(span)
     found = node() if node is not None else None
@@ -33,16 +35,16 @@ def real(span: trace.Span) -> Span | None:
 def open_span(span: trace.Span) -> OpenSpan | None:
     """Of a span that is open and in a run, or the parent of one."""
     node = node_of(span)
-    if node is None or node.values is None:
+    if node is None or node.attributes is None:
         return None
-    return node.member or (node.root_of.parent if node.root_of else None)
+    return node.open_span or (node.own_run.parent if node.own_run else None)
 
 
-def write(span: trace.Span, attributes: sdk.Values) -> None:
+def write(span: trace.Span, attributes: sdk.AttributeDict) -> None:
     """Set attributes so that the SDK's limits neither cut nor drop them."""
     if (target := open_span(span)) is not None:
         target.write(attributes)
-    elif (whole := real(span)) is not None and whole.is_recording():
+    elif (whole := sdk_span_of(span)) is not None and whole.is_recording():
         sdk.write(whole, attributes)
     else:
         span.set_attributes(attributes)
@@ -51,7 +53,7 @@ def write(span: trace.Span, attributes: sdk.Values) -> None:
 def run_around(span: trace.Span) -> Run | None:
     if (node := node_of(span)) is not None:
         return run_above(node)
-    return next(filter(None, (remote_run(runs, span.get_span_context()) for runs in all_runs())), None)
+    return next(filter(None, (remote_run(registry, span.get_span_context()) for registry in all_registries())), None)
 
 
 def current_span() -> trace.Span:
@@ -68,7 +70,7 @@ def current_span() -> trace.Span:
         except Exception:
             log_fault(f"asking {module} for the current span")
             continue
-        if theirs is not None and (found := real(theirs)) is not None and not _opened_within(current, found):
+        if theirs is not None and (found := sdk_span_of(theirs)) is not None and not _opened_within(current, found):
             return found
     if vendors.mlflow and (node := node_of(vendors.mlflow.current_span())) is not None and (found := node()):
         return current if _opened_within(current, found) else found
@@ -81,7 +83,7 @@ def _opened_within(current: trace.Span, outer: Span) -> bool:
     while node is not None and (span := node()) is not None and span is not outer:
         if (span.start_time or 0) < (outer.start_time or 0):
             return False
-        if node.root_of is not None or ((record := peek(node)) is not None and not record.is_plain):
+        if node.own_run is not None or ((record := peek(node)) is not None and not record.is_plain):
             return True
         node = node.parent
     return node is not None and node() is outer
@@ -89,7 +91,7 @@ def _opened_within(current: trace.Span, outer: Span) -> bool:
 
 def start_span(
     name: str,
-    attributes: sdk.Values,
+    attributes: sdk.AttributeDict,
     parent: trace.Span | None = None,
     context: Context | None = None,
     provider: trace.TracerProvider | None = None,
@@ -97,12 +99,12 @@ def start_span(
     """Start a span for a helper. It never raises: at worst the span does not record."""
     try:
         parent = current_span() if parent is None else parent
-        attributes = attributes | vendors.langfuse_marks()
-        if provider is None and (above := real(parent)) is not None:
+        attributes = attributes | langfuse_marks()
+        if provider is None and (above := sdk_span_of(parent)) is not None:
             return sdk.start_child(above, name, attributes, context)
         tracer = (provider or _provider()).get_tracer(sdk.SCOPE.name)
         span = tracer.start_span(name, trace.set_span_in_context(parent, context), attributes=attributes)
-        if (started := real(span)) is not None:
+        if (started := sdk_span_of(span)) is not None:
             # Whole again, had a length limit cut them. A manifest stays as the limit allows: it can be large.
             write(started, {key: value for key, value in attributes.items() if key != MANIFEST})
         return span
@@ -125,7 +127,7 @@ def remember_provider(processor: object, provider: TracerProvider) -> None:
 
 def _provider() -> trace.TracerProvider:
     """The global provider if it has a FanoutProcessor, else MLflow's, else the provider of the newest processor."""
-    processors, default = followers(), trace.get_tracer_provider()
+    processors, default = trackers(), trace.get_tracer_provider()
     inner = vendors.unwrapped(default)
     if isinstance(inner, TracerProvider) and any(each in processors for each in sdk.processors_of(inner)):
         return default

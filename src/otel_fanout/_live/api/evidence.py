@@ -7,6 +7,7 @@ from functools import cache
 
 from opentelemetry import trace
 
+from ... import _sdk as sdk
 from ... import attributes as wire
 from ..._faults import logger, warn
 from ..._judge.messages import CARRY_THE_CONTEXT, lost_evidence
@@ -14,12 +15,11 @@ from ..._model.digest import digest
 from ..._model.text import unix_nanos
 from ..._model.values import read_boolean
 from ..._signals import raised_by_signal_handler
-from .. import sdk
-from ..tracking.hooks import all_runs
+from ..state.open_span import OpenSpan
+from ..tracking.hooks import all_registries
 from ..tracking.lost_context import note_failed_check
-from ..tracking.open_span import OpenSpan
 from ..tracking.tree import node_of
-from .current import current_span, note_fault, open_span, real, start_span
+from .current import current_span, note_fault, open_span, sdk_span_of, start_span
 
 _UNREADABLE = "unreadable"
 """In place of a check's result that is neither true nor false."""
@@ -49,12 +49,12 @@ def attest(evidence: object, verified: object = None, observed_at: datetime | st
         note_fault("attesting")
 
 
-def _put(span: trace.Span, attributes: sdk.Values, *, new_result: bool) -> None:
+def _put(span: trace.Span, attributes: sdk.AttributeDict, *, new_result: bool) -> None:
     node = node_of(span)
-    if node is not None and node.root_of is not None and node.run is None:
-        node.root_of.assembly.note(lost_evidence([str(getattr(span, "name", "the parent"))]))
+    if node is not None and node.own_run is not None and node.run is None:
+        node.own_run.assembly.note(lost_evidence([str(getattr(span, "name", "the parent"))]))
         return
-    whole = real(span)
+    whole = sdk_span_of(span)
     if whole is None:
         span.set_attributes(attributes)
         return
@@ -109,11 +109,11 @@ def merged(evidences: Iterable[object] = (), *, by_branch: Mapping[str, object] 
 
 
 def _without_context(branch: str | None, passed: bool) -> None:
-    for runs in all_runs():
-        if runs.is_busy():
+    for registry in all_registries():
+        if registry.is_busy():
             _say_that_the_context_is_lost()
         if not passed:
-            note_failed_check(runs, branch)
+            note_failed_check(registry, branch)
 
 
 @cache
@@ -137,8 +137,8 @@ def _read_check(result: object, helper: str) -> bool | str:
     return _UNREADABLE
 
 
-def _evidence(evidence: object, verified: bool | str | None, helper: str) -> sdk.Values:
-    attributes: sdk.Values = {}
+def _evidence(evidence: object, verified: bool | str | None, helper: str) -> sdk.AttributeDict:
+    attributes: sdk.AttributeDict = {}
     if evidence is not None and (hashed := _digest(evidence, helper)):
         attributes[wire.EVIDENCE_DIGEST] = hashed
     elif evidence is not None and verified is True:

@@ -7,18 +7,18 @@ from types import TracebackType
 from opentelemetry import context, trace
 
 from ... import attributes as wire
+from ..._ids import new_run_id
 from ..._model.manifest import FrozenManifest
 from ..._model.text import clip
 from ..._model.verdict import Finding, Permission, Verdict
 from ..._timer import TIMER
-from ..ids import new_run_id
 from ..offload import awaited
 from ..state.lifecycle import Stage
 from ..state.run import RevisionError
 from ..tracking.span_end import parent_record
 from ..tracking.span_start import HANDOVER, Handover
 from ..tracking.tree import node_of
-from .current import current_span, open_span, real, start_span
+from .current import current_span, open_span, sdk_span_of, start_span
 from .gates import verdict_of, without_blocking
 from .permissions import permission_of
 from .scopes import Branch, Scope, close, mark_failure
@@ -31,7 +31,7 @@ class FanOut:
         self.span = span
         """The parent span."""
         self._node = node_of(span)
-        self._run = self._node.root_of if self._node is not None else None
+        self._run = self._node.own_run if self._node is not None else None
         self.id: str = self._run.id if self._run else run_id or new_run_id()
         """Give it to `fan_out` to resume the run."""
 
@@ -59,7 +59,7 @@ class FanOut:
     def _parent_of_branch(self) -> trace.Span:
         current = current_span()
         node = node_of(current)
-        is_inside = node is not None and node() is not None and node.root_of is None and node.run is not None
+        is_inside = node is not None and node() is not None and node.own_run is None and node.run is not None
         return current if is_inside and node and node.run is self._run else self.span
 
     def revise(self, manifest: FrozenManifest | str) -> None:
@@ -68,15 +68,15 @@ class FanOut:
         Raises:
             RevisionError: The version is not higher, or `revision` is missing. The frozen manifest stands.
         """
-        node, run, span = self._node, self._run, real(self.span)
+        node, run, span = self._node, self._run, sdk_span_of(self.span)
         if node is None or run is None or span is None:
             if isinstance(manifest, FrozenManifest) and manifest.revision is None:
                 raise RevisionError("a revision needs `revision: {reason, approved_by}`")
             return
-        revised = node.runs.catalog.resolve(manifest) if isinstance(manifest, str) else manifest
+        revised = node.registry.catalog.resolve(manifest) if isinstance(manifest, str) else manifest
         if isinstance(revised, Finding):
             raise RevisionError(revised.message)
-        node.runs.revise(run, span, revised)
+        node.registry.revise(run, span, revised)
 
     def suspend(self) -> None:
         """Let the parent span end without finalizing the run. Its deadline goes on."""
@@ -111,9 +111,9 @@ class _Opening(Scope[FanOut]):
 
     async def __aenter__(self) -> FanOut:
         span = self._start(begins_itself=True)
-        node, whole = node_of(span), real(span)
-        if node is not None and whole is not None and (run := node.root_of) is not None:
-            begin = partial(node.runs.begin, run, whole, has_id=bool(self._run_id))
+        node, whole = node_of(span), sdk_span_of(span)
+        if node is not None and whole is not None and (run := node.own_run) is not None:
+            begin = partial(node.registry.begin, run, whole, has_id=bool(self._run_id))
             if run.ledger.shared:
                 await awaited(begin, if_cancelled=partial(close, span, GeneratorExit()))
             else:
@@ -123,8 +123,8 @@ class _Opening(Scope[FanOut]):
 
     async def __aexit__(self, kind: object, exception: BaseException | None, traceback: TracebackType | None) -> None:
         span, end = self._leave(), time.time_ns()
-        node, whole = node_of(span), real(span)
-        run = node.root_of if node is not None else None
+        node, whole = node_of(span), sdk_span_of(span)
+        run = node.own_run if node is not None else None
         if node is None or whole is None or run is None or run.stage is not Stage.OPEN or not run.ledger.shared:
             close(span, exception)
         elif isinstance(exception, GeneratorExit):  # a coroutine that is being closed cannot await
@@ -134,8 +134,8 @@ class _Opening(Scope[FanOut]):
             finish = partial(close, span, None, end)
 
             def conclude() -> None:
-                run.members.await_futures(end)
-                node.runs.conclude(run, parent_record(run, whole, end, None))
+                run.spans.await_futures(end)
+                node.registry.conclude(run, parent_record(run, whole, end, None))
 
             await awaited(conclude, if_cancelled=finish)
             finish()

@@ -46,7 +46,7 @@ async def aallows(branch: str, args: object = None) -> Permission:
 
 
 async def without_blocking(run: Run | Finding | None, ask: Callable[[], T]) -> T:
-    return await awaited(ask) if isinstance(run, Run) and (run.ledger.shared or run.members.futures) else ask()
+    return await awaited(ask) if isinstance(run, Run) and (run.ledger.shared or run.spans.futures) else ask()
 
 
 def _current_run() -> Run | Finding | None:

@@ -10,9 +10,9 @@ from ..._model.digest import json_form
 from ..._model.record import Request
 from ..._model.text import to_json
 from ..._signals import raised_by_signal_handler
+from ..loops import running_loop
 from ..tracking.span_end import UNSEEN_SCOPES
 from ..tracking.span_start import START_HOOKS, SUPERSTEPS
-from ..tracking.stalls import running_loop
 from ..tracking.tree import node_of
 from .current import current_span, open_span, start_span
 
@@ -22,7 +22,7 @@ __all__ = ["START_HOOKS", "SUPERSTEPS", "UNSEEN_SCOPES"]
 def in_run(span: trace.Span) -> bool:
     """Whether the span is in a run, or the parent of one, under a processor that wants integrations."""
     node = node_of(span)
-    return node is not None and node.runs.integrations and (node.run or node.root_of) is not None
+    return node is not None and node.registry.integrations and (node.run or node.own_run) is not None
 
 
 def set_ending(span: trace.Span, how: str | None) -> None:
@@ -59,7 +59,7 @@ def as_content(value: object) -> object:
 
 def _needs_content(span: trace.Span) -> bool:
     node = node_of(span)
-    if node is None or node.run is None or not node.runs.integrations:
+    if node is None or node.run is None or not node.registry.integrations:
         return False
     manifest = node.run.assembly.manifest
     return manifest is None or manifest.has_expressions  # a worker may not have the manifest yet
@@ -68,7 +68,7 @@ def _needs_content(span: trace.Span) -> bool:
 def wants_requests(span: trace.Span) -> bool:
     """Whether the span's run has `requested_calls`."""
     node = node_of(span)
-    if node is None or not node.runs.integrations or (run := node.root_of or node.run) is None:
+    if node is None or not node.registry.integrations or (run := node.own_run or node.run) is None:
         return False
     return run.assembly.manifest is None or bool(run.assembly.manifest.requested_calls)
 
@@ -88,5 +88,5 @@ def add_span(parent: trace.Span, name: str, attributes: dict[str, object]) -> No
 def watch_loop() -> None:
     """Measure the running event loop for the current run, where a framework starts all spans on other threads."""
     node, loop = node_of(current_span()), running_loop()
-    if node is not None and loop is not None and (run := node.root_of or node.run) is not None:
-        run.members.loops.watch(loop)
+    if node is not None and loop is not None and (run := node.own_run or node.run) is not None:
+        run.spans.loops.watch(loop)

@@ -17,8 +17,8 @@ from ..._model.text import quote
 from ..._model.verdict import Finding, Permission
 from ..._runs.evaluation import record_of
 from ..state.lifecycle import COLLECTING
+from ..state.open_span import OpenSpan
 from ..state.run import NOT_RECORDING, Run
-from ..tracking.open_span import OpenSpan
 from .current import current_span
 from .observed import as_content
 
@@ -36,7 +36,7 @@ def permission_of(run: Run | Finding | None, name: str, args: object) -> Permiss
         call = _enclosing_call(run, name := str(name))
         if problem is not None:
             return _marked(call, _refused(problem))
-        run.members.await_futures(time.time_ns())
+        run.spans.await_futures(time.time_ns())
         imagined = _imagined_call(run.assembly.manifests[-1], name, args, run.now())
         if any(member.is_allowed for member in call):
             # It has gone ahead, so a question about another key is about a further call.
@@ -56,7 +56,7 @@ def _enclosing_call(run: Run, name: str) -> list[OpenSpan]:
     """The open spans around the caller that are a call of this branch or tool."""
     manifest, call = run.assembly.manifest, []
     id: int | None = current_span().get_span_context().span_id
-    while id is not None and (member := run.members.open.get(id)) and (record := run.members.peek(id)):
+    while id is not None and (member := run.spans.open.get(id)) and (record := run.spans.running_record(id)):
         if name in (record.tool, record.agent, record.branch, manifest and manifest.branch_of(record)):
             call.append(member)
         id = record.parent_id
@@ -64,7 +64,7 @@ def _enclosing_call(run: Run, name: str) -> list[OpenSpan]:
 
 
 def _records(run: Run, call: Sequence[OpenSpan]) -> list[SpanRecord]:
-    return [record for member in call if (record := run.members.peek(member.id))]
+    return [record for member in call if (record := run.spans.running_record(member.id))]
 
 
 def _imagined_call(manifest: FrozenManifest, name: str, args: object, now: int) -> SpanRecord:
@@ -95,7 +95,7 @@ def _ask_inside(run: Run, call: Sequence[OpenSpan], name: str, args: object) -> 
             member.hand_over(ARGUMENTS, as_content(args))
     if run.sharing is not None:
         # Of two processes that ask at once, one must see the other. So this call is on record before it looks.
-        run.members.store_running(_records(run, call))
+        run.spans.store_running(_records(run, call))
         if trouble := run.sync():
             return _marked(call, _refused(trouble[0]))
     with run.deciding:

@@ -16,12 +16,13 @@ from opentelemetry import context, trace
 from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
 from opentelemetry.trace import StatusCode
 
+from ... import _sdk as sdk
 from ... import attributes as wire
 from ..._dialects.table import PAUSE
 from ..._faults import log_fault
-from .. import sdk, vendors
+from .. import vendors
+from ..state.ending import kind_of
 from ..state.futures import FutureEnding
-from ..tracking.ending import kind_of
 from ..tracking.tree import node_of
 from .current import start_span, write
 
@@ -98,7 +99,7 @@ class Branch(Scope[trace.Span]):
         self._id, self._attempt, self._parent = str(id), attempt, parent
 
     def _open(self) -> tuple[trace.Span, trace.Span]:
-        attributes: sdk.Values = {wire.BRANCH_ID: self._id, wire.REPLAY_THREAD: threading.get_native_id()}
+        attributes: sdk.AttributeDict = {wire.BRANCH_ID: self._id, wire.REPLAY_THREAD: threading.get_native_id()}
         if self._attempt is not None:
             attributes[wire.ATTEMPT_ID] = str(self._attempt)
         span = start_span(f"branch {self._id}", attributes, self._parent() if self._parent else None)
@@ -153,8 +154,8 @@ class Branch(Scope[trace.Span]):
 def _end_with(future: Any, span: trace.Span) -> None:
     ending, node = FutureEnding(future, functools.partial(close, span)), node_of(span)
     # An asyncio future runs its callbacks on the loop's next turn, for which nothing on that loop can wait.
-    if isinstance(future, Future) and node is not None and node.run is not None and node.member is not None:
-        node.run.members.futures[node.id] = ending
+    if isinstance(future, Future) and node is not None and node.run is not None and node.open_span is not None:
+        node.run.spans.futures[node.id] = ending
     future.add_done_callback(ending)
 
 

@@ -11,12 +11,13 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import Decision
 from wrapt import wrap_function_wrapper
 
+from ... import _sdk as sdk
 from ..._faults import log_fault, logger
 from ..._files import Sources, load_catalog
 from ..._model.verdict import Verdict
-from .. import sdk, vendors
+from .. import vendors
 from ..api.current import remember_provider
-from ..tracking.hooks import followers
+from ..tracking.hooks import trackers
 from .processor import FanoutProcessor, manifests_in_environment
 
 MakeProcessor = Callable[[], FanoutProcessor]
@@ -124,12 +125,12 @@ def _add_to_each(make: MakeProcessor, candidates: list[trace.TracerProvider | No
 
 def _add(processor: FanoutProcessor, provider: TracerProvider) -> None:
     held = sdk.processors_of(provider)
-    earlier = next((each for each in followers() if each in held), None)
+    earlier = next((each for each in trackers() if each in held), None)
     remember_provider(earlier or processor, provider)
     if earlier is not None:
-        earlier._fanout_runs.absorb(processor._fanout_runs)
+        earlier._registry.absorb(processor._registry)
         # The new processor is needed only if the earlier one has taken over its ledger.
-        if earlier._fanout_runs.ledger is not processor._fanout_runs.ledger:
+        if earlier._registry.ledger is not processor._registry.ledger:
             processor.shutdown()
             return
     # Not the provider's own method: Phoenix's would remove its exporter.

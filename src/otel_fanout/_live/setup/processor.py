@@ -15,8 +15,8 @@ from ..._ledger.opening import open_ledger
 from ..._model.verdict import Verdict
 from ..._runs.catalog import Catalog
 from ...integrations import attach
-from ..state.registry import Runs
-from ..tracking.hooks import FOLLOWERS, Follower
+from ..state.registry import RunRegistry
+from ..tracking.hooks import TRACKERS, SpanTracker
 
 MANIFESTS_VARIABLE = "OTEL_FANOUT_MANIFESTS"
 AUTO_VARIABLE = "OTEL_FANOUT_AUTO"
@@ -24,7 +24,7 @@ INTEGRATIONS_VARIABLE = "OTEL_FANOUT_INTEGRATIONS"
 _SDK = tuple(map(int, __version__.split(".")[:2]))
 
 
-class FanoutProcessor(Follower):
+class FanoutProcessor(SpanTracker):
     """Judges every span that has a manifest. Add it to a provider before or after the exporters.
 
     Args:
@@ -61,16 +61,16 @@ class FanoutProcessor(Follower):
         if integrations is None:
             integrations = is_switched_on(INTEGRATIONS_VARIABLE, default=True)
         super().__init__(
-            Runs(catalog, open_ledger(url), reporter, placeholders=placeholders, integrations=integrations)
+            RunRegistry(catalog, open_ledger(url), reporter, placeholders=placeholders, integrations=integrations)
         )
         if integrations:
             attach()
 
     def shutdown(self) -> None:
         """Report the runs that are still open, and write out what the ledger has waiting."""
-        FOLLOWERS.pop(id(self), None)
+        TRACKERS.pop(id(self), None)
         try:
-            self._fanout_runs.shutdown()
+            self._registry.shutdown()
         except Exception:
             log_fault("shutting down")
 
@@ -79,7 +79,7 @@ class FanoutProcessor(Follower):
 
         Up to SDK 1.41 it is always true, since a provider stops flushing at the first processor that says otherwise.
         """
-        return self._fanout_runs.flush(max(timeout_millis, 0) / 2000) or _SDK < (1, 42)
+        return self._registry.flush(max(timeout_millis, 0) / 2000) or _SDK < (1, 42)
 
 
 def manifests_in_environment() -> list[str]:

@@ -11,6 +11,7 @@ from functools import partial
 from opentelemetry.sdk.trace import Span
 from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
 
+from ... import _sdk as sdk
 from ... import attributes as wire
 from ..._emit import annotate
 from ..._emit.reporter import Reporter
@@ -25,11 +26,11 @@ from ..._model.text import MS, SECOND
 from ..._model.verdict import Finding, State, Verdict
 from ..._runs.catalog import Catalog
 from ..._timer import TIMER, Alarm
-from .. import sdk
 from ..offload import off_loop, outside_the_collector
 from ..workers.sharing import NO_RUN, TRACE_STATE_KEY
 from ..workers.workers import Workers
 from .lifecycle import Event, Stage
+from .replay_attributes import write_replay_attributes
 from .run import FORKED, Run
 
 _MOMENT = 50 * MS
@@ -39,7 +40,7 @@ RUN_OF_SPAN: dict[int, Run] = {}
 """For every span of a run that goes on. Its context may arrive in a carrier long after the span itself is gone."""
 
 
-class Runs:
+class RunRegistry:
     def __init__(
         self, catalog: Catalog, ledger: Ledger, reporter: Reporter, *, placeholders: bool, integrations: bool
     ) -> None:
@@ -55,7 +56,7 @@ class Runs:
         self._counted: weakref.WeakKeyDictionary[Run, tuple[State, str]] = weakref.WeakKeyDictionary()
         """What was counted of a run before its parent ended."""
         self._deadline_reported: weakref.WeakSet[Run] = weakref.WeakSet()
-        self._absorbed: weakref.WeakSet[Runs] = weakref.WeakSet([self])
+        self._absorbed: weakref.WeakSet[RunRegistry] = weakref.WeakSet([self])
         self.workers = self._workers()
         reporter.observe(self._states)
         _ALL.add(self)
@@ -65,7 +66,7 @@ class Runs:
             Workers(self.ledger, self._report_for_another, self._has_reported_deadline) if self.ledger.shared else None
         )
 
-    def absorb(self, other: "Runs") -> bool:
+    def absorb(self, other: "RunRegistry") -> bool:
         """Do the work of a second processor on the provider too, so that nothing is done twice. False if it does."""
         if other in self._absorbed:
             return False
@@ -141,7 +142,7 @@ class Runs:
         self._report_revision(span, replaced, manifest)
 
     def _report_revision(self, span: Span, old: FrozenManifest, new: FrozenManifest) -> None:
-        facts, now = annotate.revision_facts(old, new), time.time_ns()
+        facts, now = annotate.revision_attributes(old, new), time.time_ns()
         sdk.add_event(span, wire.REVISION_EVENT, facts, now)
         body = f"{old.label} was revised to version {new.version}"
         self.reporter.log_event(wire.REVISION_EVENT, False, body, facts, span.get_span_context(), now)
@@ -165,10 +166,10 @@ class Runs:
         if run.refusal is FORKED:
             return verdict
         try:
-            annotate.completion(span, verdict, annotate.facts_of(verdict), end)
-            annotate.for_replay(span, run)
+            annotate.write_verdict(span, verdict, annotate.verdict_attributes(verdict), end)
+            write_replay_attributes(span, run)
             if self.placeholders:
-                annotate.placeholders(span, verdict)
+                annotate.add_placeholders(span, verdict)
         except Exception:
             log_fault("writing a verdict on its parent span")
         self._report(run, verdict, end, final=verdict.outcome != "suspended")
@@ -177,7 +178,7 @@ class Runs:
 
     def _part(self, run: Run, *, suspended: bool) -> None:
         """The parent is gone. Only a suspended run goes on."""
-        run.members.release()
+        run.spans.release()
         run.advance(Event.SUSPEND if suspended else Event.CLOSE)
         if suspended and not self.ledger.shared and run in self.open and run not in self._deadline_reported:
             for earlier in self.suspended.setdefault(run.id, []):
@@ -189,7 +190,7 @@ class Runs:
     def _forget(self, run: Run) -> None:
         for each in (run, *(self.suspended.pop(run.id, ()) if run in self.open else ())):
             self._stop_following(each)
-            for id in (*each.members.ids, each.parent.id if each.parent else 0):
+            for id in (*each.spans.ids, each.parent.id if each.parent else 0):
                 if RUN_OF_SPAN.get(id) is each:
                     RUN_OF_SPAN.pop(id, None)
 
@@ -284,13 +285,13 @@ class Runs:
             self.ledger = open_ledger(None)
 
 
-_ALL: weakref.WeakSet[Runs] = weakref.WeakSet()
+_ALL: weakref.WeakSet[RunRegistry] = weakref.WeakSet()
 
 
 def _after_fork() -> None:
     RUN_OF_SPAN.clear()
-    for runs in _ALL:
-        runs._after_fork()
+    for registry in _ALL:
+        registry._after_fork()
 
 
 if hasattr(os, "register_at_fork"):

@@ -20,10 +20,10 @@ from ..._model.snapshot import Snapshot
 from ..._model.text import MS, show_duration
 from ..._model.verdict import Finding, Outcome, State, Verdict
 from ..._runs.assembly import Assembly, declared_by, gave_up, outcome_of, with_outcome
-from ..tracking.open_span import OpenSpan
 from ..workers.sharing import Sharing
 from .lifecycle import COLLECTING, TRANSITIONS, WITH_PARENT, Event, Stage
-from .members import Members
+from .open_span import OpenSpan
+from .spans import RunSpans
 
 _LONGEST_FREEZE = 2.0
 _CHANGED = Finding(
@@ -66,7 +66,7 @@ class Run:
     ) -> None:
         """A worker has neither the parent span nor its context."""
         self.assembly, self.ledger, self.parent, self.context = assembly, ledger, parent, context
-        self.members = Members(assembly, in_worker=parent is None)
+        self.spans = RunSpans(assembly, in_worker=parent is None)
         self.stage = Stage.JOINING if parent is None else Stage.FREEZING
         self.refusal: Finding | None = None
         """Why its spans are not judged at all."""
@@ -119,13 +119,13 @@ class Run:
     def disown(self) -> None:
         """In a forked child, where the run's spans and its lock are only copies."""
         self._lock, self.journal, self.sharing = native.RLock(), None, None
-        self.members = Members(self.assembly)
+        self.spans = RunSpans(self.assembly)
         self.refuse(FORKED)
 
     def use_journal(self, journal: Journal) -> None:
         self.journal = journal
         self.sharing = Sharing(journal, self.parent.id if self.parent else None) if self.ledger.shared else None
-        self.members.store_in(journal, self.sharing)
+        self.spans.store_in(journal, self.sharing)
 
     def enter_in_ledger(self) -> Finding | None:
         """Freeze the run there, or resume it. Returns the reason if that is refused."""
@@ -136,7 +136,7 @@ class Run:
             return unavailable(error)
         self.use_journal(journal)
         for record in () if refusal else earlier:
-            self.members.store(record)
+            self.spans.store(record)
         return refusal
 
     def sync(self) -> tuple[Finding, ...]:
@@ -146,8 +146,8 @@ class Run:
                 self.journal.sync()
         except LedgerError as error:
             return (unavailable(error),)
-        if self.members.unread and self.assembly.manifests:
-            self.members.read_postponed()
+        if self.spans.unread and self.assembly.manifests:
+            self.spans.read_postponed()
         return ()
 
     def revise(self, manifest: FrozenManifest) -> FrozenManifest:
@@ -174,7 +174,7 @@ class Run:
 
     def gate(self) -> Verdict:
         """The verdict now, with all that the ledger has. Results from workers get a moment to reach it."""
-        self.members.await_futures(time.time_ns())
+        self.spans.await_futures(time.time_ns())
         verdict = self.verdict(self.sync() if self.refusal is None else ())
         if self.sharing is not None and self.refusal is None and self.assembly.manifests:
             return self.sharing.await_workers(verdict, lambda: self.verdict(self.sync()), gate=True)
@@ -192,11 +192,11 @@ class Run:
             notes = (*notes, FINALIZED)
         if self.parent and (reason := self.parent.get(wire.PARENT_FAILURE)) is not None:
             notes = (*notes, gave_up(reason))
-        return self._with_own_doubts(self.assembly.snapshot(outcome, now, running=self.members.running(), notes=notes))
+        return self._with_own_doubts(self.assembly.snapshot(outcome, now, running=self.spans.running(), notes=notes))
 
     def state(self) -> State:
         """For the metric of open runs, most of which have not changed since the last collection."""
-        signs = self.assembly.changes, len(self.members.ids), self.stage, self.now() > self.assembly.deadline_at
+        signs = self.assembly.changes, len(self.spans.ids), self.stage, self.now() > self.assembly.deadline_at
         if self._last_state is None or self._last_state[0] != signs:
             self._last_state = signs, self.verdict().state
         return self._last_state[1]
@@ -226,21 +226,21 @@ class Run:
         if self.refusal is None:
             self.conclusion = self._conclusion(parent)
         if self.refusal is not None:
-            self.conclude_with(self.refusal, outcome_of(parent, self.parent.values, ()))
+            self.conclude_with(self.refusal, outcome_of(parent, self.parent.attributes, ()))
 
     def conclude_with(self, problem: Finding, outcome: Outcome) -> None:
         self.conclusion = Conclusion(unjudged(self.id, outcome, problem, self.assembly.manifest))
 
     def _conclusion(self, parent: SpanRecord) -> Conclusion:
-        running = self.members.running()
+        running = self.spans.running()
         for record in declared_by(parent):
-            self.members.add(record)
+            self.spans.add(record)
         if self.journal is None:
             conclusion = self._judge_at_end(parent, running, ())
             if conclusion.verdict.outcome != "suspended":
                 return conclusion
             self.refusal = self.enter_in_ledger()
-        self.members.store_running(running)
+        self.spans.store_running(running)
         conclusion = self._judge_at_end(parent, running, trouble := self.sync())
 
         def again() -> Verdict:
@@ -262,7 +262,7 @@ class Run:
         notes = (*notes, _BACKWARDS) if parent.end < parent.start else notes
         changes = self.assembly.changes
         snapshot = self.assembly.snapshot("open", parent.end, until=until, running=running, notes=notes)
-        snapshot = self._with_own_doubts(with_outcome(snapshot, parent, self.parent.values))
+        snapshot = self._with_own_doubts(with_outcome(snapshot, parent, self.parent.attributes))
         return Conclusion(judge(snapshot), snapshot, until, changes)
 
     def _claim(self, conclusion: Conclusion) -> Finding | None:

@@ -6,34 +6,34 @@ from typing import Any
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan
 
+from ... import _sdk as sdk
 from ..._faults import log_fault
 from ...attributes import MANIFEST
-from .. import sdk
-from ..state.registry import Runs
+from ..state.registry import RunRegistry
 from . import span_end
 from .lost_context import note_root_span
 from .span_start import follow
 from .tree import NODES
 
 
-class Follower(sdk.EndingProcessor):
+class SpanTracker(sdk.EndingProcessor):
     """Ties each span to its run as it starts, and has it read just before it ends."""
 
     watched = MANIFEST
 
-    def __init__(self, runs: Runs) -> None:
-        self._fanout_runs = runs
-        FOLLOWERS[id(self)] = self
+    def __init__(self, registry: RunRegistry) -> None:
+        self._registry = registry
+        TRACKERS[id(self)] = self
 
     def on_start(self, span: Any, parent_context: Context | None = None) -> None:
-        follow(self._fanout_runs, span, parent_context)
+        follow(self._registry, span, parent_context)
         if not self.has_hook:
             self.ensure_hook(span)
 
     def before_export(self, span: ReadableSpan) -> None:
         """A manifest that comes this late may be on a span whose `end` was not replaced."""
         node = NODES.get(span.context.span_id)
-        if node is not None and node.values is sdk.attributes_of(span) and (whole := node()) is not None:
+        if node is not None and node.attributes is sdk.attributes_of(span) and (whole := node()) is not None:
             span_end.read(node, whole, span.end_time or 0, None)
 
     def on_end(self, span: ReadableSpan) -> None:
@@ -41,21 +41,21 @@ class Follower(sdk.EndingProcessor):
             _, parent, values = sdk.identify(span)
             if MANIFEST in values:
                 self.before_export(span)
-            elif parent is None and self._fanout_runs.is_busy():
-                note_root_span(self._fanout_runs, span)
+            elif parent is None and self._registry.is_busy():
+                note_root_span(self._registry, span)
         except AttributeError:
             pass  # a processor in front of this one has passed on a copy of its own
         except Exception:
             log_fault("reading a span")
 
 
-FOLLOWERS: weakref.WeakValueDictionary[int, Follower] = weakref.WeakValueDictionary()
+TRACKERS: weakref.WeakValueDictionary[int, SpanTracker] = weakref.WeakValueDictionary()
 """Those that are not shut down, oldest first."""
 
 
-def followers() -> list[Follower]:
-    return [follower for reference in FOLLOWERS.valuerefs() if (follower := reference()) is not None]
+def trackers() -> list[SpanTracker]:
+    return [tracker for reference in TRACKERS.valuerefs() if (tracker := reference()) is not None]
 
 
-def all_runs() -> list[Runs]:
-    return [follower._fanout_runs for follower in followers()]
+def all_registries() -> list[RunRegistry]:
+    return [tracker._registry for tracker in trackers()]

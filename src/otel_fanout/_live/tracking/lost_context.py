@@ -6,21 +6,21 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 from opentelemetry.sdk.trace import ReadableSpan
 
+from ... import _sdk as sdk
 from ... import attributes as wire
 from ..._dialects.reading import IDENTITY_KEYS, read_record
 from ..._model.record import SpanRecord
 from ..._model.span import Span
 from ..._runs.evaluation import record_of
-from .. import sdk
 from ..state.lifecycle import COLLECTING
-from ..state.registry import Runs
+from ..state.open_span import scope_of
+from ..state.registry import RunRegistry
 from ..state.run import Run
-from .open_span import scope_of
 
 _TELLING = IDENTITY_KEYS | {wire.CHECK_BRANCH}
 
 
-def note_root_span(runs: Runs, root: ReadableSpan) -> None:
+def note_root_span(registry: RunRegistry, root: ReadableSpan) -> None:
     """A root span that fits a branch may be one that lost its context."""
     values = sdk.attributes_of(root)
     if wire.STATE in values or root.links:
@@ -28,8 +28,8 @@ def note_root_span(runs: Runs, root: ReadableSpan) -> None:
     start, failed = int(root.start_time or 0), not root.status.is_ok
     span = Span(0, root.context.span_id, None, str(root.name), scope_of(root), start, start, failed, values)
     # One that went well only gives a hint, so it is not worth going through all the runs.
-    may_be_bad_news = read_record(span).is_bad_news or (runs.has_expressions and not _TELLING.isdisjoint(values))
-    candidates = _all_runs(runs) if may_be_bad_news else filter(None, (each() for each in tuple(runs.newest)))
+    may_be_bad_news = read_record(span).is_bad_news or (registry.has_expressions and not _TELLING.isdisjoint(values))
+    candidates = _all_runs(registry) if may_be_bad_news else filter(None, (each() for each in tuple(registry.newest)))
     records: dict[int, SpanRecord | None] = {}
     for run in candidates:
         manifest = run.assembly.manifest
@@ -43,18 +43,18 @@ def note_root_span(runs: Runs, root: ReadableSpan) -> None:
             _add(run, found)
 
 
-def note_failed_check(runs: Runs, branch: str | None) -> None:
+def note_failed_check(registry: RunRegistry, branch: str | None) -> None:
     """`attest` names no branch: it may have been meant for any that has a call in progress."""
     now = time.time_ns()
-    for run in _all_runs(runs):
+    for run in _all_runs(registry):
         if (manifest := run.assembly.manifest) is not None:
-            branches = {branch} if branch is not None else set(map(manifest.branch_of, run.members.running()))
+            branches = {branch} if branch is not None else set(map(manifest.branch_of, run.spans.running()))
             for each in branches & manifest.terms.keys():
                 _add(run, SpanRecord(0, None, "check", now, now, check=each, verified=False))
 
 
-def _all_runs(runs: Runs) -> Iterable[Run]:
-    return [*runs.open.copy(), *(runs.workers.serving.copy() if runs.workers else ())]
+def _all_runs(registry: RunRegistry) -> Iterable[Run]:
+    return [*registry.open.copy(), *(registry.workers.serving.copy() if registry.workers else ())]
 
 
 def _add(run: Run, record: SpanRecord) -> None:
@@ -63,4 +63,4 @@ def _add(run: Run, record: SpanRecord) -> None:
         orphan = replace(record, orphan=True, start=start, end=start)
         run.assembly.add(orphan)
         if orphan.is_bad_news:
-            run.members.store(orphan)
+            run.spans.store(orphan)

@@ -7,6 +7,7 @@ from functools import partial
 
 from opentelemetry.sdk.trace import Span as SdkSpan
 
+from ... import _sdk as sdk
 from ... import attributes as wire
 from ..._dialects.table import EXCEPTION
 from ..._faults import log_fault
@@ -14,11 +15,10 @@ from ..._model.record import SpanRecord
 from ..._model.span import Span
 from ..._model.verdict import Finding, State
 from ..._runs.evaluation import outcome_attributes, record_of
-from .. import sdk
 from ..state.lifecycle import Stage
+from ..state.open_span import OpenSpan
 from ..state.run import Run
 from .freezing import freeze
-from .open_span import OpenSpan
 from .tree import NODES, Node, leave
 
 UNSEEN_SCOPES: set[str] = set()
@@ -61,24 +61,24 @@ def read(node: Node, span: SdkSpan, end: int, exception: BaseException | None) -
     if node.is_read:
         return
     node.is_read = True
-    run, member = node.run, node.member
+    run, member = node.run, node.open_span
     problem: Finding | None = _UNREAD
     try:
-        if node.root_of is None and wire.MANIFEST in sdk.attributes_of(span):
+        if node.own_run is None and wire.MANIFEST in sdk.attributes_of(span):
             freeze(node, span, None, end, refusal=_LATE)
         inner_run_is_complete = None
-        if node.root_of is not None:
-            inner_run_is_complete = _end_of_parent(node, node.root_of, span, end, exception)
+        if node.own_run is not None:
+            inner_run_is_complete = _end_of_parent(node, node.own_run, span, end, exception)
         if run is not None and member is not None:
             _end_of_member(node, run, member, span, end, exception, inner_run_is_complete)
         problem = None
     except Exception:
         problem = log_fault("reading a span")
     finally:
-        node.values = node.member = None
+        node.attributes = node.open_span = None
         if problem is not None and run is not None:
             run.assembly.note(problem)
-            run.members.forget(node.id)
+            run.spans.forget(node.id)
         if node.is_entry:
             leave(node)
 
@@ -87,7 +87,7 @@ def parent_record(run: Run, span: SdkSpan, end: int, exception: BaseException | 
     assert run.parent is not None
     try:
         if run.sharing is not None:
-            run.sharing.stamp(run.parent.values, end)
+            run.sharing.stamp(run.parent.attributes, end)
         return record_of(run.parent.as_ended(span, end, exception), None)
     except Exception:
         run.assembly.note(log_fault("reading a span"))
@@ -97,16 +97,16 @@ def parent_record(run: Run, span: SdkSpan, end: int, exception: BaseException | 
 def _end_of_parent(node: Node, run: Run, span: SdkSpan, end: int, exception: BaseException | None) -> bool:
     node.parent = None  # a straggler below it is no span of an outer run
     _catch_up(run, end)
-    verdict = node.runs.finish(run, span, parent_record(run, span, end, exception), int(end))
+    verdict = node.registry.finish(run, span, parent_record(run, span, end, exception), int(end))
     return verdict.state is State.COMPLETE
 
 
 def _catch_up(run: Run, end: int) -> None:
     """Keep a span that is as good as over from being taken for one that runs."""
-    if run.stage is not Stage.OPEN or not run.members.open:
+    if run.stage is not Stage.OPEN or not run.spans.open:
         return
-    run.members.await_futures(end)
-    for id, member in run.members.open.copy().items():
+    run.spans.await_futures(end)
+    for id, member in run.spans.open.copy().items():
         # Something has called the class's `end`, or replaced the hook.
         if (span := member.span()) is not None and span.end_time is not None and (node := NODES.get(id)) is not None:
             read(node, span, span.end_time, None)
@@ -116,30 +116,30 @@ def _end_of_member(
     node: Node, run: Run, member: OpenSpan, span: SdkSpan, end: int, exception: BaseException | None, inner: bool | None
 ) -> None:
     if run.sharing is not None:
-        run.sharing.stamp(member.values, end)
+        run.sharing.stamp(member.attributes, end)
     ended = member.as_ended(span, end, exception)
     manifest = run.assembly.manifest
     if manifest is None and run.stage is Stage.JOINING and inner is None:
-        run.members.postpone(ended)
+        run.spans.postpone(ended)
         if run.stage is not Stage.JOINING:  # the manifest has come meanwhile
-            run.members.read_postponed()
+            run.spans.read_postponed()
     else:
         record = record_of(ended, manifest)
         record.inner = inner
-        if record.tool and ended.scope in UNSEEN_SCOPES and node.runs.integrations:
-            member.values[wire.REPLAY_DOUBT] = record.doubt = "ending_unseen"
+        if record.tool and ended.scope in UNSEEN_SCOPES and node.registry.integrations:
+            member.attributes[wire.REPLAY_DOUBT] = record.doubt = "ending_unseen"
         if record.evaluated or member.content:
-            member.values.update(_findings_in_content(record, ended))
+            member.attributes.update(_findings_in_content(record, ended))
         if member.heartbeat is not None:
-            run.members.stamp_stalls(member, record)
-        run.members.add(record)
-    if run.parent is None and run.journal is not None and node.runs.workers is not None:
-        node.runs.workers.review_later(run.journal.key)
+            run.spans.stamp_stalls(member, record)
+        run.spans.add(record)
+    if run.parent is None and run.journal is not None and node.registry.workers is not None:
+        node.registry.workers.review_later(run.journal.key)
     elif run.conclusion is not None and ended.start <= end <= run.conclusion.until + run.ledger.offset:
-        node.runs.correct(run)
+        node.registry.correct(run)
 
 
-def _findings_in_content(record: SpanRecord, span: Span) -> sdk.Values:
+def _findings_in_content(record: SpanRecord, span: Span) -> sdk.AttributeDict:
     """The content is dropped now, so a replay must find on the span what it showed."""
     findings = outcome_attributes(record)
     if record.doubt:

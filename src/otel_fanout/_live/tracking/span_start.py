@@ -10,21 +10,21 @@ from opentelemetry import trace
 from opentelemetry.context import Context, create_key, get_value
 from opentelemetry.sdk.trace import Span
 
+from ... import _sdk as sdk
 from ..._dialects.reading import read_record
 from ..._dialects.table import LATE_ROLE_SCOPES
 from ..._faults import log_fault
 from ..._model.manifest import FrozenManifest
 from ..._model.record import SpanRecord
 from ...attributes import MANIFEST, REPLAY_SUPERSTEPS
-from .. import sdk
+from ..loops import running_loop
 from ..state.lifecycle import Stage
-from ..state.registry import RUN_OF_SPAN, Runs
+from ..state.open_span import OpenSpan, scope_of
+from ..state.registry import RUN_OF_SPAN, RunRegistry
 from ..state.run import Run
 from ..workers.sharing import TRACE_STATE_KEY
 from .freezing import freeze
-from .open_span import OpenSpan, scope_of
 from .span_end import hook_end
-from .stalls import running_loop
 from .tree import NODES, Node, new_node
 
 START_HOOKS: dict[str, Callable[[trace.Span], None]] = {}
@@ -42,15 +42,15 @@ class Handover(NamedTuple):
     manifest: FrozenManifest | None
     """So that it is neither parsed again nor cut by a length limit."""
     begins_itself: bool
-    """Whether `fan_out` will call `Runs.begin`, off the event loop."""
+    """Whether `fan_out` will call `RunRegistry.begin`, off the event loop."""
 
 
-def follow(runs: Runs, span: Span, context: Context | None) -> None:
+def follow(registry: RunRegistry, span: Span, context: Context | None) -> None:
     """It runs for every span of the application. A fault makes the span's run `uncertain`."""
     run = None
     try:
         own, parent, values = sdk.identify(span)
-        node = new_node(span, own.span_id, values, runs)
+        node = new_node(span, own.span_id, values, registry)
         if NODES.setdefault(node.id, node) is not node and _is_followed(node, span, context):
             return
         if parent is None:
@@ -59,16 +59,21 @@ def follow(runs: Runs, span: Span, context: Context | None) -> None:
             run = _distant_run(node, parent)
         else:
             node.parent = above
-            run = above.root_of or run_above(above, span)
+            run = above.own_run or run_above(above, span)
         if (handled := sys.exc_info()[1]) is not None or run is not None:
             hook_end(node, span, handled)
         if run is not None and parent is not None:
             _join(node, run, span, parent.span_id, values)
-        if MANIFEST in values or (runs.catalog.parents and runs.catalog.may_select(span.name, values)):
+        if MANIFEST in values or (registry.catalog.parents and registry.catalog.may_select(span.name, values)):
             _consider_as_parent(node, span, context)
-        if runs.catalog.parents and node.root_of is None and scope_of(span) in LATE_ROLE_SCOPES:
+        if registry.catalog.parents and node.own_run is None and scope_of(span) in LATE_ROLE_SCOPES:
             _await_role(node, span)
-        if START_HOOKS and (run or node.root_of) and runs.integrations and (hook := START_HOOKS.get(scope_of(span))):
+        if (
+            START_HOOKS
+            and (run or node.own_run)
+            and registry.integrations
+            and (hook := START_HOOKS.get(scope_of(span)))
+        ):
             hook(span)
     except Exception:
         finding = log_fault("following a span's start")
@@ -82,8 +87,8 @@ def _is_followed(node: Node, span: Span, context: Context | None) -> bool:
     if known is None or known() is not span:
         NODES[node.id] = node
         return False
-    node.values = None
-    if known.runs.absorb(node.runs) and known.root_of is None:
+    node.attributes = None
+    if known.registry.absorb(node.registry) and known.own_run is None:
         _consider_as_parent(known, span, context)
     return True
 
@@ -94,9 +99,9 @@ def run_above(above: Node, starting: Span | None = None) -> Run | None:
         _reconsider(above)
     node = above
     for _ in _LEVELS:
-        if node.root_of is not None:
-            return node.root_of
-        if (values := node.values) is None:
+        if node.own_run is not None:
+            return node.own_run
+        if (values := node.attributes) is None:
             node.skip_ended()
         elif MANIFEST in values and (parent := node()) is not None:
             hook_end(node, parent)
@@ -107,18 +112,18 @@ def run_above(above: Node, starting: Span | None = None) -> Run | None:
     return above.run
 
 
-def remote_run(runs: Runs, parent: trace.SpanContext) -> Run | None:
+def remote_run(registry: RunRegistry, parent: trace.SpanContext) -> Run | None:
     """The run that a context belongs to whose span is gone, or in another process."""
-    if (run := RUN_OF_SPAN.get(parent.span_id)) is not None or runs.workers is None:
+    if (run := RUN_OF_SPAN.get(parent.span_id)) is not None or registry.workers is None:
         return run
     mark = parent.trace_state.get(TRACE_STATE_KEY) if parent.trace_state else None
-    return runs.workers.enter(mark) if mark else None
+    return registry.workers.enter(mark) if mark else None
 
 
 def _distant_run(node: Node, parent: trace.SpanContext) -> Run | None:
-    run = remote_run(node.runs, parent)
-    if run is not None and run.parent is None and node.runs.workers is not None:
-        node.is_entry, node.runs.workers.serving[run] = True, None
+    run = remote_run(node.registry, parent)
+    if run is not None and run.parent is None and node.registry.workers is not None:
+        node.is_entry, node.registry.workers.serving[run] = True, None
     return run
 
 
@@ -128,7 +133,7 @@ def _linked_run(node: Node, span: Span) -> tuple[Run | None, trace.SpanContext |
     for context in (link.context for link in span.links):
         above = NODES.get(context.span_id)
         run = run_above(above, span) if above is not None else RUN_OF_SPAN.get(context.span_id)
-        mark = context.trace_state.get(TRACE_STATE_KEY) if context.trace_state and node.runs.workers else None
+        mark = context.trace_state.get(TRACE_STATE_KEY) if context.trace_state and node.registry.workers else None
         if run is not None or mark:
             targets.setdefault(mark.partition(".")[0] if mark else run and run.id, (run, context))
     if len(targets) != 1:
@@ -137,15 +142,15 @@ def _linked_run(node: Node, span: Span) -> tuple[Run | None, trace.SpanContext |
     return run or _distant_run(node, context), context
 
 
-def _join(node: Node, run: Run, span: Span, parent_id: int, values: sdk.Values) -> None:
+def _join(node: Node, run: Run, span: Span, parent_id: int, values: sdk.AttributeDict) -> None:
     node.run = run
     if run.stage is Stage.FREEZING and running_loop() is None:
         run.await_freeze()
     if run.collects(span):
-        node.member = run.members.admit(span, node.id, parent_id, values)
-        if (supersteps := SUPERSTEPS.get()) and node.member is not None and _may_have_join(run):
-            node.member.write({REPLAY_SUPERSTEPS: supersteps})
-        if run in node.runs.open or run.id in node.runs.suspended:
+        node.open_span = run.spans.admit(span, node.id, parent_id, values)
+        if (supersteps := SUPERSTEPS.get()) and node.open_span is not None and _may_have_join(run):
+            node.open_span.write({REPLAY_SUPERSTEPS: supersteps})
+        if run in node.registry.open or run.id in node.registry.suspended:
             RUN_OF_SPAN[node.id] = run
 
 
@@ -156,7 +161,7 @@ def _may_have_join(run: Run) -> bool:
 
 def _consider_as_parent(node: Node, span: Span, context: Context | None) -> None:
     """Make the span a parent if it has a manifest, or fits a `parent` selector."""
-    catalog, handover = node.runs.catalog, get_value(HANDOVER, context) if context else None
+    catalog, handover = node.registry.catalog, get_value(HANDOVER, context) if context else None
     manifest, begin = None, True
     if MANIFEST not in sdk.attributes_of(span):
         record = peek(node, catalog.parents.attribute_keys) if catalog.parents else None
@@ -187,7 +192,7 @@ def _await_role(node: Node, span: Span) -> None:
 
 def _reconsider(node: Node) -> None:
     try:
-        if (span := node()) is not None and node.values is not None and MANIFEST not in node.values:
+        if (span := node()) is not None and node.attributes is not None and MANIFEST not in node.attributes:
             _consider_as_parent(node, span, None)
     except Exception:
         log_fault("selecting a parent")
@@ -195,7 +200,7 @@ def _reconsider(node: Node) -> None:
 
 
 def peek(node: Node, wanted: frozenset[str] = frozenset()) -> SpanRecord | None:
-    if (span := node()) is None or node.values is None:
+    if (span := node()) is None or node.attributes is None:
         return None
-    running = OpenSpan(span, node.id, None, node.values).as_running()
+    running = OpenSpan(span, node.id, None, node.attributes).as_running()
     return read_record(running, wanted) if running else None

@@ -10,42 +10,42 @@ from functools import partial
 from opentelemetry import trace
 from opentelemetry.sdk.trace import Span
 
-from .. import sdk
+from ... import _sdk as sdk
 from ..offload import after_the_collection
-from ..state.registry import Runs
+from ..state.open_span import OpenSpan
+from ..state.registry import RunRegistry
 from ..state.run import Run
-from .open_span import OpenSpan
 
 
 class Node(weakref.ref[Span]):
     """What is kept of one span. Call it for the span itself, which it does not keep alive. `new_node` makes one."""
 
     __slots__ = (
+        "attributes",
         "awaits_role",
         "id",
         "is_entry",
         "is_hooked",
         "is_read",
-        "member",
+        "open_span",
+        "own_run",
         "parent",
-        "root_of",
+        "registry",
         "run",
-        "runs",
-        "values",
     )
 
     id: int
-    runs: Runs
+    registry: RunRegistry
     """Of the processor that follows it."""
-    values: sdk.Values | None
+    attributes: sdk.AttributeDict | None
     """Its attributes, until it is known to have ended."""
     parent: Node | None
     """The span above or, where that has ended, one further up."""
     run: Run | None
     """The nearest run above it."""
-    member: OpenSpan | None
+    open_span: OpenSpan | None
     """While it is an open span of that run."""
-    root_of: Run | None
+    own_run: Run | None
     """The run that it is the parent of."""
     is_entry: bool
     """Whether it is the span through which a run came into this worker."""
@@ -57,13 +57,13 @@ class Node(weakref.ref[Span]):
 
     def skip_ended(self) -> None:
         """Point past the spans above that have ended, or a chain of them would never be freed."""
-        while (upper := self.parent) is not None and upper.values is None and upper.root_of is None:
+        while (upper := self.parent) is not None and upper.attributes is None and upper.own_run is None:
             self.parent = upper.parent
 
     def up_to_a_run(self) -> Iterator[Node]:
         """Itself and the spans above, up to but without the nearest parent of a run."""
         node: Node | None = self
-        while node is not None and node.root_of is None:
+        while node is not None and node.own_run is None:
             yield node
             node = node.parent
 
@@ -71,10 +71,10 @@ class Node(weakref.ref[Span]):
 NODES: dict[int, Node] = {}
 
 
-def new_node(span: Span, id: int, values: sdk.Values, runs: Runs) -> Node:
+def new_node(span: Span, id: int, values: sdk.AttributeDict, registry: RunRegistry) -> Node:
     node = Node(span, _collected)
-    node.id, node.values, node.runs = id, values, runs
-    node.parent = node.run = node.member = node.root_of = None
+    node.id, node.attributes, node.registry = id, values, registry
+    node.parent = node.run = node.open_span = node.own_run = None
     node.is_entry = node.is_hooked = node.is_read = node.awaits_role = False
     return node
 
@@ -84,10 +84,10 @@ def _collected(node: Node) -> None:
 
     The collector may yet end the span, by closing a generator.
     """
-    if node.values is not None:
-        node.values = None
-        if node.root_of is not None:
-            after_the_collection(partial(node.runs.abandon, node.root_of))
+    if node.attributes is not None:
+        node.attributes = None
+        if node.own_run is not None:
+            after_the_collection(partial(node.registry.abandon, node.own_run))
         if node.is_entry:
             after_the_collection(partial(leave, node))
     if NODES.get(node.id) is node:
@@ -96,9 +96,9 @@ def _collected(node: Node) -> None:
 
 def leave(entry: Node) -> None:
     """The span through which a run came into this worker is over."""
-    if entry.run is not None and entry.runs.workers is not None:
-        entry.run.members.release()
-        entry.runs.workers.serving.pop(entry.run, None)
+    if entry.run is not None and entry.registry.workers is not None:
+        entry.run.spans.release()
+        entry.registry.workers.serving.pop(entry.run, None)
 
 
 def node_of(span: trace.Span) -> Node | None:

@@ -9,14 +9,14 @@ from contextlib import suppress
 from msgspec.structs import replace
 from opentelemetry.sdk.trace import Span
 
+from ... import _sdk as sdk
 from ... import attributes as wire
 from ..._faults import warn
 from ..._ledger.journal import Journal
 from ..._model.record import SpanRecord
 from ..._model.text import MS
 from ..._model.verdict import Finding, State, Verdict
-from .. import sdk
-from ..tracking.stalls import running_loop
+from ..loops import running_loop
 
 TRACE_STATE_KEY = "fanout"
 NO_RUN = "0"
@@ -44,7 +44,7 @@ class Sharing:
         if manifest is not None or TRACE_STATE_KEY not in span.get_span_context().trace_state:
             sdk.set_trace_state(span, TRACE_STATE_KEY, f"{self._journal.key}.{manifest.version if manifest else 0}")
 
-    def stamp(self, values: sdk.Values, end: int) -> None:
+    def stamp(self, values: sdk.AttributeDict, end: int) -> None:
         """Write what puts a span on the ledger's clock, and ties it to its run in a file."""
         values[wire.REPLAY_RUN] = self._journal.key
         values[wire.REPLAY_HOST] = self._host

@@ -19,10 +19,10 @@ from ..._model.text import SECOND
 from ..._model.verdict import Outcome, Verdict
 from ..._runs.assembly import Assembly
 from ..._timer import TIMER
+from ..loops import running_loop
 from ..offload import in_background
 from ..state.lifecycle import Event, Stage
 from ..state.run import Run
-from ..tracking.stalls import running_loop
 
 SWEEP_INTERVAL = 1.0
 SWEEP_GRACE = SECOND
@@ -71,13 +71,13 @@ class Workers:
             history = self._known.get(mark) or self._fetch(run.journal.key, mark)
             if not history.manifests:
                 run.advance(Event.CLOSE)
-                run.members.store_in(None, None)
+                run.spans.store_in(None, None)
                 return
             run.journal.share_freezes(history)
         run.advance(Event.ADMIT)
-        run.members.read_postponed()
-        for id in run.members.open.copy():
-            run.members.announce(id, again=True)
+        run.spans.read_postponed()
+        for id in run.spans.open.copy():
+            run.spans.announce(id, again=True)
 
     def _fetch(self, key: str, mark: str) -> History:
         history = History()

@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 from opentelemetry.sdk.trace import Span as SdkSpan
 
+from ... import _sdk as sdk
 from ... import attributes as wire
 from ..._ledger.journal import Journal
 from ..._model import limits
@@ -16,17 +17,16 @@ from ..._model.verdict import Finding
 from ..._runs.assembly import Assembly
 from ..._runs.evaluation import record_of
 from ..._timer import TIMER
-from .. import sdk
-from ..tracking.open_span import OpenSpan
-from ..tracking.stalls import Loops, current_task, running_loop
+from ..loops import Loops, current_task, running_loop
 from ..workers.sharing import Sharing
 from .futures import FutureEnding
+from .open_span import OpenSpan
 
 _SECOND_LOOK = 0.05
 """Seconds after which a worker looks again at a span whose attributes may have come late."""
 
 
-class Members:
+class RunSpans:
     def __init__(self, assembly: Assembly, *, in_worker: bool = False) -> None:
         self._assembly, self._in_worker = assembly, in_worker
         self.open: dict[int, OpenSpan] = {}
@@ -45,7 +45,7 @@ class Members:
         """From now on, records also go to a ledger."""
         self._journal, self._sharing = journal, sharing
 
-    def admit(self, span: SdkSpan, id: int, parent_id: int, values: sdk.Values) -> OpenSpan | None:
+    def admit(self, span: SdkSpan, id: int, parent_id: int, values: sdk.AttributeDict) -> OpenSpan | None:
         """A span has just started below the run."""
         if len(self.ids) >= limits.SPANS_PER_RUN:
             message = f"the run has more than the limit of {limits.SPANS_PER_RUN:,} spans; split it"
@@ -56,7 +56,7 @@ class Members:
         if (loop := running_loop()) is not None or self.loops.heartbeats:
             above = self.open.get(parent_id)
             if heartbeat := self.loops.heartbeat_for(loop, above.heartbeat if above else None):
-                member.stalled, member.heartbeat = heartbeat.stir(), heartbeat
+                member.stalled, member.heartbeat = heartbeat.quicken(), heartbeat
             if loop is not None:
                 member.watch_task(current_task(loop))
         if self.futures and self._waits_for_others(id):
@@ -69,7 +69,11 @@ class Members:
     def _waits_for_others(self, id: int) -> bool:
         """Whether the verdict depends on what had ended when this span started."""
         manifest = self._assembly.manifest
-        if manifest is None or not (manifest.join_index or manifest.rules_calls) or (record := self.peek(id)) is None:
+        if (
+            manifest is None
+            or not (manifest.join_index or manifest.rules_calls)
+            or (record := self.running_record(id)) is None
+        ):
             return False
         branch = manifest.branch_of(record)
         return bool(
@@ -93,7 +97,7 @@ class Members:
         running_matters = manifest is not None and manifest.running_matters
         if sharing is None or not (self._in_worker or running_matters):
             return
-        if (record := self.peek(id, just_started=not again)) is None:
+        if (record := self.running_record(id, just_started=not again)) is None:
             return
         if manifest is not None and (record.branch is not None or manifest.selects(record)):
             self.store_running([record])
@@ -102,7 +106,7 @@ class Members:
             if running_matters and not again:
                 TIMER.after(_SECOND_LOOK, partial(self.announce, id, again=True))
 
-    def peek(self, id: int, *, just_started: bool = False) -> SpanRecord | None:
+    def running_record(self, id: int, *, just_started: bool = False) -> SpanRecord | None:
         """The record of a span that has not ended, as it stands."""
         if (member := self.open.get(id)) is None or (span := member.as_running()) is None:
             return None
@@ -113,18 +117,18 @@ class Members:
         return self._sharing.on_ledger_clock(record, self._sharing.drift(span.start) if just_started else 0)
 
     def running(self) -> list[SpanRecord]:
-        return [record for id in self.open.copy() if (record := self.peek(id)) is not None]
+        return [record for id in self.open.copy() if (record := self.running_record(id)) is not None]
 
     def store_running(self, records: list[SpanRecord]) -> None:
         if self._sharing is not None:
-            self._sharing.store(records, self.peek)
+            self._sharing.store(records, self.running_record)
         elif self._journal is not None:
             self._journal.store(records, durable=False)
 
     def stamp_stalls(self, member: OpenSpan, record: SpanRecord) -> None:
         manifest, heartbeat = self._assembly.manifest, member.heartbeat
         if heartbeat and heartbeat.is_beating() and (record.tool or not manifest or manifest.is_relevant(record)):
-            member.values[wire.REPLAY_STALLS] = record.stalls = heartbeat.id, member.stalled, heartbeat.stalled()
+            member.attributes[wire.REPLAY_STALLS] = record.stalls = heartbeat.id, member.stalled, heartbeat.stalled()
 
     def add(self, record: SpanRecord) -> None:
         """The record of a span that has ended."""
@@ -140,7 +144,7 @@ class Members:
             if self._journal is not None:
                 self._journal.store([record], durable=True)
         elif manifest is None or manifest.is_relevant(record):
-            sharing.store([record], self.peek, durable=True)
+            sharing.store([record], self.running_record, durable=True)
         else:
             sharing.store_plain(record, last=not self._holding and not self.open)
 

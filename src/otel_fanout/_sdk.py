@@ -19,16 +19,16 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor, TracerProvider, _Span
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from .ids import random_bits
+from ._ids import random_bits
 
 SCOPE = InstrumentationScope("otel_fanout")
-Values = dict[str, Any]
+AttributeDict = dict[str, Any]
 
-attributes_of: Callable[[ReadableSpan], Values] = attrgetter("_attributes._dict")
+attributes_of: Callable[[ReadableSpan], AttributeDict] = attrgetter("_attributes._dict")
 """The attributes themselves. `set_attribute` cannot get past the limits, which drop the manifest or the verdict, and
 `attributes` makes a new view for each call. It raises AttributeError for another processor's copy of a span."""
 
-identify: Callable[[ReadableSpan], tuple[trace.SpanContext, trace.SpanContext | None, Values]] = attrgetter(
+identify: Callable[[ReadableSpan], tuple[trace.SpanContext, trace.SpanContext | None, AttributeDict]] = attrgetter(
     "_context", "_parent", "_attributes._dict"
 )
 """A span's context, its parent's and its attributes. It runs for every span, and no public call gives all three."""
@@ -44,7 +44,7 @@ def _replaces_a_full_dict() -> bool:
     return store._dict is not before
 
 
-def _identify_with_a_lasting_dict(span: Any) -> tuple[trace.SpanContext, trace.SpanContext | None, Values]:
+def _identify_with_a_lasting_dict(span: Any) -> tuple[trace.SpanContext, trace.SpanContext | None, AttributeDict]:
     """Older SDKs copy a full span's attributes into an OrderedDict, unless they are in one. We keep the original."""
     store = span._attributes
     if type(store._dict) is dict:
@@ -76,7 +76,7 @@ def write(span: Span, attributes: Mapping[str, object]) -> None:
     store._dict.update(attributes)
 
 
-def add_event(span: Span, name: str, attributes: Values, timestamp: int) -> None:
+def add_event(span: Span, name: str, attributes: AttributeDict, timestamp: int) -> None:
     """`Span.add_event` applies the limits, and refuses a span whose end has begun."""
     events: Any = span._events
     events.append(Event(name, attributes, timestamp))
@@ -91,7 +91,7 @@ def set_trace_state(span: Span, key: str, value: str) -> None:
 
 
 def start_child(
-    parent: Span, name: str, attributes: Values, context: Context | None = None, start_time: int | None = None
+    parent: Span, name: str, attributes: AttributeDict, context: Context | None = None, start_time: int | None = None
 ) -> Span:
     """A span below `parent`, from the same provider and sampled as it is. A span does not tell its provider."""
     above = parent.get_span_context()
@@ -171,7 +171,7 @@ def context_of(span: trace.SpanContext) -> Context:
     return trace.set_span_in_context(trace.NonRecordingSpan(span), Context())
 
 
-EmitEvent = Callable[[str, bool, str | None, Values, trace.SpanContext, int], None]
+EmitEvent = Callable[[str, bool, str | None, AttributeDict, trace.SpanContext, int], None]
 """Takes the event's name, whether it is a warning, its body, attributes, span and time."""
 
 
@@ -188,7 +188,7 @@ def event_emitter(logger_provider: Any) -> tuple[EmitEvent, Callable[[], bool]]:
         return not isinstance(getattr(logger, "_logger", logger), logs.NoOpLogger)
 
     def emit(
-        name: str, warning: bool, body: str | None, attributes: Values, span: trace.SpanContext, timestamp: int
+        name: str, warning: bool, body: str | None, attributes: AttributeDict, span: trace.SpanContext, timestamp: int
     ) -> None:
         logger.emit(
             event_name=name,
@@ -206,7 +206,7 @@ def event_emitter(logger_provider: Any) -> tuple[EmitEvent, Callable[[], bool]]:
     accepted = inspect.signature(record.__init__).parameters
 
     def emit_record(
-        name: str, warning: bool, body: str | None, attributes: Values, span: trace.SpanContext, at: int
+        name: str, warning: bool, body: str | None, attributes: AttributeDict, span: trace.SpanContext, at: int
     ) -> None:
         # Without a provider there is no resource, and a record would detect one anew each time.
         if (resource := getattr(getattr(logger, "_logger", logger), "resource", None)) is None:

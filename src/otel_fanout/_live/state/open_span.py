@@ -7,13 +7,13 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace import Span as SdkSpan
 from opentelemetry.trace import SpanKind, StatusCode
 
+from ... import _sdk as sdk
 from ..._dialects.reading import LABEL_KEYS
 from ..._dialects.table import BYPASS, CANCELLATION, EXCEPTION, HANDOFF, PAUSE
 from ..._model.span import Span
 from ...attributes import REPLAY_ENDED_BY
-from .. import sdk
+from ..loops import Heartbeat
 from .ending import ending_attributes
-from .stalls import Heartbeat
 
 _ERROR, _CLIENT = StatusCode.ERROR, SpanKind.CLIENT
 
@@ -24,6 +24,7 @@ class OpenSpan:
         "_held",
         "_kept",
         "_task",
+        "attributes",
         "content",
         "heartbeat",
         "id",
@@ -32,19 +33,20 @@ class OpenSpan:
         "parent_id",
         "span",
         "stalled",
-        "values",
     )
 
-    def __init__(self, span: SdkSpan, id: int, parent_id: int | None, values: sdk.Values, hold: bool = False) -> None:
+    def __init__(
+        self, span: SdkSpan, id: int, parent_id: int | None, values: sdk.AttributeDict, hold: bool = False
+    ) -> None:
         """With `hold`, a span that is dropped without ending stays here as one that still runs."""
-        self.id, self.parent_id, self.values = id, parent_id, values
+        self.id, self.parent_id, self.attributes = id, parent_id, values
         self.span, self._held = weakref.ref(span), span if hold else None
         # Up to 1.45 the SDK evicts the oldest attributes of a full span, and with them its identity.
         self._kept = values.copy()
         self.heartbeat: Heartbeat | None = None
         self.stalled = 0
         """The total stalled time of its event loop when it started."""
-        self.content: sdk.Values | None = None
+        self.content: sdk.AttributeDict | None = None
         """The arguments and the result that an integration has handed over. They are never written on the span."""
         self.is_parent = False
         """Whether it is also the parent of a run of its own."""
@@ -54,22 +56,22 @@ class OpenSpan:
         self._cancellations = 0
 
     def become_parent(self) -> None:
-        self.is_parent, self._kept = True, self._kept | self.values
+        self.is_parent, self._kept = True, self._kept | self.attributes
 
     def let_go(self) -> None:
         self._held = self._task = None
 
-    def write(self, attributes: sdk.Values) -> None:
+    def write(self, attributes: sdk.AttributeDict) -> None:
         if (span := self.span()) is not None:
             self._kept.update(attributes)
             sdk.write(span, attributes)
 
     def erase(self, key: str) -> None:
         self._kept.pop(key, None)
-        self.values.pop(key, None)
+        self.attributes.pop(key, None)
 
     def get(self, key: str) -> Any:
-        return self.values.get(key, self._kept.get(key))
+        return self.attributes.get(key, self._kept.get(key))
 
     def hand_over(self, key: str, value: object) -> None:
         self.content = {**(self.content or {}), key: value}
@@ -85,11 +87,11 @@ class OpenSpan:
 
     def as_running(self) -> Span | None:
         span = self.span()
-        return self._as_span(span, None, self._kept | self.values | (self.content or {})) if span else None
+        return self._as_span(span, None, self._kept | self.attributes | (self.content or {})) if span else None
 
     def as_ended(self, span: SdkSpan, end: int, exception: BaseException | None) -> Span:
         """It also writes on the span what a trace file would lack. `exception` is the one that is in flight."""
-        attributes = values = self.values
+        attributes = values = self.attributes
         if not self._kept.keys() <= values.keys():
             attributes = self._kept | values
             values.update(
@@ -110,7 +112,7 @@ class OpenSpan:
             attributes = added | attributes | (self.content or {})
         return self._as_span(span, int(end), attributes)
 
-    def _as_span(self, span: SdkSpan, end: int | None, attributes: sdk.Values) -> Span:
+    def _as_span(self, span: SdkSpan, end: int | None, attributes: sdk.AttributeDict) -> Span:
         name, scope, start, status, kind, dropped = sdk.describe(span)
         failed = end is not None and status is _ERROR
         # The SDK takes a name and times of any type.

@@ -12,9 +12,9 @@ from functools import cache
 from time import monotonic_ns
 from typing import TYPE_CHECKING, cast
 
-from ..._background import native
-from ..._model.text import MS, SECOND
-from ..ids import random_bits
+from .._background import native
+from .._ids import random_bits
+from .._model.text import MS, SECOND
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle
@@ -29,7 +29,7 @@ _REAL_LOOPS = ("asyncio", "uvloop", "winloop")
 class Heartbeat:
     """One for each loop that has runs. Only the loop holds it strongly, never the other way round."""
 
-    __slots__ = ("_due", "_handle", "_interval", "_stalled", "_stirred", "id", "loop", "users")
+    __slots__ = ("_due", "_handle", "_interval", "_quickened_at", "_stalled", "id", "loop", "users")
 
     def __init__(self, loop: AbstractEventLoop) -> None:
         self.id = random_bits(32)
@@ -37,7 +37,7 @@ class Heartbeat:
         self.users = 1
         self._stalled = self._due = self._interval = 0
         self._handle: Callable[[], Handle | None] = lambda: None
-        self._stirred = now = monotonic_ns()
+        self._quickened_at = now = monotonic_ns()
         if loop is running_loop():
             self._schedule(loop, now)
         else:
@@ -51,9 +51,9 @@ class Heartbeat:
         """The total so far. The difference of two readings is the stalled time between them."""
         return self._stalled + self._charge(monotonic_ns() - self._due)
 
-    def stir(self) -> int:
+    def quicken(self) -> int:
         """A span starts, on any thread: quicken the beat, and return the total so far."""
-        self._stirred = now = monotonic_ns()
+        self._quickened_at = now = monotonic_ns()
         late = now - self._due
         if late < -_QUICKEST and (loop := self.loop()) is not None:
             self._beat_soon(loop, now)
@@ -77,7 +77,7 @@ class Heartbeat:
             self._schedule(loop, now)
 
     def _schedule(self, loop: AbstractEventLoop, now: int) -> None:
-        self._interval = min(max((now - self._stirred) // _SLOWING, _QUICKEST), _SLOWEST)
+        self._interval = min(max((now - self._quickened_at) // _SLOWING, _QUICKEST), _SLOWEST)
         self._due = now + self._interval
         # An empty context, or the timer would keep the current span alive.
         self._handle = weakref.ref(loop.call_later(self._interval / SECOND, self._beat, context=Context()))
