@@ -15,13 +15,15 @@ from benchmarks.harness import ids, processor, race, row, show, tool, tracer_wit
 from otel_fanout import Manifest
 from otel_fanout._ledger.store import Store, row_of
 from otel_fanout._model.history import run_key
-from otel_fanout._model.record import SpanRecord
+from otel_fanout._model.record import Evidence, SpanRecord
 from tests.integration.ledgers.servers import Postgres, postgres_programs
 
 RECEIPTS = 1600
 MANIFEST = Manifest(name="job", deadline="1h", required=ids(RECEIPTS))
 TOOLS = [tool(id) for id in ids(RECEIPTS)]
-BODY = row_of("", SpanRecord(2**63, 2**63, TOOLS[0][0], 2**60, 2**60, digest=TOOLS[0][1]["fanout.evidence.digest"]))[2]
+BODY = row_of(
+    "", SpanRecord(2**63, 2**63, TOOLS[0][0], 2**60, 2**60, evidence=Evidence(TOOLS[0][1]["fanout.evidence.digest"]))
+)[2]
 
 
 def bare_writer(url):

@@ -1,15 +1,14 @@
 import pytest
 
-from otel_fanout._model.record import SpanRecord
+from otel_fanout._model.record import SpanRecord, Timing
 from tests.support import judged_group
 
 MS = 10**6
 
 
-def call(start=0, end=100, stalls=None, loop=1, **more):
-    return SpanRecord(
-        0, None, "", start * MS, end * MS, stalls=stalls and (loop, stalls[0] * MS, stalls[1] * MS), **more
-    )
+def call(start=0, end=100, stalls=None, loop=1, paused=False, **more):
+    timing = Timing(stalls=stalls and (loop, stalls[0] * MS, stalls[1] * MS), **more)
+    return SpanRecord(0, None, "", start * MS, end * MS, timing=timing, paused=paused)
 
 
 @pytest.mark.parametrize(
@@ -30,36 +29,49 @@ def call(start=0, end=100, stalls=None, loop=1, **more):
         ([call(stalls=(0, 99), thread=1)] * 2, {"min_peak": 2}, "inconclusive", "loop_blocked"),
         ([call(stalls=(0, 99), thread=1), call(stalls=(0, 99))], {"min_peak": 2}, "inconclusive", "loop_blocked"),
         ([call()] * 2, {"min_peak": 2}, "pass", None),
-        ([call(early=True)] * 2, {"min_peak": 2}, "inconclusive", "overlap_unmeasured"),
-        ([call(early=True, stalls=(7, 7))] * 2, {"min_peak": 2}, "pass", None),
-        ([call(end=4, early=True, stalls=(7, 7))] * 2, {"min_peak": 2}, "inconclusive", "overlap_unmeasured"),
-        ([call(early=True, thread=n) for n in (1, 2, 1)], {"min_peak": 3}, "inconclusive", "overlap_unmeasured"),
+        ([call(may_be_queued=True)] * 2, {"min_peak": 2}, "inconclusive", "overlap_unmeasured"),
+        ([call(may_be_queued=True, stalls=(7, 7))] * 2, {"min_peak": 2}, "pass", None),
+        ([call(end=4, may_be_queued=True, stalls=(7, 7))] * 2, {"min_peak": 2}, "inconclusive", "overlap_unmeasured"),
         (
-            [call(early=True, thread=1), call(0, 200, early=True, thread=2), call(100, 200, early=True, thread=1)],
-            {"min_peak": 2},
-            "pass",
-            None,
+            [call(may_be_queued=True, thread=n) for n in (1, 2, 1)],
+            {"min_peak": 3},
+            "inconclusive",
+            "overlap_unmeasured",
         ),
         (
-            [call(0, 50, early=True, thread=1), call(40, 45, early=True, thread=1), call(46, 99, early=True, thread=2)],
+            [
+                call(may_be_queued=True, thread=1),
+                call(0, 200, may_be_queued=True, thread=2),
+                call(100, 200, may_be_queued=True, thread=1),
+            ],
             {"min_peak": 2},
             "pass",
             None,
         ),
         (
             [
-                call(0, 50, early=True, thread=1),
-                call(10, 20, early=True, thread=1),
-                call(60, 70, early=True, thread=1),
-                call(52, 58, early=True, thread=2),
+                call(0, 50, may_be_queued=True, thread=1),
+                call(40, 45, may_be_queued=True, thread=1),
+                call(46, 99, may_be_queued=True, thread=2),
+            ],
+            {"min_peak": 2},
+            "pass",
+            None,
+        ),
+        (
+            [
+                call(0, 50, may_be_queued=True, thread=1),
+                call(10, 20, may_be_queued=True, thread=1),
+                call(60, 70, may_be_queued=True, thread=1),
+                call(52, 58, may_be_queued=True, thread=2),
             ],
             {"min_peak": 2},
             "inconclusive",
             "overlap_unmeasured",
         ),
-        ([call(early=True), call(stalls=(0, 1))], {"min_peak": 2}, "inconclusive", "overlap_unmeasured"),
+        ([call(may_be_queued=True), call(stalls=(0, 1))], {"min_peak": 2}, "inconclusive", "overlap_unmeasured"),
         ([call(end=4, stalls=(0, 1))] * 2, {"min_peak": 2}, "pass", None),
-        ([call(end=5, early=True, stalls=(0, 0))] * 2, {"min_peak": 2}, "pass", None),
+        ([call(end=5, may_be_queued=True, stalls=(0, 0))] * 2, {"min_peak": 2}, "pass", None),
         ([call(), call(paused=True)], {"max_peak": 2}, "fail", None),
         ([call(0, 9000, host="x"), call(1000, 9000, host="y")], {"max_launch_skew_ms": 5999}, "inconclusive", None),
         (
@@ -95,12 +107,12 @@ def call(start=0, end=100, stalls=None, loop=1, **more):
         ),
         # They meet only between two bodies, each of which blocked for most of its span.
         (
-            [call(0, 100, (0, 90), early=True), call(90, 200, (90, 190))],
+            [call(0, 100, (0, 90), may_be_queued=True), call(90, 200, (90, 190))],
             {"min_peak": 2},
             "inconclusive",
             "loop_blocked",
         ),
-        ([call(0, 100, (0, 50), early=True), call(90, 200, (50, 150))], {"min_peak": 2}, "pass", None),
+        ([call(0, 100, (0, 50), may_be_queued=True), call(90, 200, (50, 150))], {"min_peak": 2}, "pass", None),
     ],
 )
 def test_overlap_passes_only_where_it_is_proven(calls, limit, status, unproven):

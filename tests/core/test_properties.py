@@ -8,7 +8,7 @@ from otel_fanout import Manifest
 from otel_fanout._judge.attempts import attempts_of
 from otel_fanout._judge.judge import judge
 from otel_fanout._judge.overlap import measure
-from otel_fanout._model.record import SpanRecord
+from otel_fanout._model.record import SpanRecord, Timing
 from otel_fanout._runs.assembly import Assembly
 from otel_fanout._runs.evaluation import record_of
 from otel_fanout._testing.recorder import traces_of
@@ -115,7 +115,7 @@ def test_a_named_span_takes_the_tightest_tool_around_it(tools, named):
 
 def calls(spans, hosts=()):
     return [
-        SpanRecord(number, None, "", start, end, host=hosts[number] if hosts else None)
+        SpanRecord(number, None, "", start, end, timing=Timing(hosts[number] if hosts else None))
         for number, (start, end) in enumerate(spans)
     ]
 

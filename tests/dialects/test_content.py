@@ -271,7 +271,7 @@ def test_an_output_that_cannot_be_read_is_not_a_plain_answer(attributes):
     ],
 )
 def test_why_a_model_stopped(attributes, finish):
-    assert read_record(model(attributes)).finish == finish
+    assert read_record(model(attributes)).model.finish == finish
 
 
 words = st.sampled_from(

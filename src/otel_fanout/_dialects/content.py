@@ -51,8 +51,8 @@ def without_content(span: Span, wanted: frozenset[str] = frozenset()) -> Span:
         kept[table.CALL_ID] = record.call_id
     if record.doubt is not None:
         kept[wire.REPLAY_DOUBT] = record.doubt
-    if record.finish is not None:
-        kept[table.FINISH_KEYS[0]] = [record.finish]
+    if record.model and record.model.finish is not None:
+        kept[table.FINISH_KEYS[0]] = [record.model.finish]
     if record.model and (requests := requests_of(span)) is not None:
         kept[wire.REPLAY_REQUESTS] = msgspec.json.encode(requests).decode()
     copy = msgspec.structs.replace(span, attributes=kept)

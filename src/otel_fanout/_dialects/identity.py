@@ -2,7 +2,9 @@
 
 from functools import lru_cache
 
-from .._model.record import SpanRecord
+from msgspec.structs import replace
+
+from .._model.record import ModelCall, SpanRecord
 from .._model.values import Attributes
 from . import table
 from .shapes import METADATA
@@ -43,18 +45,18 @@ def has_mark(attributes: Attributes, marks: tuple[Mark, ...]) -> bool:
     return False
 
 
-def read_role(record: SpanRecord, attributes: Attributes, dialect: Dialect) -> None:
+def with_role(record: SpanRecord, attributes: Attributes, dialect: Dialect) -> SpanRecord:
     """For a span that is neither `execute_tool` nor `invoke_agent`."""
     for key, values, role, name_key, span_name in _spellings_with(SPELLING_KEYS.intersection(attributes)):
         if (values is not None and attributes[key] not in values) or span_name not in (None, record.name):
             continue
         if name_key is None:
-            return _set_role_by_name(record, role)
+            return _named_by_its_span(record, role)
         if (name := attributes.get(name_key)) and (role != "task" or _is_own_task(str(name), attributes)):
-            return _set_role(record, role, str(name))
+            return _in_role(record, role, str(name))
     if dialect.agent_metadata and _has_metadata(attributes, dialect.agent_metadata, record.name):
-        record.agent = record.name
-    return None
+        return replace(record, agent=record.name)
+    return record
 
 
 @lru_cache(maxsize=1024)
@@ -70,13 +72,12 @@ def _has_metadata(attributes: Attributes, key: str, value: str) -> bool:
     return f'"{key}": "{value}"' in text or f'"{key}":"{value}"' in text
 
 
-def guess_role(record: SpanRecord, dialect: Dialect) -> None:
+def with_guessed_role(record: SpanRecord, dialect: Dialect) -> SpanRecord:
     """For a span whose attributes come only at its end, or were dropped."""
     first_word, _, name = record.name.partition(" ")
     if name and first_word in table.NAME_PREFIXES:
-        _set_role(record, table.NAME_PREFIXES[first_word], name)
-    elif dialect.bare_names:
-        record.tool = record.agent = record.name
+        return _in_role(record, table.NAME_PREFIXES[first_word], name)
+    return replace(record, tool=record.name, agent=record.name) if dialect.bare_names else record
 
 
 def _is_own_task(name: str, attributes: Attributes) -> bool:
@@ -85,20 +86,21 @@ def _is_own_task(name: str, attributes: Attributes) -> bool:
     return node is None or (node == name and str(attributes.get(table.TASK_PATH)).rpartition(".")[2] != name)
 
 
-def _set_role_by_name(record: SpanRecord, role: Role) -> None:
-    if role != "model" and (found := table.DECORATED_NAME.fullmatch(record.name)):
-        _set_role(record, role, found[found.lastindex or 0])
-        record.alias = record.name
-    else:
-        _set_role(record, role, record.name)
+def _named_by_its_span(record: SpanRecord, role: Role) -> SpanRecord:
+    if role == "model" or not (found := table.DECORATED_NAME.fullmatch(record.name)):
+        return _in_role(record, role, record.name)
+    record = _in_role(record, role, found[found.lastindex or 0])
+    return replace(record, traits=replace(record.traits, alias=record.name))
 
 
-def _set_role(record: SpanRecord, role: Role, name: str) -> None:
-    if role == "tool":
-        record.tool = name
-    elif role in ("agent", "workflow"):
-        record.agent, record.workflow = name, role == "workflow"
-    elif role == "task":
-        record.alias = name
-    else:
-        record.model = True
+def _in_role(record: SpanRecord, role: Role, name: str) -> SpanRecord:
+    match role:
+        case "tool":
+            return replace(record, tool=name)
+        case "agent":
+            return replace(record, agent=name)
+        case "workflow":
+            return replace(record, agent=name, traits=replace(record.traits, workflow=True))
+        case "task":
+            return replace(record, traits=replace(record.traits, alias=name))
+    return replace(record, model=ModelCall())

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping
 
+from msgspec.structs import replace
 from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
 
 from .. import attributes as wire
-from .._model.record import UNREADABLE, SpanRecord
+from .._model.record import NO_EVIDENCE, PLAIN_TIMING, UNREADABLE, Evidence, Merge, ModelCall, SpanRecord, Timing
 from .._model.span import Span
 from .._model.text import parse_time
 from .._model.values import Attributes, attribute_text, read_boolean, read_digest, read_integer, read_list
@@ -14,7 +15,7 @@ from ..attributes import BRANCH_ID, EVIDENCE_DIGEST, OUTCOME_VERIFIED, REPLAY_ST
 from . import shapes, table
 from .envelopes import read_result
 from .events import ending_of
-from .identity import MARK_KEYS, SPELLING_KEYS, dialect_of, dialect_of_scope, guess_role, has_mark, read_role
+from .identity import MARK_KEYS, SPELLING_KEYS, dialect_of, dialect_of_scope, has_mark, with_guessed_role, with_role
 from .outputs import read_finish
 from .payloads import first_recorded
 from .table import AGENT_NAME, AGENT_OPERATION, HANDWRITTEN, OPERATION, TOOL_NAME, TOOL_OPERATION, Dialect
@@ -80,24 +81,12 @@ def read_record(span: Span, wanted: frozenset[str] = frozenset()) -> SpanRecord:
     branch = attributes.get(BRANCH_ID)
     if branch is not None and type(branch) is not str:
         branch = str(branch)
-    digest = attributes.get(EVIDENCE_DIGEST)
-    if digest is not None:
-        digest = read_digest(digest)
-    verified = attributes.get(OUTCOME_VERIFIED)
-    if verified is not True and verified is not None:
-        verified = read_boolean(verified)
-    thread = attributes.get(REPLAY_THREAD)
-    if thread is not None and type(thread) is not int:
-        thread = read_integer(thread)
-    host = str(attributes[wire.REPLAY_HOST]) if wire.REPLAY_HOST in attributes else span.host
+    selected = {key: attribute_text(attributes[key]) for key in attributes.keys() & wanted} or None if wanted else None
+    evidence, timing = _read_evidence(attributes), _read_place(span)
     record = SpanRecord(
-        span.id, span.parent_id, name, span.start, end, span.failed, tool, agent, branch, digest, verified, host, thread
+        span.id, span.parent_id, name, span.start, end, span.failed, tool, agent, branch, evidence, timing, selected
     )
-    record.unreadable_check = verified is None and OUTCOME_VERIFIED in attributes
-    if REPLAY_STALLS in attributes:
-        record.stalls = _read_stalls(attributes[REPLAY_STALLS])
-    if wanted:
-        record.attributes = {key: attribute_text(attributes[key]) for key in attributes.keys() & wanted} or None
+
     # The above is all that there is to a finished span that the application wrote in the GenAI conventions.
     if (
         end is None
@@ -108,59 +97,80 @@ def read_record(span: Span, wanted: frozenset[str] = frozenset()) -> SpanRecord:
         or not _UNUSUAL_KEYS.isdisjoint(attributes)
         or dialect_of_scope(span.scope) is not HANDWRITTEN
     ):
-        _read_rest(record, span)
+        return _with_the_rest(record, span)
     return record
 
 
-def _read_rest(record: SpanRecord, span: Span) -> None:
+def _read_evidence(attributes: Attributes) -> Evidence:
+    digest, verified = attributes.get(EVIDENCE_DIGEST), attributes.get(OUTCOME_VERIFIED)
+    if digest is None and OUTCOME_VERIFIED not in attributes:
+        return NO_EVIDENCE
+    if verified is not True:
+        verified = read_boolean(verified)
+    return Evidence(read_digest(digest), verified, None, verified is None and OUTCOME_VERIFIED in attributes)
+
+
+def _read_place(span: Span) -> Timing:
+    """The host, the thread and the event loop on which the span ran."""
+    attributes = span.attributes
+    host = str(attributes[wire.REPLAY_HOST]) if wire.REPLAY_HOST in attributes else span.host
+    thread = read_integer(attributes[REPLAY_THREAD]) if REPLAY_THREAD in attributes else None
+    stalls = _read_stalls(attributes[REPLAY_STALLS]) if REPLAY_STALLS in attributes else None
+    return PLAIN_TIMING if host is None and thread is None and stalls is None else Timing(host, thread, stalls)
+
+
+def _with_the_rest(record: SpanRecord, span: Span) -> SpanRecord:
     attributes = span.attributes
     dialect = dialect_of(span.scope, attributes)
     if not _RARE_OWN_KEYS.isdisjoint(attributes):
-        _read_rare(record, attributes)
-    _read_identity(record, span, dialect)
-    _read_timing(record, span, dialect)
+        record = _with_rare_attributes(record, attributes)
+    record = _with_timing(_with_identity(record, span, dialect), span, dialect)
     if not _ENDING_KEYS.isdisjoint(attributes):
-        _read_ending(record, attributes)
-    if record.model:
-        record.finish = read_finish(attributes)
-    if record.end is not None and not (record.failed or record.paused):
-        _read_hidden_ending(record, span, dialect)
+        record = _with_ending(record, attributes)
+    if record.model and (finish := read_finish(attributes)):
+        record = replace(record, model=ModelCall(finish))
+    if record.end is None or record.failed or record.paused:
+        return record
+    return _with_hidden_ending(record, span, dialect)
 
 
-def _read_identity(record: SpanRecord, span: Span, dialect: Dialect) -> None:
+def _with_identity(record: SpanRecord, span: Span, dialect: Dialect) -> SpanRecord:
     attributes = span.attributes
     if record.tool is None and record.agent is None:
         if not SPELLING_KEYS.isdisjoint(attributes):
-            read_role(record, attributes, dialect)
+            record = with_role(record, attributes, dialect)
         is_incomplete = record.end is None or span.dropped
         if is_incomplete and not (record.tool or record.agent) and table.KIND_KEYS.isdisjoint(attributes):
-            guess_role(record, dialect)
-    if record.tool is None:
-        return
-    if record.tool in table.SYNTHETIC_TOOLS:
-        record.tool = None
-        return
-    record.protocol_call = attributes.get(table.PROTOCOL_METHOD) == table.PROTOCOL_CALL
-    if (key := first_recorded(attributes, table.CALL_ID_KEYS)) and attributes[key] not in (table.NO_CALL_ID, "", None):
-        record.call_id = str(attributes[key])
+            record = with_guessed_role(record, dialect)
+    if (tool := record.tool) is None:
+        return record
+    if tool in table.SYNTHETIC_TOOLS:
+        return replace(record, tool=None)
+    traits, call_id = record.traits, None
+    if attributes.get(table.PROTOCOL_METHOD) == table.PROTOCOL_CALL:
+        traits = replace(traits, protocol_call=True)
     if dialect.plugin_separator:
-        record.alias = record.tool.partition(dialect.plugin_separator)[2] or None
+        traits = replace(traits, alias=tool.partition(dialect.plugin_separator)[2] or None)
+    if (key := first_recorded(attributes, table.CALL_ID_KEYS)) and attributes[key] not in (table.NO_CALL_ID, "", None):
+        call_id = str(attributes[key])
+    return replace(record, traits=traits, call_id=call_id)
 
 
-def _read_timing(record: SpanRecord, span: Span, dialect: Dialect) -> None:
-    early, is_agent = dialect.early, record.agent is not None
-    if early != "none":
-        record.early = (
-            early == "all"
-            or is_agent
-            or (early == "calls" and record.tool is not None)
-            or (early == "clients" and span.client)
-        )
-    record.client = dialect.exact_models if record.model else span.client and not is_agent
-    if span.coarse or dialect.coarse:
-        record.coarse = True
-    elif span.coarse is None and _is_unknown_framework(span, dialect):
-        record.coarse = span.start % 1_000_000 == 0
+def _with_timing(record: SpanRecord, span: Span, dialect: Dialect) -> SpanRecord:
+    which, is_agent = dialect.may_be_queued, record.agent is not None
+    may_be_queued = which != "none" and (
+        which == "all"
+        or is_agent
+        or (which == "calls" and record.tool is not None)
+        or (which == "clients" and span.client)
+    )
+    client = dialect.exact_models if record.model else span.client and not is_agent
+    coarse = bool(span.coarse or dialect.coarse)
+    if not coarse and span.coarse is None and _is_unknown_framework(span, dialect):
+        coarse = span.start % 1_000_000 == 0
+    if not (may_be_queued or client or coarse):
+        return record
+    return replace(record, timing=replace(record.timing, may_be_queued=may_be_queued, client=client, coarse=coarse))
 
 
 def _is_unknown_framework(span: Span, dialect: Dialect) -> bool:
@@ -168,89 +178,106 @@ def _is_unknown_framework(span: Span, dialect: Dialect) -> bool:
     return dialect.marks in table.SHARED_MARKS and span.scope not in dialect.scopes
 
 
-def _read_rare(record: SpanRecord, attributes: Attributes) -> None:
-    get = attributes.get
-    for field, key in (("attempt", wire.ATTEMPT_ID), ("check", wire.CHECK_BRANCH)):
-        if (text := get(key)) is not None:
-            setattr(record, field, str(text))
-    if (merged := get(wire.MERGED_DIGESTS)) is not None:
-        # One that is no digest stays in the list, where it matches no result.
-        record.merged = tuple(read_digest(each) or "" for each in read_list(merged))
+def _with_rare_attributes(record: SpanRecord, attributes: Attributes) -> SpanRecord:
+    """Reads those of otel-fanout's own attributes that few spans have."""
+    get, evidence, timing = attributes.get, record.evidence, record.timing
+    offset = read_integer(get(wire.REPLAY_CLOCK_OFFSET)) or 0
     if (observed := get(wire.EVIDENCE_OBSERVED_AT)) is not None:
-        record.observed = _read_source_time(observed)
-    if offset := read_integer(get(wire.REPLAY_CLOCK_OFFSET)):
-        record.offset = offset
-        record.start -= offset
-        if record.end is not None:
-            record.end -= offset
-        if record.observed is not None and record.observed != UNREADABLE:
-            record.observed -= offset
-    if (supersteps := get(wire.REPLAY_SUPERSTEPS)) is not None:
-        record.supersteps = tuple(map(str, read_list(supersteps)))
-    record.refused = read_boolean(get(wire.ATTEMPT_REFUSED)) is True
-    record.model = wire.REPLAY_REQUESTS in attributes
-    if (doubt := get(wire.REPLAY_DOUBT)) in DOUBTS:
-        record.doubt = doubt
+        observed = _read_source_time(observed)
+        evidence = replace(evidence, observed=observed if observed == UNREADABLE else observed - offset)
+    if (supersteps := _texts(get(wire.REPLAY_SUPERSTEPS))) or offset:
+        timing = replace(timing, offset=offset, supersteps=supersteps)
+    attempt, check, doubt = get(wire.ATTEMPT_ID), get(wire.CHECK_BRANCH), get(wire.REPLAY_DOUBT)
+    return replace(
+        record,
+        start=record.start - offset,
+        end=None if record.end is None else record.end - offset,
+        evidence=evidence,
+        timing=timing,
+        model=ModelCall() if wire.REPLAY_REQUESTS in attributes else None,
+        merge=_read_merge(attributes),
+        attempt=None if attempt is None else str(attempt),
+        check=None if check is None else str(check),
+        refused=read_boolean(get(wire.ATTEMPT_REFUSED)) is True,
+        doubt=doubt if doubt in DOUBTS else None,
+    )
 
 
-def _read_ending(record: SpanRecord, attributes: Attributes) -> None:
+def _read_merge(attributes: Attributes) -> Merge | None:
+    if (merged := attributes.get(wire.MERGED_DIGESTS)) is None:
+        return None
+    # A value that is no digest stays in the list, where it matches no result.
+    digests = tuple(read_digest(each) or "" for each in read_list(merged))
+    return Merge(digests, _texts(attributes.get(wire.MERGED_BRANCHES)))
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    return () if value is None else tuple(map(str, read_list(value)))
+
+
+def _with_ending(record: SpanRecord, attributes: Attributes) -> SpanRecord:
     ended_by, error = attributes.get(wire.REPLAY_ENDED_BY), attributes.get(ERROR_TYPE)
     meaning = ending_of(error) if error else None
     if PAUSE in (ended_by, meaning) or _has_any(attributes, table.PAUSES):
-        record.paused, record.failed = True, False
-    elif HANDOFF in (ended_by, meaning):
+        return replace(record, paused=True, failed=False)
+    if HANDOFF in (ended_by, meaning):
         # A handoff ends an agent's part, but it cuts a tool short.
-        record.failed = record.tool is not None
-    elif ended_by == table.BYPASS and not error:
+        return replace(record, failed=record.tool is not None)
+    if ended_by == table.BYPASS and not error:
         # A cache can attest its answer. A guard's refusal has no evidence.
-        record.failed = record.failed or record.digest is None or _has_any(attributes, table.FAILURES)
-    elif ended_by or error or _has_any(attributes, table.FAILURES):
-        record.failed = True
-        record.cancelled = ended_by == CANCELLATION or str(error).endswith(table.CANCELLATION_ERRORS)
+        is_unattested = record.evidence.digest is None
+        return replace(record, failed=record.failed or is_unattested or _has_any(attributes, table.FAILURES))
+    if ended_by or error or _has_any(attributes, table.FAILURES):
+        cancelled = ended_by == CANCELLATION or str(error).endswith(table.CANCELLATION_ERRORS)
+        return replace(record, failed=True, cancelled=cancelled)
+    return record
 
 
 def _has_any(attributes: Attributes, marks: Mapping[str, tuple[str, ...]]) -> bool:
     return any(key in attributes and attribute_text(attributes[key]) in values for key, values in marks.items())
 
 
-def _read_hidden_ending(record: SpanRecord, span: Span, dialect: Dialect) -> None:
+def _with_hidden_ending(record: SpanRecord, span: Span, dialect: Dialect) -> SpanRecord:
     """For a span that seems to have succeeded."""
     attributes = span.attributes
     finished = dialect.finished if record.tool else dialect.finished_agent if record.agent else None
     if dialect.failure and has_mark(attributes, (dialect.failure,)):
-        record.failed = True
-    elif finished and finished not in attributes:
-        record.failed = record.cancelled = True
-    elif not record.tool and record.branch is None and not record.model and shapes.RESULT in attributes:
-        _read_result(record, span, shapes.RESULT)
-    elif record.branch is None and not record.tool and (record.model or record.agent or not dialect.marks):
-        return
-    elif (key := first_recorded(attributes, shapes.RESULT_KEYS)) is None:
-        _read_missing_result(record, span, dialect)
-    elif not record.is_plain:
-        _read_result(record, span, key)
+        return replace(record, failed=True)
+    if finished and finished not in attributes:
+        return replace(record, failed=True, cancelled=True)
+    if not record.tool and record.branch is None:
+        if not record.model and shapes.RESULT in attributes:
+            return _with_result(record, span, shapes.RESULT)
+        if record.model or record.agent or not dialect.marks:
+            return record
+    if (key := first_recorded(attributes, shapes.RESULT_KEYS)) is None:
+        return _without_a_result(record, span, dialect)
+    return record if record.is_plain else _with_result(record, span, key)
 
 
-def _read_result(record: SpanRecord, span: Span, key: str) -> None:
-    if not isinstance(text := span.attributes[key], str) or _may_hold_error(text):
-        result = read_result(span, key)
-        record.failed = result.failed
-        if result.looks_like_error and not result.failed:
-            record.doubt = record.doubt or "error_result"
+def _with_result(record: SpanRecord, span: Span, key: str) -> SpanRecord:
+    if isinstance(text := span.attributes[key], str) and not _may_hold_error(text):
+        return record
+    result = read_result(span, key)
+    if result.failed:
+        return replace(record, failed=True)
+    return replace(record, doubt=record.doubt or "error_result") if result.looks_like_error else record
 
 
-def _read_missing_result(record: SpanRecord, span: Span, dialect: Dialect) -> None:
+def _without_a_result(record: SpanRecord, span: Span, dialect: Dialect) -> SpanRecord:
     is_unknown = _is_unknown_framework(span, dialect)
-    record.hides_ending = dialect.hides_endings or is_unknown
-    if _has_not_returned(record, span, dialect) or (is_unknown and record.coarse and _may_be_aborted(span)):
-        record.doubt = record.doubt or "ending_unseen"
+    if dialect.hides_endings or is_unknown:
+        record = replace(record, traits=replace(record.traits, hides_ending=True))
+    if _has_not_returned(record, span, dialect) or (is_unknown and record.timing.coarse and _may_be_aborted(span)):
+        return replace(record, doubt=record.doubt or "ending_unseen")
+    return record
 
 
 def _has_not_returned(record: SpanRecord, span: Span, dialect: Dialect) -> bool:
     """OpenInference sets the status OK when a call returns. For a tool named like `docs.acall`, it adds the result."""
     if table.OPENINFERENCE_KIND not in span.attributes or table.OPENINFERENCE_INPUT not in span.attributes:
         return False
-    return record.alias is not None or (span.unset and span.scope in dialect.scopes)
+    return record.traits.alias is not None or (span.unset and span.scope in dialect.scopes)
 
 
 def _may_be_aborted(span: Span) -> bool:

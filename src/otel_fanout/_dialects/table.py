@@ -178,7 +178,7 @@ class Dialect(NamedTuple):
 
     None may be an attribute that a vendor's processor puts on the application's own spans as well.
     """
-    early: Literal["none", "agents", "calls", "clients", "all"] = "agents"
+    may_be_queued: Literal["none", "agents", "calls", "clients", "all"] = "agents"
     """The spans that may be open while their work waits for a turn. `calls` are tools and agents."""
     coarse: bool = False
     """It runs on JavaScript's SDK, which cuts times to whole milliseconds."""
@@ -199,10 +199,10 @@ class Dialect(NamedTuple):
     """What it puts between the name of a plugin and that of its tool."""
 
 
-HANDWRITTEN = Dialect(early="none")
+HANDWRITTEN = Dialect(may_be_queued="none")
 """The application's own spans, which the work itself opens."""
 NO_SCOPE = Dialect()
-WRONG_SCOPE = Dialect(early="calls")
+WRONG_SCOPE = Dialect(may_be_queued="calls")
 # Instrumentations of web frameworks and the like. Grafana files a whole service's spans under the first one's scope.
 LIBRARY_SCOPES = ("opentelemetry.instrumentation.", "@opentelemetry/", "io.opentelemetry.", "go.opentelemetry.io/")
 
@@ -216,7 +216,7 @@ SHARED_MARKS = (_OPENINFERENCE, _TRACELOOP, _TYPED_TOOL)
 # A span is of the dialect of its scope if it has one of that dialect's marks, or none of any other's. Otherwise the
 # first dialect whose mark it has decides. So of the dialects that share a mark, the most wary comes first.
 DIALECTS = (
-    Dialect(("mcp-python-sdk", "fastmcp"), ((PROTOCOL_METHOD, None),), early="clients"),
+    Dialect(("mcp-python-sdk", "fastmcp"), ((PROTOCOL_METHOD, None),), may_be_queued="clients"),
     Dialect(("pydantic-ai",), (("gen_ai.agent.call.id", None), ("pydantic_ai.all_messages", None))),
     Dialect(
         ("strands.telemetry.tracer",),
@@ -250,12 +250,12 @@ DIALECTS = (
     ),
     Dialect(("llamaindex.opentelemetry.tracer",), (("llamaindex.step.input_event", None),), hides_endings=True),
     # JavaScript has one thread, and no span shows whether a body held it.
-    Dialect(("ai",), (("ai.operationId", None),), early="all", coarse=True, exact_models=False),
-    Dialect((), ((_TOOL_DURATION, None),), early="all", coarse=True),
+    Dialect(("ai",), (("ai.operationId", None),), may_be_queued="all", coarse=True, exact_models=False),
+    Dialect((), ((_TOOL_DURATION, None),), may_be_queued="all", coarse=True),
     Dialect(
         ("@mastra/otel-bridge", "@mastra/otel-exporter"),
         (("mastra.span.type", None),),
-        early="all",
+        may_be_queued="all",
         coarse=True,
         exact_models=False,
     ),
@@ -263,21 +263,23 @@ DIALECTS = (
     Dialect(
         ("openinference.instrumentation.langchain",),
         _OPENINFERENCE,
-        early="all",
+        may_be_queued="all",
         exact_models=False,
         bare_names=True,
         agent_metadata="lc_agent_name",
     ),
-    Dialect(("openinference.instrumentation.openai_agents",), _OPENINFERENCE, early="all", bare_names=True),
+    Dialect(("openinference.instrumentation.openai_agents",), _OPENINFERENCE, may_be_queued="all", bare_names=True),
     Dialect(
         ("@arizeai/openinference-instrumentation-langchain",),
         _OPENINFERENCE,
-        early="all",
+        may_be_queued="all",
         coarse=True,
         exact_models=False,
         agent_metadata="lc_agent_name",
     ),
-    Dialect(("@arizeai/openinference-instrumentation-openai-agents",), _OPENINFERENCE, early="all", coarse=True),
+    Dialect(
+        ("@arizeai/openinference-instrumentation-openai-agents",), _OPENINFERENCE, may_be_queued="all", coarse=True
+    ),
     Dialect(
         (
             "openinference.instrumentation.agno",
@@ -293,32 +295,32 @@ DIALECTS = (
     Dialect(
         ("opentelemetry.instrumentation.langchain",),
         (("gen_ai.task.status", None), ("gen_ai.provider.name", "langgraph")),
-        early="all",
+        may_be_queued="all",
         exact_models=False,
         finished="gen_ai.task.status",
     ),
-    Dialect((), _TRACELOOP, early="all"),
-    Dialect(("@traceloop/instrumentation-mcp",), _TRACELOOP, early="all", coarse=True),
-    Dialect(("traceloop.tracer",), _TRACELOOP, early="none"),
+    Dialect((), _TRACELOOP, may_be_queued="all"),
+    Dialect(("@traceloop/instrumentation-mcp",), _TRACELOOP, may_be_queued="all", coarse=True),
+    Dialect(("traceloop.tracer",), _TRACELOOP, may_be_queued="none"),
     # Vendors' spans: a decorator's are opened by the work itself, and a callback's are not.
-    Dialect(("langsmith",), (("langsmith.span.kind", None),), early="all", exact_models=False),
+    Dialect(("langsmith",), (("langsmith.span.kind", None),), may_be_queued="all", exact_models=False),
     Dialect(
         (),
         ((f"{LANGFUSE_METADATA}langgraph_node", None), (f"{LANGFUSE_METADATA}ls_integration", None)),
-        early="all",
+        may_be_queued="all",
         exact_models=False,
     ),
-    Dialect((), (("mlflow.spanFunctionName", None),), early="none"),
+    Dialect((), (("mlflow.spanFunctionName", None),), may_be_queued="none"),
     Dialect(
         (),
         tuple(("mlflow.spanType", f'"{kind}"') for kind in ("TOOL", "AGENT", "CHAIN", "CHAT_MODEL", "LLM")),
-        early="all",
+        may_be_queued="all",
         exact_models=False,
     ),
     # OpenTelemetry's GenAI instrumentations have no attribute of their own, nor has an aborted tool of AI SDK 7.
-    Dialect(("opentelemetry.instrumentation.genai.langchain",), _TYPED_TOOL, early="all", exact_models=False),
-    Dialect(("opentelemetry.instrumentation.genai.openai_agents",), _TYPED_TOOL, early="all"),
-    Dialect(("gen_ai",), _TYPED_TOOL, early="all", coarse=True, finished=_TOOL_DURATION),
+    Dialect(("opentelemetry.instrumentation.genai.langchain",), _TYPED_TOOL, may_be_queued="all", exact_models=False),
+    Dialect(("opentelemetry.instrumentation.genai.openai_agents",), _TYPED_TOOL, may_be_queued="all"),
+    Dialect(("gen_ai",), _TYPED_TOOL, may_be_queued="all", coarse=True, finished=_TOOL_DURATION),
     Dialect(("opentelemetry.instrumentation.genai.agno", "opentelemetry.instrumentation.genai.dspy"), _TYPED_TOOL),
     Dialect(("opentelemetry.instrumentation.genai.llama_index",), _TYPED_TOOL, hides_endings=True),
 )

@@ -17,22 +17,22 @@ def take_evidence(record: SpanRecord, donor: SpanRecord) -> SpanRecord:
     """The record with the evidence that it lacks. A failed check always carries over."""
     if not donor.has_evidence:
         return record
-    verified, observed = record.verified, record.observed
-    gives_way = record.digest_from_expect and donor.digest is not None and not donor.digest_from_expect
-    source = donor if record.digest is None or gives_way else record
+    own, given = record.evidence, donor.evidence
+    verified, observed = own.verified, own.observed
+    gives_way = own.digest_from_expect and given.digest is not None and not given.digest_from_expect
+    source = given if own.digest is None or gives_way else own
     # What was said of another result says nothing of this one. An expectation speaks of the call, whatever it attests.
-    if donor.digest in (None, source.digest) or donor.digest_from_expect:
-        verified = donor.verified if verified is None else verified
-        observed = donor.observed if observed is None else observed
-    return replace(
-        record,
-        digest=source.digest,
-        digest_from_expect=source.digest_from_expect,
-        verified=False if donor.verified is False else verified,
+    if given.digest in (None, source.digest) or given.digest_from_expect:
+        verified = given.verified if verified is None else verified
+        observed = given.observed if observed is None else observed
+    evidence = replace(
+        source,
+        verified=False if given.verified is False else verified,
         observed=observed,
-        unreadable_check=record.unreadable_check or donor.unreadable_check,
-        thread=donor.thread or record.thread,
+        unreadable_check=own.unreadable_check or given.unreadable_check,
     )
+    timing = replace(record.timing, thread=donor.timing.thread) if donor.timing.thread else record.timing
+    return replace(record, evidence=evidence, timing=timing)
 
 
 def attempts_of(spans: Sequence[SpanRecord], records: Mapping[int, SpanRecord]) -> Sequence[Attempt]:
@@ -62,26 +62,29 @@ def _inherit(inner: SpanRecord, wrapper: SpanRecord, *, is_shared: bool) -> Span
     failed = (inner.failed or wrapper.failed) and not paused
     ends = inner.end, wrapper.end
     # Of the two, the outer span is the likelier to have the call's own arguments and result.
-    likelier_first = (inner, wrapper) if is_shared else (wrapper, inner)
-    read = min(likelier_first, key=lambda each: (each.evaluated is None, each.content_missing, each.key is None))
+    evaluations = [each.evaluation for each in ((inner, wrapper) if is_shared else (wrapper, inner))]
+    timing = replace(
+        inner.timing,
+        # Without its server's span, a protocol's request adds nothing to what the tool's own span shows.
+        may_be_queued=(wrapper if inner.traits.protocol_call and inner.timing.client else inner).timing.may_be_queued,
+        thread=inner.timing.thread or wrapper.timing.thread,
+        offset=max(inner.timing.offset, wrapper.timing.offset, key=abs),
+    )
+    if is_shared and inner.evidence.digest_from_expect:
+        inner = replace(inner, evidence=replace(inner.evidence, digest_from_expect=False))
     return replace(
-        take_evidence(replace(inner, digest_from_expect=False) if is_shared else inner, wrapper),
+        take_evidence(inner, wrapper),
         failed=failed,
         paused=paused,
         cancelled=inner.cancelled or wrapper.cancelled,
         # A wrapper that still runs can yet fail, so only a failure settles the attempt before both have ended.
         end=inner.end if None not in ends else (inner.end or wrapper.end) if failed or paused else None,
-        # Without its server's span, a protocol's request adds nothing to what the tool's own span shows.
-        early=wrapper.early if inner.protocol_call and inner.client else inner.early,
+        timing=timing,
         attempt=inner.attempt or wrapper.attempt,
-        thread=inner.thread or wrapper.thread,
         inner=False if wrapper.inner is False else inner.inner,
-        offset=max(inner.offset, wrapper.offset, key=abs),
         doubt=inner.doubt or wrapper.doubt,
         refused=inner.refused or (wrapper.refused and not is_shared),
-        evaluated=read.evaluated,
-        key=read.key,
-        content_missing=read.content_missing,
+        evaluation=min(evaluations, key=lambda each: (each.name is None, each.content_missing, each.key is None)),
         wrapper_id=wrapper.wrapper_id or wrapper.id,
     )
 
@@ -89,7 +92,7 @@ def _inherit(inner: SpanRecord, wrapper: SpanRecord, *, is_shared: bool) -> Span
 def _wrappers_above(spans: Mapping[int, SpanRecord], records: Mapping[int, SpanRecord]) -> dict[int, int]:
     """For each span, the nearest of the others above it."""
     earliest = min(span.start for span in spans.values())
-    hosts = {span.host for span in spans.values()}
+    hosts = {span.timing.host for span in spans.values()}
     nearest: dict[int | None, int | None] = {None: None}
     found = {}
     for span in spans.values():
@@ -99,7 +102,8 @@ def _wrappers_above(spans: Mapping[int, SpanRecord], records: Mapping[int, SpanR
             nearest[id] = None
             record = records.get(id) if id is not None else None
             # On one clock, nothing above an older span can be one of these.
-            id = None if record is None or (record.start < earliest and hosts == {record.host}) else record.parent_id
+            is_top = record is None or (record.start < earliest and hosts == {record.timing.host})
+            id = None if record is None or is_top else record.parent_id
         wrapper = id if id in spans else nearest[id]
         nearest.update(dict.fromkeys(path, wrapper))
         if wrapper is not None:
@@ -156,13 +160,14 @@ def assign_checks(attempts: Sequence[Attempt], checks: Iterable[SpanRecord]) -> 
     starts = [success.start for success in successes]
     with_digest: defaultdict[str | None, dict[int, None]] = defaultdict(dict)
     for success in successes:
-        with_digest[success.digest][success.id] = None
+        with_digest[success.evidence.digest][success.id] = None
     assigned: defaultdict[int, list[SpanRecord]] = defaultdict(list)
     seen = set()
-    for check in sorted(checks, key=lambda check: (check.end, check.digest or "")):
-        ids: Collection[int] = with_digest[check.digest] if check.digest else ()
+    for check in sorted(checks, key=lambda check: (check.end, check.evidence.digest or "")):
+        digest = check.evidence.digest
+        ids: Collection[int] = with_digest[digest] if digest else ()
         # The same check of the same successes adds nothing.
-        essence = check.digest, check.verified, check.failed, check.unreadable_check, len(ids)
+        essence = digest, check.evidence.verified, check.failed, check.evidence.unreadable_check, len(ids)
         if ids and essence in seen:
             continue
         seen.add(essence)
@@ -170,25 +175,26 @@ def assign_checks(attempts: Sequence[Attempt], checks: Iterable[SpanRecord]) -> 
             ids = [success.id for success in successes[bisect_left(starts, starts[last - 1]) : last]]
         for id in tuple(ids):
             assigned[id].append(check)
-            if check.digest and id in with_digest[None]:
-                with_digest[check.digest][id] = with_digest[None].pop(id)
+            if digest and id in with_digest[None]:
+                with_digest[digest][id] = with_digest[None].pop(id)
     return assigned
 
 
 def with_checks(attempt: Attempt, checks: Iterable[SpanRecord]) -> Attempt:
     """A check supplies a missing digest, and a different digest fails it. A failed check beats a passed one."""
+    evidence = attempt.evidence
     for check in checks:
         # A check that crashed has not passed.
-        passed = None if check.failed and check.verified else check.verified
-        digest = attempt.digest or check.digest
-        failed = False in (passed, attempt.verified) or check.digest not in (None, digest)
-        attempt = replace(
-            attempt,
+        passed = None if check.failed and check.evidence.verified else check.evidence.verified
+        digest = evidence.digest or check.evidence.digest
+        failed = False in (passed, evidence.verified) or check.evidence.digest not in (None, digest)
+        evidence = replace(
+            evidence,
             digest=digest,
-            verified=False if failed else passed or attempt.verified,
-            unreadable_check=attempt.unreadable_check or check.unreadable_check,
+            verified=False if failed else passed or evidence.verified,
+            unreadable_check=evidence.unreadable_check or check.evidence.unreadable_check,
         )
-    return attempt
+    return attempt if evidence is attempt.evidence else replace(attempt, evidence=evidence)
 
 
 def as_of(attempt: Attempt, moment: int) -> Attempt | None:

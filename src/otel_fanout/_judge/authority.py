@@ -90,7 +90,7 @@ def _choose(receipts: list[Attempt], pending: list[Attempt], terms: Terms) -> li
 
 def _judge(chosen: Sequence[Attempt], terms: Terms, window: Window) -> tuple[Gap | None, tuple[str, ...]]:
     if terms.authority != "each":
-        if len(chosen) > 1 and len({True if receipt.failed else receipt.digest for receipt in chosen}) > 1:
+        if len(chosen) > 1 and len({True if receipt.failed else receipt.evidence.digest for receipt in chosen}) > 1:
             return "conflicting", ("conflicting_receipts",)
         lacks = _lacks(chosen, terms, window)
     else:
@@ -107,7 +107,9 @@ def _judge(chosen: Sequence[Attempt], terms: Terms, window: Window) -> tuple[Gap
 
 def distinct_calls(calls: Sequence[Attempt]) -> int:
     """Calls with one digest count once, and so do deliveries of one attempt."""
-    return min(len({call.digest or call.id for call in calls}), len({call.attempt or call.id for call in calls}))
+    return min(
+        len({call.evidence.digest or call.id for call in calls}), len({call.attempt or call.id for call in calls})
+    )
 
 
 def _lacks(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
@@ -118,21 +120,21 @@ def _lacks(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
         if receipt.failed:
             return {"failed"}
         # Without a source time the span's end stands in, and a span that counts began after the freeze.
-        if receipt.observed is None or receipt.observed >= window.frozen_at:
+        if receipt.evidence.observed is None or receipt.evidence.observed >= window.frozen_at:
             fresh, in_time = True, in_time or (receipt.end or 0) <= window.deadline_at
-        checked = checked or receipt.verified is not None
-        if receipt.verified is False:
+        checked = checked or receipt.evidence.verified is not None
+        if receipt.evidence.verified is False:
             lacks.add("check_failed")
-        elif receipt.unreadable_check:
+        elif receipt.evidence.unreadable_check:
             lacks.add("missing_check")
-        elif receipt.doubt and terms.proof == "status" and not receipt.verified:
+        elif receipt.doubt and terms.proof == "status" and not receipt.evidence.verified:
             lacks.add(receipt.doubt)
         if terms.expressions and lacks_content(receipt, terms):
             lacks.add("content_unavailable")
     if not in_time:
         lacks.add("late" if fresh else "stale_evidence")
     if terms.proof == "verified" and "content_unavailable" not in lacks:
-        if result[0].digest is None:
+        if result[0].evidence.digest is None:
             lacks.add("missing_digest")
         if not checked:
             lacks.add("missing_check")
@@ -141,13 +143,15 @@ def _lacks(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
 
 def lacks_content(attempt: Attempt, terms: Terms) -> bool:
     """Whether the branch's expressions were not run on it, or lacked what they need."""
-    return terms.expressions is not None and (attempt.content_missing or attempt.evaluated != terms.expressions.name)
+    return terms.expressions is not None and (
+        attempt.evaluation.content_missing or attempt.evaluation.name != terms.expressions.name
+    )
 
 
 def is_clock_untrusted(attempt: Attempt, skew: int) -> bool:
-    end, observed = attempt.end, attempt.observed
+    end, observed = attempt.end, attempt.evidence.observed
     if end is None or attempt.paused:
         return False
-    if end < attempt.start or abs(attempt.offset) > skew:
+    if end < attempt.start or abs(attempt.timing.offset) > skew:
         return True
     return observed is not None and (observed == UNREADABLE or observed > end + skew)

@@ -16,26 +16,26 @@ class Below:
     """`changed` has the calls that took something, by id. A call is a tool, an agent or a span that fits a branch."""
 
     def __init__(
-        self, manifest: FrozenManifest, records: Mapping[int, SpanRecord], telling: Sequence[SpanRecord]
+        self, manifest: FrozenManifest, records: Mapping[int, SpanRecord], propagating: Sequence[SpanRecord]
     ) -> None:
-        """`telling` are the spans that may have something to pass up."""
+        """`propagating` are the spans that may have something to pass up."""
         self._manifest, self._records = manifest, records
         self._call_above = NearestAncestor(records, self._is_call)
         self.changed: dict[int, SpanRecord] = {}
         self.lost_evidence: list[SpanRecord] = []
         """Evidence that reached no branch."""
-        ended = sorted((each for each in telling if each.end is not None), key=lambda each: (each.end, each.id))
+        ended = sorted((each for each in propagating if each.end is not None), key=lambda each: (each.end, each.id))
         self._evidence([each for each in ended if each.has_evidence and not self._holds_evidence(each)])
-        self._protocol_failures([each for each in ended if each.protocol_call])
+        self._protocol_failures([each for each in ended if each.traits.protocol_call])
         self._cut_off_agents([each for each in ended if each.model and not each.failed])
-        self._pauses([each for each in telling if each.paused])
-        self._inner_runs([each for each in telling if each.inner is False])
+        self._pauses([each for each in propagating if each.paused])
+        self._inner_runs([each for each in propagating if each.inner is False])
 
     def _is_call(self, record: SpanRecord) -> bool:
         return not record.is_plain or bool(self._manifest.index.fits(record))
 
     def _holds_evidence(self, record: SpanRecord) -> bool:
-        return bool(self._manifest.fits(record)) if record.workflow else self._is_call(record)
+        return bool(self._manifest.fits(record)) if record.traits.workflow else self._is_call(record)
 
     def _now(self, id: int) -> SpanRecord:
         return self.changed.get(id) or self._records[id]
@@ -47,7 +47,7 @@ class Below:
             if call is None or (call.end is not None and self._manifest.branch_of(call) is None):
                 self.lost_evidence.append(donor)
             # The call recovered from a failure further down, so what that span had is not its result.
-            if call is not None and (not donor.failed or donor.verified is False):
+            if call is not None and (not donor.failed or donor.evidence.verified is False):
                 self.changed[call.id] = take_evidence(self._now(call.id), donor)
 
     def _protocol_failures(self, requests: Sequence[SpanRecord]) -> None:
@@ -73,7 +73,7 @@ class Below:
                 if (caller := self._call_above(agent)) is not None and not caller.agent:
                     last[caller.id] = model_call
         for id, model_call in last.items():
-            if model_call.finish == "length":
+            if model_call.model and model_call.model.finish == "length":
                 self.changed[id] = replace(self._now(id), doubt="output_truncated")
 
     def _pauses(self, paused: Sequence[SpanRecord]) -> None:
@@ -93,4 +93,5 @@ class Below:
     def _inner_runs(self, unfinished: Sequence[SpanRecord]) -> None:
         """An inner run that is not complete is a failed check of the calls around it."""
         for id in ancestor_ids(unfinished, self._records).union(parent.id for parent in unfinished):
-            self.changed[id] = replace(self._now(id), verified=False, inner=False)
+            call = self._now(id)
+            self.changed[id] = replace(call, evidence=replace(call.evidence, verified=False), inner=False)

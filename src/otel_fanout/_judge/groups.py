@@ -92,12 +92,14 @@ def _member_problem(code: str, names: Sequence[str]) -> Problem:
 def overlap_of(tally: Tally, requests: Requests | None) -> Overlap:
     manifest, skew = tally.manifest, tally.window.skew
     # A span around an agent is opened as early as that agent's.
-    early = ancestor_ids([each for each in tally.unmatched if each.early and each.agent], tally.records)
+    queued = ancestor_ids([each for each in tally.unmatched if each.timing.may_be_queued and each.agent], tally.records)
 
     def marked(attempts: Iterable[Attempt]) -> list[Attempt]:
-        return [replace(each, early=True) if each.id in early else each for each in attempts]
+        return [
+            replace(it, timing=replace(it.timing, may_be_queued=True)) if it.id in queued else it for it in attempts
+        ]
 
-    attempts = {branch: marked(found) for branch, found in tally.attempts.items()} if early else tally.attempts
+    attempts = {branch: marked(found) for branch, found in tally.attempts.items()} if queued else tally.attempts
     asked = requests.batches() if requests else ()
     batches = [marked(it for call in calls for it in call.attempts) for calls in asked]
     receipts = {each.id: each for each in chain(*batches, *attempts.values()) if is_receipt(each) and not each.refused}
@@ -141,9 +143,13 @@ def _members(tally: Tally, branches: Iterable[str], attempts: Mapping[str, Seque
 def _waits_of(tally: Tally, receipts: Mapping[int, Attempt]) -> Waits:
     """The client spans that each call's body opened. A protocol's own request says nothing of its server's work."""
     waits: dict[int, list[Attempt]] = {}
-    if clients := [each for each in tally.records.values() if each.client and not each.protocol_call]:
-        above = NearestAncestor(tally.records, lambda record: record.id in receipts or record.protocol_call)
+    if clients := [each for each in tally.records.values() if each.timing.client and not each.traits.protocol_call]:
+        above = NearestAncestor(tally.records, lambda record: record.id in receipts or record.traits.protocol_call)
         for client in clients:
-            if client.end is not None and (call := above(client)) and not (call.protocol_call and call.client):
+            if (
+                client.end is not None
+                and (call := above(client))
+                and not (call.traits.protocol_call and call.timing.client)
+            ):
                 waits.setdefault(call.id, []).append(client)
     return waits

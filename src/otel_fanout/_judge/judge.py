@@ -86,7 +86,7 @@ def _deciding_findings(tally: Tally, joins: Sequence[SpanRecord], requests: Requ
     if tally.manifest.join:
         found += merge.join_findings(tally, joins)
     # What the parent of an inner run merged is that run's business.
-    if declaring := [it for it in tally.records.values() if it.merged is not None and it.inner is None]:
+    if declaring := [it for it in tally.records.values() if it.merge is not None and it.inner is None]:
         found += merge.merged_findings(tally, joins, declaring)
     if requests:
         found += requests.findings()
@@ -139,7 +139,7 @@ def _attempt_rows(attempts: Sequence[SpanRecord]) -> tuple[AttemptRow, ...]:
         attempts = sorted(attempts, key=lambda attempt: (attempt.start, attempt.id))
     return tuple(
         [
-            AttemptRow(it.start, it.end, it.failed, it.cancelled, it.paused, it.digest, it.id, it.attempt)
+            AttemptRow(it.start, it.end, it.failed, it.cancelled, it.paused, it.evidence.digest, it.id, it.attempt)
             for it in attempts
         ]
     )

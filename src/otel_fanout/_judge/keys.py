@@ -11,8 +11,8 @@ def by_key(attempts: Iterable[Attempt], terms: Terms) -> dict[str | None, list[A
     """Under None: the calls whose key is not known, and all calls of a branch without `key`."""
     found: dict[str | None, list[Attempt]] = {}
     for attempt in attempts:
-        known = terms.expressions is not None and attempt.evaluated == terms.expressions.name
-        found.setdefault(attempt.key if known else None, []).append(attempt)
+        known = terms.expressions is not None and attempt.evaluation.name == terms.expressions.name
+        found.setdefault(attempt.evaluation.key if known else None, []).append(attempt)
     return found
 
 

@@ -29,7 +29,7 @@ def join_findings(tally: Tally, joins: Sequence[SpanRecord]) -> Iterator[Finding
 
 def _ran_beside(attempt: Attempt, join: SpanRecord) -> bool:
     """Whether they were two tasks of one superstep of a graph. Neither gets the other's result, whichever is faster."""
-    for one, other in zip(attempt.supersteps, join.supersteps, strict=False):
+    for one, other in zip(attempt.timing.supersteps, join.timing.supersteps, strict=False):
         if one != other:
             return one.partition("/")[0] == other.partition("/")[0]
     return False
@@ -37,16 +37,21 @@ def _ran_beside(attempt: Attempt, join: SpanRecord) -> bool:
 
 def merged_findings(tally: Tally, joins: Sequence[SpanRecord], declaring: Sequence[SpanRecord]) -> Iterator[Finding]:
     claims = {
-        pair for record in declaring for pair in zip_longest(record.merged or (), record.merged_from, fillvalue="")
+        pair
+        for record in declaring
+        if record.merge
+        for pair in zip_longest(record.merge.digests, record.merge.branches, fillvalue="")
     }
     merged = {digest for digest, _ in claims}
     yield from _unknown_results(tally, claims)
-    for branch in _lacking(tally, joins, lambda it: it if it.digest is None or it.digest in merged else None):
+    for branch in _lacking(
+        tally, joins, lambda it: it if it.evidence.digest is None or it.evidence.digest in merged else None
+    ):
         message = f"a result of {subject(tally, branch)} is not among those merged; see where results are gathered"
         yield Finding("result_dropped", branch, message)
     # An optional branch must have proof too, once its result is used.
     for branch, status in tally.gaps.items():
-        if status.gap == "unverified" and any(receipt.digest in merged for receipt in status.chosen):
+        if status.gap == "unverified" and any(receipt.evidence.digest in merged for receipt in status.chosen):
             yield from gap_findings(tally, branch, "")
 
 
@@ -54,7 +59,7 @@ def _unknown_results(tally: Tally, claims: set[tuple[str, str]]) -> Iterator[Fin
     sources: dict[str | None, set[str]] = {}
     for branch, attempts in tally.attempts.items():
         for success in filter(is_success, attempts):
-            sources.setdefault(success.digest, set()).add(branch)
+            sources.setdefault(success.evidence.digest, set()).add(branch)
     for digest, branch in sorted(claims):
         if branch and digest in sources and branch not in sources[digest]:
             message = (

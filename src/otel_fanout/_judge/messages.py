@@ -74,7 +74,7 @@ def _lack_of_proof(tally: Tally, branch: str, code: str) -> str:
     if code == "check_failed" and expressions and expressions.expect:
         expect = printable(clip(expressions.expect, 200))
         return f"failed its check, and expects `{expect}`; look at what it returned, and whether it has those fields"
-    if code == "missing_check" and any(each.unreadable_check for each in chosen):
+    if code == "missing_check" and any(each.evidence.unreadable_check for each in chosen):
         return "has a check that is neither true nor false; await it, or pass it through bool()"
     return _PROOF[code]
 
@@ -130,9 +130,9 @@ REPEATS = (
 
 def clock_problem(tally: Tally, branch: str) -> str:
     attempts, skew = tally.attempts[branch], tally.window.skew
-    if any(each.observed == UNREADABLE for each in attempts):
+    if any(each.evidence.observed == UNREADABLE for each in attempts):
         return "has an unreadable observed_at; give RFC 3339 with an offset, or integer Unix nanoseconds"
-    if (offset := max(abs(each.offset) for each in attempts)) > skew:
+    if (offset := max(abs(each.timing.offset) for each in attempts)) > skew:
         return (
             f"ran on a clock that is {show_duration(offset)} off the ledger's; synchronize it or raise max_clock_skew"
         )
@@ -161,7 +161,7 @@ def absence_hints(tally: Tally) -> dict[str | None, str]:
 
 def _what_was_seen(tally: Tally) -> str:
     if not (tally.spans or tally.unmatched or tally.misfits) and tally.snapshot.outcome in ("success", "failure"):
-        own = [each for each in tally.records.values() if each.check is None and each.merged is None]
+        own = [each for each in tally.records.values() if each.check is None and each.merge is None]
         names = sorted({record.name for record in own} - {""})
         seen = f"its spans are {listing(names, 8)}" if names else "it has no spans"
         return (

@@ -109,7 +109,7 @@ class _Prerequisite:
         attempts = self._attempts if key is None else self._by_key.get(key, ())
         if key not in self._changes:
             spans = [span for each in attempts for span in (each, *self._tally.checks.get(each.id, ()))]
-            ends = [span.end - span.coarse * COARSE_ERROR for span in spans if span.end is not None]
+            ends = [span.end - span.timing.coarse * COARSE_ERROR for span in spans if span.end is not None]
             self._changes[key] = sorted(ends + [span.start for span in spans])
         period = key, bisect_right(self._changes[key], moment)
         if period not in self._known:

@@ -66,7 +66,7 @@ def peak_of(starts: Iterable[int], ends: Iterable[int]) -> int:
 
 def _times(receipts: Sequence[Attempt]) -> tuple[list[int], list[int]]:
     """The starts, and the times until which each was surely in progress."""
-    ends = [max(it.start, (it.end or 0) - COARSE_ERROR) if it.coarse else it.end or 0 for it in receipts]
+    ends = [max(it.start, (it.end or 0) - COARSE_ERROR) if it.timing.coarse else it.end or 0 for it in receipts]
     return [each.start for each in receipts], ends
 
 
@@ -91,7 +91,7 @@ def _skew_bounds(receipts: Sequence[Attempt], seen: Measure, skew: int) -> tuple
     """The least and the most that each figure could be, if any two hosts' clocks differ by up to `skew`."""
     by_host: dict[str | None, list[Attempt]] = {}
     for receipt in receipts:
-        by_host.setdefault(receipt.host, []).append(receipt)
+        by_host.setdefault(receipt.timing.host, []).append(receipt)
     local = [measure(each) for each in by_host.values()]
     starts, ends = _times(receipts)
     shrunk = [(start, end - skew) for start, end in zip(starts, ends, strict=True) if end - skew > start]
@@ -116,7 +116,7 @@ def _at_peak(receipts: Sequence[Attempt], peak: int) -> tuple[int, int]:
     """How long the receipts were at their peak, and for how much of that their event loop stood still."""
     moments = []
     for each in receipts:
-        _, before, after = each.stalls or (0, 0, 0)
+        _, before, after = each.timing.stalls or (0, 0, 0)
         if each.end is not None and each.end > each.start:
             moments += [(each.start, 1, before), (each.end, -1, after)]
     moments.sort()
@@ -126,9 +126,9 @@ def _at_peak(receipts: Sequence[Attempt], peak: int) -> tuple[int, int]:
         if level == peak:
             time += moments[place + 1][0] - moment
             stalled += max(moments[place + 1][2] - stalled_by_then, 0)
-    if len({each.stalls and each.stalls[0] for each in receipts}) > 1:
+    if len({each.timing.stalls and each.timing.stalls[0] for each in receipts}) > 1:
         # The totals of several loops cannot be compared, so assume the worst.
-        stalled = max(each.stalls[2] - each.stalls[1] for each in receipts if each.stalls)
+        stalled = max(each.timing.stalls[2] - each.timing.stalls[1] for each in receipts if each.timing.stalls)
     return time, min(stalled, time)
 
 
@@ -147,9 +147,9 @@ def _threads_prove(receipts: Sequence[Attempt], peak: int) -> bool:
     """Whether the peak holds when each thread counts once."""
     by_thread: dict[object, list[Attempt]] = {}
     for each in receipts:
-        if each.thread is None:
+        if each.timing.thread is None:
             return False
-        by_thread.setdefault((each.host, each.thread), []).append(each)
+        by_thread.setdefault((each.timing.host, each.timing.thread), []).append(each)
     busy = [stretch for spans in by_thread.values() for stretch in _busy_stretches(spans)]
     return peak_of([start for start, _ in busy], [end for _, end in busy]) >= peak
 
@@ -167,15 +167,21 @@ def _waiting_together(receipts: Sequence[Attempt], waits: Waits, seen: Measure) 
 
 
 def _hidden_serial_work(receipts: Sequence[Attempt], peak: int) -> Doubt | None:
-    suspects = [each for each in receipts if each.early or (each.stalls and each.stalls[2] > each.stalls[1])]
+    suspects = [
+        each
+        for each in receipts
+        if each.timing.may_be_queued or (each.timing.stalls and each.timing.stalls[2] > each.timing.stalls[1])
+    ]
     if not suspects or _threads_prove(receipts, peak):
         return None
     time, stalled = _at_peak(receipts, peak)
     during = f"at peak {peak}"
-    if 2 * stalled <= time and any(each.early for each in suspects):
+    if 2 * stalled <= time and any(each.timing.may_be_queued for each in suspects):
         # Such spans can also meet for a moment between two bodies, while the loop only waits for the framework.
         spent = [
-            (each.end - each.start, each.stalls[2] - each.stalls[1]) for each in receipts if each.stalls and each.end
+            (each.end - each.start, each.timing.stalls[2] - each.timing.stalls[1])
+            for each in receipts
+            if each.timing.stalls and each.end
         ]
         if len(spent) == len(receipts) and all(2 * still > whole > 0 for whole, still in spent):
             whole, still = min(spent)
@@ -187,7 +193,9 @@ def _hidden_serial_work(receipts: Sequence[Attempt], peak: int) -> Doubt | None:
             "so the bodies may have run in turn, unless another request on that loop did the blocking; await inside "
             "them, or move blocking calls to asyncio.to_thread",
         )
-    if any(each.early and (each.stalls is None or time < SHORTEST_MEASURABLE) for each in suspects):
+    if any(
+        each.timing.may_be_queued and (each.timing.stalls is None or time < SHORTEST_MEASURABLE) for each in suspects
+    ):
         return Doubt(
             "overlap_unmeasured",
             "these spans can be open while their bodies wait for a turn, and no event loop was measured; trace the "
@@ -210,7 +218,7 @@ class Survey(msgspec.Struct, frozen=True, gc=False):
 
 def survey(receipts: Sequence[Attempt], skew: int, waits: Waits) -> Survey:
     seen = measure(receipts)
-    bounds = _skew_bounds(receipts, seen, skew) if len({each.host for each in receipts}) > 1 else None
+    bounds = _skew_bounds(receipts, seen, skew) if len({each.timing.host for each in receipts}) > 1 else None
     doubt = _hidden_serial_work(receipts, seen.peak) if seen.peak > 1 else None
     proven = _waiting_together(receipts, waits, seen) if doubt and doubt.code == "overlap_unmeasured" else _ONE_BY_ONE
     unproven = "clock_skew" if bounds and bounds[0].peak < seen.peak else None

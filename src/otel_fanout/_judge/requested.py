@@ -165,7 +165,7 @@ class Requests:
 
     def findings(self) -> Iterator[Finding]:
         unread = [turn for turn in self._turns if turn.requests is None]
-        is_blind = bool(self._unexplained) or any(turn.finish == "tool_calls" for turn in unread)
+        is_blind = bool(self._unexplained) or any(turn.model and turn.model.finish == "tool_calls" for turn in unread)
         if is_blind or self._failed_in_an_unread_turn() or self._ran_after_an_unread_turn(unread):
             yield _NO_OUTPUT
         counts: defaultdict[tuple[str, str], int] = defaultdict(int)

@@ -38,11 +38,11 @@ def trust(tally: Tally) -> Iterator[Finding]:
 def lost_failures(tally: Tally) -> Iterator[Finding]:
     for orphan in tally.snapshot.orphans:
         branch = orphan.check if orphan.check in tally.manifest.terms else tally.manifest.branch_of(orphan)
-        if branch is None or not orphan.is_bad_news:
+        if branch is None or not orphan.has_failure:
             continue
         # What another manifest expects of the call says nothing here.
         expressions = tally.manifest.terms[branch].expressions
-        if orphan.failed or orphan.evaluated in (None, expressions and expressions.name):
+        if orphan.failed or orphan.evaluation.name in (None, expressions and expressions.name):
             message = (
                 f"a {'call' if orphan.failed else 'check'} of {quote(branch)} failed without any trace context, and "
                 f"may belong to this run; {messages.CARRY_THE_CONTEXT}"

@@ -28,8 +28,8 @@ class Tally:
         """The attempts that have checks, as they were without them."""
         self.attempts: dict[str, Sequence[Attempt]] = {}
         """Of each branch that has any."""
-        checks, telling = self._sort()
-        self.below = Below(manifest, self.records, telling) if telling else None
+        checks, propagating = self._sort()
+        self.below = Below(manifest, self.records, propagating) if propagating else None
         self.statuses: dict[str, BranchStatus] = {}
         for branch, terms in manifest.terms.items():
             attempts = self._attempts(self.spans[branch], checks.get(branch)) if branch in self.spans else ()
@@ -70,7 +70,7 @@ class Tally:
         """Returns the checks of each branch, and the spans that may have something to pass up to a call."""
         terms, fits_of = self.manifest.terms, self.manifest.fits
         checks: dict[str, list[SpanRecord]] = {}
-        telling = []
+        propagating = []
         for record in self.records.values():
             fits = fits_of(record)
             if len(fits) == 1 and fits[0] in terms:
@@ -87,10 +87,10 @@ class Tally:
             if (
                 record.paused
                 or record.inner is False
-                or (not fits and (record.model or record.protocol_call or record.has_evidence))
+                or (not fits and (record.model or record.traits.protocol_call or record.has_evidence))
             ):
-                telling.append(record)
-        return checks, telling
+                propagating.append(record)
+        return checks, propagating
 
     def _misfit(self, record: SpanRecord, code: str, ids: tuple[str, ...]) -> None:
         revised_away = code == "unknown_branch" and any(ids[0] in each.terms for each in self.snapshot.manifests)

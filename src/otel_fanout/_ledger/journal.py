@@ -114,14 +114,14 @@ class Journal:
         # A start may be noted again, once more is known of it.
         identity = _identity(record)
         if record.end is None:
-            identity += record.name, record.key, record.refused
+            identity += record.name, record.evaluation.key, record.refused
         new = identity not in self._known
         self._known.add(identity)
         return new
 
 
 def _identity(record: SpanRecord) -> tuple[object, ...]:
-    return record.id, record.start + record.offset
+    return record.id, record.start + record.timing.offset
 
 
 def _listing(run_id: str, manifest: FrozenManifest, frozen_at: int, at: int) -> Listing:

@@ -9,6 +9,7 @@ import msgspec
 
 from .._model.history import Fact, Freeze, Report
 from .._model.record import SpanRecord
+from .._model.stored_record import decode_record
 from .._model.text import to_json
 from .base import Cursor, Entry, LedgerError, Listing
 from .databases import Row, Statement, database_for
@@ -35,7 +36,6 @@ _UPDATE_LISTING = (
     + " WHERE (excluded.version, excluded.stage) >= (fanout_runs.version, fanout_runs.stage)"
 )
 _PRUNED_PER_COMMIT = 200
-_decode_record = msgspec.json.Decoder(SpanRecord).decode
 _decode_keyed = msgspec.json.Decoder(Freeze | Report).decode
 
 
@@ -50,7 +50,7 @@ class DamagedFactError(LedgerError):
 def facts_of(rows: Sequence[Any]) -> tuple[list[Fact], Cursor]:
     """The facts and the next cursor in what `Store.fetch` gave for one run."""
     try:
-        facts = [(_decode_keyed if key else _decode_record)(body) for key, body, _ in rows if body]
+        facts = [(_decode_keyed if key else decode_record)(body) for key, body, _ in rows if body]
     except msgspec.DecodeError as error:
         raise DamagedFactError(f"a stored fact of this run cannot be read: {error}") from None
     return facts, next((cursor for _, _, cursor in rows if cursor), 0)

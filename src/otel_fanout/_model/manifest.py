@@ -160,8 +160,9 @@ class FrozenManifest:
 
     def is_relevant(self, record: SpanRecord) -> bool:
         """Whether a verdict could depend on more than the span's place in the tree."""
-        declares = record.has_evidence or record.merged is not None or record.inner is not None or record.paused
-        return not record.is_plain or declares or record.model or record.protocol_call or self.selects(record)
+        declares = record.has_evidence or record.merge is not None or record.inner is not None or record.paused
+        is_call = not record.is_plain or record.model is not None or record.traits.protocol_call
+        return is_call or declares or self.selects(record)
 
     def _compile(self, data: object) -> None:
         keys = schema.convert(data, ManifestKeys)

@@ -69,9 +69,9 @@ class Index:
     def fits(self, record: SpanRecord) -> tuple[str, ...]:
         """A span's alias counts only if its own name fits nothing."""
         found = self._fits(record)
-        if found or record.alias is None:
+        if found or (alias := record.traits.alias) is None:
             return found
-        return self._fits(replace(record, agent=record.alias) if record.agent else replace(record, tool=record.alias))
+        return self._fits(replace(record, agent=alias) if record.agent else replace(record, tool=alias))
 
     def _fits(self, record: SpanRecord) -> tuple[str, ...]:
         found = self._by_name.get(record.tool or record.agent or "", ())

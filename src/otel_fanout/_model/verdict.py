@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from .record import attempt_id
 from .text import MS, plural, printable, show_duration
 
 Outcome = Literal["open", "suspended", "success", "failure"]
@@ -51,6 +52,8 @@ class Finding(msgspec.Struct, frozen=True, gc=False):
     code: str
     branch: str | None
     message: str
+    span_id: int | None = None
+    """The span that shows the problem, if there is one."""
 
 
 class Figures(msgspec.Struct, frozen=True, gc=False):
@@ -117,7 +120,7 @@ class AttemptRow(msgspec.Struct, frozen=True, gc=False):
     @property
     def id(self) -> str:
         """What `authority: {attempt: ID}` names."""
-        return self.given_id or f"{self.span_id & (2**64 - 1):016x}"
+        return attempt_id(self.given_id, self.span_id)
 
 
 NEVER_RAN = frozenset({"never_started", "request_dropped", "items_missing"})

@@ -90,7 +90,7 @@ class Judge:
 
 def _is_failed_call(root: Span) -> bool:
     record = read_record(root)
-    return record.is_bad_news and not (record.is_plain or record.agent or root.links or has_manifest(root))
+    return record.has_failure and not (record.is_plain or record.agent or root.links or has_manifest(root))
 
 
 def _parent_in(held: Held) -> int:

@@ -118,7 +118,7 @@ def as_json(report: Report) -> bytes:
                 "corrected": verdict.corrected,
                 "summary": verdict.summary,
                 "duration_ms": duration(verdict) / MS,
-                "findings": verdict.findings,
+                "findings": [msgspec.structs.asdict(it) | {"span_id": _hex(it.span_id, 16)} for it in verdict.findings],
                 "overlap": verdict.overlap,
                 "branches": [_branch(row, verdict.frozen_at) for row in verdict.branches],
             }

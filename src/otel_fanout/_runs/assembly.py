@@ -46,7 +46,7 @@ class Assembly:
         """A record that comes twice counts once. That of a span which has ended replaces that of its start."""
         if record.orphan:
             # One of each kind is enough, however many there are.
-            self._orphans.setdefault((record.kind, record.is_bad_news, record.evaluated), record)
+            self._orphans.setdefault((record.kind, record.has_failure, record.evaluation.name), record)
         else:
             _put(self._records, record)
         self.changes += 1
@@ -77,7 +77,7 @@ class Assembly:
         for record in running:
             _put(records, record)
         earliest = self.frozen_at - slack
-        too_early = [it for it in records.values() if it.start < earliest - it.coarse * COARSE_ERROR]
+        too_early = [it for it in records.values() if it.start < earliest - it.timing.coarse * COARSE_ERROR]
         for record in too_early:
             del records[record.id]
         if until is not None:
@@ -90,9 +90,9 @@ class Assembly:
 def _put(records: dict[int, SpanRecord], record: SpanRecord) -> None:
     if (known := records.setdefault(record.id, record)) is record:
         return
-    if known.start + known.offset != record.start + record.offset:
+    if known.start + known.timing.offset != record.start + record.timing.offset:
         # Processes that seed `random` alike repeat span ids.
-        record = replace(record, id=record.id | (record.start + record.offset) << 64)
+        record = replace(record, id=record.id | (record.start + record.timing.offset) << 64)
         known = records.setdefault(record.id, record)
     if known.end is None:
         records[record.id] = record
@@ -105,7 +105,7 @@ def _rewind(records: dict[int, SpanRecord], moment: int) -> None:
         elif not record.ended_by(moment):
             inner = None if record.inner is None else False
             records[record.id] = replace(
-                record, end=None, failed=False, paused=False, cancelled=False, merged=None, inner=inner
+                record, end=None, failed=False, paused=False, cancelled=False, merge=None, inner=inner
             )
 
 
@@ -134,8 +134,6 @@ def gave_up(reason: object) -> Finding:
 
 def declared_by(parent: SpanRecord) -> list[SpanRecord]:
     """A parent is no span of its own run, but it may say what it merged."""
-    if parent.merged is None or parent.end is None:
+    if parent.merge is None or parent.end is None:
         return []
-    return [
-        SpanRecord(-parent.id, None, "", parent.end, parent.end, merged=parent.merged, merged_from=parent.merged_from)
-    ]
+    return [SpanRecord(-parent.id, None, "", parent.end, parent.end, merge=parent.merge)]

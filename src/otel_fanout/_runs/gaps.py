@@ -70,7 +70,7 @@ def _mark_runs(parents: list[Parent], loose: list[_Loose]) -> bool:
             )
         for gap, record in claims[manifest.digest]:
             # A gap above the parent itself hides no way into its run, and nothing before a late freeze counts.
-            if gap is not parent.gap and record.start + record.offset >= (parent.frozen_at or 0):
+            if gap is not parent.gap and record.start + record.timing.offset >= (parent.frozen_at or 0):
                 parent.notes += (_broken(gap, record.name),)
                 marked = True
                 break
@@ -88,7 +88,7 @@ def _two_latest(latest_first: Iterable[tuple[Gap, SpanRecord]]) -> list[tuple[Ga
 
 
 def _bears_on_any_run(record: SpanRecord) -> bool:
-    return record.merged is not None or (record.is_plain and record.verified is False)
+    return record.merge is not None or (record.is_plain and record.evidence.verified is False)
 
 
 def _bears_on(manifest: FrozenManifest, record: SpanRecord) -> bool:
@@ -96,7 +96,7 @@ def _bears_on(manifest: FrozenManifest, record: SpanRecord) -> bool:
         (record.branch in manifest.terms if record.branch is not None else manifest.selects(record))
         or record.check in manifest.terms
         or _bears_on_any_run(record)
-        or (manifest.requested_calls and (record.tool or record.finish == "tool_calls"))
+        or (manifest.requested_calls and (record.tool or (record.model and record.model.finish == "tool_calls")))
     )
 
 

@@ -3,6 +3,8 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from .._dialects.reading import read_record
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
@@ -26,14 +28,13 @@ class Orphans:
         records = [it for root in roots if (it := read_record(root, wanted)) and (has_selectors or not it.is_plain)]
         fitting = {record.id for record in records}
         records += _failed_expectations([root for root in roots if root.id in fitting], manifests)
-        for record in records:
-            record.orphan = True
+        records = [replace(record, orphan=True) for record in records]
         failures: dict[object, list[SpanRecord]] = {}
         for record in records:
-            if record.is_bad_news:
-                failures.setdefault((record.kind, record.evaluated), []).append(record)
+            if record.has_failure:
+                failures.setdefault((record.kind, record.evaluation.name), []).append(record)
         self._bad = list(map(_ByStart, failures.values()))
-        self._good = _ByStart(record for record in records if not record.is_bad_news)
+        self._good = _ByStart(record for record in records if not record.has_failure)
 
     def between(self, since: int, until: int, *, judged_live: bool) -> list[SpanRecord]:
         """A run that a processor judged has been told of the failures in its own process."""
@@ -49,7 +50,7 @@ def _failed_expectations(roots: Sequence[Span], manifests: Iterable[FrozenManife
         if roots and manifest.has_expressions
     }
     records = (record_of(root, manifest) for manifest in distinct.values() for root in roots)
-    return (record for record in records if record.evaluated and record.verified is False)
+    return (record for record in records if record.evaluation.name and record.evidence.verified is False)
 
 
 class _ByStart:

@@ -85,7 +85,9 @@ def _unused_single_manifest(catalog: Catalog, surveys: dict[int, Survey]) -> Fro
 
 def _has_tools_but_no_run(survey: Survey) -> bool:
     records = map(read_record, survey.trace.values())
-    return not survey.parents and any(record.tool or record.finish == "tool_calls" for record in records)
+    return not survey.parents and any(
+        record.tool or (record.model and record.model.finish == "tool_calls") for record in records
+    )
 
 
 class _Replay:
@@ -152,10 +154,10 @@ class _Replay:
         records = _records(parent, manifest, everyone)
         now = own.end if own.end is not None else max([own.start, *(each.end or each.start for each in records)])
         if wire.STATE not in attributes:
-            doubt_calls_cut_short(own, records, now)
+            records = doubt_calls_cut_short(own, records, now)
         began = own.start if everyone[0] is parent else read_record(everyone[0].span).start
         frozen_at, slack = (parent.frozen_at, _ROUNDING) if parent.frozen_at else (began, 0)
-        foreign = [record for record in records if record.host != own.host]
+        foreign = [record for record in records if record.timing.host != own.timing.host]
         # A span below the parent began after it, whatever another host's clock says.
         if frozen_at <= began and any(record.start < frozen_at for record in foreign):
             slack = manifest.skew_ns
@@ -216,14 +218,14 @@ def _lost_identity(parent: Parent) -> Finding | None:
 
 def _may_be_a_failed_call(span: Span, manifest: FrozenManifest) -> bool:
     record = read_record(span, manifest.attribute_keys)
-    return record.is_bad_news and record.is_plain and not record.model and not manifest.selects(record)
+    return record.has_failure and record.is_plain and not record.model and not manifest.selects(record)
 
 
 def _outcome(parent: Parent) -> Outcome:
     """Going by its own spans alone."""
     own, records = read_record(parent.span), map(read_record, parent.spans)
     # Another host's clock does not tell whether a span ended after the parent.
-    in_time = [record for record in records if record.ended_by(own.end or 0) or record.host != own.host]
+    in_time = [record for record in records if record.ended_by(own.end or 0) or record.timing.host != own.timing.host]
     return outcome_of(own, parent.span.attributes, in_time)
 
 
@@ -238,9 +240,8 @@ def _records(last: Parent, manifest: FrozenManifest, everyone: list[Parent]) -> 
     inner = {each.span.id: each.verdict for parent in everyone for each in parent.inner}
     if not inner and not running:
         return records
-    for record in records:
-        if record.id in inner:
-            record.inner = (verdict := inner[record.id]) is not None and verdict.state is State.COMPLETE
+    is_complete = {id: verdict is not None and verdict.state is State.COMPLETE for id, verdict in inner.items()}
+    records = [replace(each, inner=is_complete[each.id]) if each.id in inner else each for each in records]
     # A parent that resumes a run from within that run's own context is no span of it.
     left_out = {record.id for record in running} | {parent.span.id for parent in everyone}
     return [record for record in records if record.id not in left_out] + running

@@ -13,13 +13,12 @@ from .._dialects.table import OPERATION, SETUP_OPERATIONS
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
 from .._model.span import Span
+from .._model.stored_record import decode_record
 from .._model.values import read_integer, read_list
 from .._model.verdict import Finding, Verdict
 from .._sources.traces import Trace, TraceError
 from ..attributes import MANIFEST, REPLAY_RUNNING, RUN_MANIFEST
 from .catalog import Catalog
-
-_decode_record = msgspec.json.Decoder(SpanRecord).decode
 
 
 class Gap(msgspec.Struct, eq=False):
@@ -61,7 +60,7 @@ def running_at_end(span: Span) -> list[SpanRecord]:
     """What the processor saw still running as this parent ended. Such spans may never have been exported."""
     if REPLAY_RUNNING in span.attributes:
         with suppress(msgspec.DecodeError, TypeError, UnicodeError):
-            return [_decode_record(text) for text in read_list(span.attributes[REPLAY_RUNNING])]
+            return [decode_record(text) for text in read_list(span.attributes[REPLAY_RUNNING])]
     return []
 
 

@@ -40,7 +40,7 @@ def permission_of(run: Run | Finding | None, name: str, args: object) -> Permiss
         imagined = _imagined_call(run.assembly.manifests[-1], name, args, run.now())
         if any(member.is_allowed for member in call):
             # It has gone ahead, so a question about another key is about a further call.
-            if imagined.key in (None, *(record.key for record in _records(run, call))):
+            if imagined.evaluation.key in (None, *(record.evaluation.key for record in _records(run, call))):
                 return Permission()
             call = []
         return _ask_inside(run, call, name, args) if call else _ask_before(run, imagined, name)
@@ -106,7 +106,9 @@ def _decide(run: Run, call: Sequence[SpanRecord], name: str) -> Permission:
     snapshot = run.snapshot("open", run.now())
     manifest = snapshot.manifests[-1]
     terms = [manifest.terms[branch] for record in call if (branch := manifest.branch_of(record)) is not None]
-    if any(each.keyed and (each.after or each.max_calls) for each in terms) and not any(it.key for it in call):
+    if any(each.keyed and (each.after or each.max_calls) for each in terms) and not any(
+        it.evaluation.key for it in call
+    ):
         message = f"the key of this call of {quote(name)} is not known; pass allows() the arguments that `key` reads"
         return Permission("content_unavailable", message)
     own = {record.id: record for record in call}

@@ -111,7 +111,8 @@ class RunSpans:
         if (member := self.open.get(id)) is None or (span := member.as_running()) is None:
             return None
         record = record_of(span, self._assembly.manifest)
-        record.merged, record.inner = None, False if member.is_parent else None
+        if record.merge or member.is_parent:
+            record = replace(record, merge=None, inner=False if member.is_parent else None)
         if self._sharing is None:
             return record
         return self._sharing.on_ledger_clock(record, self._sharing.drift(span.start) if just_started else 0)
@@ -125,10 +126,12 @@ class RunSpans:
         elif self._journal is not None:
             self._journal.store(records, durable=False)
 
-    def stamp_stalls(self, member: OpenSpan, record: SpanRecord) -> None:
+    def stamp_stalls(self, member: OpenSpan, record: SpanRecord) -> SpanRecord:
         manifest, heartbeat = self._assembly.manifest, member.heartbeat
         if heartbeat and heartbeat.is_beating() and (record.tool or not manifest or manifest.is_relevant(record)):
-            member.attributes[wire.REPLAY_STALLS] = record.stalls = heartbeat.id, member.stalled, heartbeat.stalled()
+            member.attributes[wire.REPLAY_STALLS] = stalls = heartbeat.id, member.stalled, heartbeat.stalled()
+            return replace(record, timing=replace(record.timing, stalls=stalls))
+        return record
 
     def add(self, record: SpanRecord) -> None:
         """The record of a span that has ended."""

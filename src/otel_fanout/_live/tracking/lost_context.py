@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from ... import _sdk as sdk
 from ... import attributes as wire
 from ..._dialects.reading import IDENTITY_KEYS, read_record
-from ..._model.record import SpanRecord
+from ..._model.record import Evidence, SpanRecord
 from ..._model.span import Span
 from ..._runs.evaluation import record_of
 from ..state.lifecycle import COLLECTING
@@ -28,7 +28,7 @@ def note_root_span(registry: RunRegistry, root: ReadableSpan) -> None:
     start, failed = int(root.start_time or 0), not root.status.is_ok
     span = Span(0, root.context.span_id, None, str(root.name), scope_of(root), start, start, failed, values)
     # One that went well only gives a hint, so it is not worth going through all the runs.
-    may_be_bad_news = read_record(span).is_bad_news or (registry.has_expressions and not _TELLING.isdisjoint(values))
+    may_be_bad_news = read_record(span).has_failure or (registry.has_expressions and not _TELLING.isdisjoint(values))
     candidates = _all_runs(registry) if may_be_bad_news else filter(None, (each() for each in tuple(registry.newest)))
     records: dict[int, SpanRecord | None] = {}
     for run in candidates:
@@ -50,7 +50,7 @@ def note_failed_check(registry: RunRegistry, branch: str | None) -> None:
         if (manifest := run.assembly.manifest) is not None:
             branches = {branch} if branch is not None else set(map(manifest.branch_of, run.spans.running()))
             for each in branches & manifest.terms.keys():
-                _add(run, SpanRecord(0, None, "check", now, now, check=each, verified=False))
+                _add(run, SpanRecord(0, None, "check", now, now, check=each, evidence=Evidence(verified=False)))
 
 
 def _all_runs(registry: RunRegistry) -> Iterable[Run]:
@@ -62,5 +62,5 @@ def _add(run: Run, record: SpanRecord) -> None:
     if start >= run.assembly.frozen_at and run.stage in COLLECTING:
         orphan = replace(record, orphan=True, start=start, end=start)
         run.assembly.add(orphan)
-        if orphan.is_bad_news:
+        if orphan.has_failure:
             run.spans.store(orphan)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from msgspec.structs import replace
 from opentelemetry.sdk.trace import Span as SdkSpan
 
 from ... import _sdk as sdk
@@ -125,13 +126,15 @@ def _end_of_member(
             run.spans.read_postponed()
     else:
         record = record_of(ended, manifest)
-        record.inner = inner
+        if inner is not None:
+            record = replace(record, inner=inner)
         if record.tool and ended.scope in UNSEEN_SCOPES and node.registry.integrations:
-            member.attributes[wire.REPLAY_DOUBT] = record.doubt = "ending_unseen"
-        if record.evaluated or member.content:
+            member.attributes[wire.REPLAY_DOUBT] = "ending_unseen"
+            record = replace(record, doubt="ending_unseen")
+        if record.evaluation.name or member.content:
             member.attributes.update(_findings_in_content(record, ended))
         if member.heartbeat is not None:
-            run.spans.stamp_stalls(member, record)
+            record = run.spans.stamp_stalls(member, record)
         run.spans.add(record)
     if run.parent is None and run.journal is not None and node.registry.workers is not None:
         node.registry.workers.review_later(run.journal.key)

@@ -13,7 +13,7 @@ from ... import _sdk as sdk
 from ... import attributes as wire
 from ..._faults import warn
 from ..._ledger.journal import Journal
-from ..._model.record import SpanRecord
+from ..._model.record import SpanRecord, Timing
 from ..._model.text import MS
 from ..._model.verdict import Finding, State, Verdict
 from ..loops import running_loop
@@ -58,7 +58,9 @@ class Sharing:
 
     def on_ledger_clock(self, running: SpanRecord, drift: int = 0) -> SpanRecord:
         offset = self._journal.ledger.offset + drift
-        return replace(running, start=running.start - offset, offset=offset, host=self._host)
+        return replace(
+            running, start=running.start - offset, timing=replace(running.timing, offset=offset, host=self._host)
+        )
 
     def store(
         self, records: Iterable[SpanRecord], peek: Callable[[int], SpanRecord | None], *, durable: bool = False
@@ -130,6 +132,5 @@ class Sharing:
 
 def _bare(record: SpanRecord) -> SpanRecord:
     """Only its place in the tree, and whether it can prove overlap."""
-    return SpanRecord(
-        record.id, record.parent_id, "", record.start, record.end, offset=record.offset, client=record.client
-    )
+    timing = Timing(offset=record.timing.offset, client=record.timing.client)
+    return SpanRecord(record.id, record.parent_id, "", record.start, record.end, timing=timing)
