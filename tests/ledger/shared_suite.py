@@ -200,7 +200,7 @@ class SharedLedgerSuite(LedgerSuite):
                 assert main(["runs", "--ledger", url]) == 2
                 assert "upgrade otel-fanout" in capsys.readouterr().err
             finally:
-                store._select("UPDATE fanout_schema SET version = 1")
+                store._select("UPDATE fanout_schema SET version = 2")
 
     def test_runs_show_and_prune(self, app, url, id, capsys, monkeypatch):
         def say(*arguments, code=0):

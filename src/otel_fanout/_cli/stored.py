@@ -30,7 +30,7 @@ def _opened(arguments: Namespace) -> Iterator[Store]:
     url = arguments.ledger or os.environ.get(ENVIRONMENT_VARIABLE, "").strip()
     if is_memory(url):
         raise LedgerError(f"name a durable ledger with --ledger or {ENVIRONMENT_VARIABLE}")
-    store = Store(url, create=False)
+    store = Store(url, "command")
     with store.session():
         yield store
     store.close()

@@ -4,11 +4,12 @@ import os
 import re
 import selectors
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 from urllib.parse import unquote
 
 from .._faults import warn
@@ -19,9 +20,22 @@ Row = tuple[str, str | None, str]
 """A run's key, the fact's key (None for a span record) and the fact as JSON."""
 Statement = tuple[str, Sequence[object]]
 """SQL with a `?` for each value, and the values."""
+Role = Literal["processor", "receiver", "command"]
+"""Who uses a ledger. It decides how long to wait for the database, and a command creates none."""
 
+MEMORY = "memory"
+"""The URL of a receiver's ledger that has no file."""
 PATIENCE = 1.0
 """How long, in seconds, a server may stay silent before a processor connects anew."""
+_RECEIVER_PATIENCE = 20.0
+_LOCK_SECONDS = 4
+"""How long a receiver or a command waits for a lock. A sender gives a request ten seconds."""
+_MIGRATION_SECONDS = 600
+_ROWS_PER_INSERT = 500
+
+
+class ManyRows(list[Sequence[object]]):
+    """Stands for the values of a SQLite statement that is run once for each row."""
 
 
 class Result(NamedTuple):
@@ -39,12 +53,31 @@ class Database(Protocol):
     now: str
     """The ledger's clock, in Unix nanoseconds."""
     clock_step: int
+    one_writer: bool
+    """Whether a transaction locks the whole database."""
+    errors: tuple[type[Exception], ...]
+    """What the driver raises."""
+    begin: Sequence[str]
+    begin_migration: Sequence[str]
+    lock: str
+    """Makes a query lock its rows until the transaction ends."""
+    lock_or_skip: str
+    """The same, but the query leaves out rows that another transaction has locked."""
+    least: str
+    greatest: str
+    serial_key: str
+    clustered: str
+    """Makes a table with short rows store them in the order of its primary key."""
 
-    def connect(self, *, create: bool) -> Any:
-        """A processor connects with `create`, a command without."""
+    def connect(self, *, create: bool) -> Any: ...
+
+    def patiently(self, connection: Any) -> AbstractContextManager[None]:
+        """Wait for locks and answers as long as a migration may take."""
+
+    def insert_many(self, table: str, rows: Sequence[Sequence[object]], on_conflict: str) -> list[Statement]: ...
 
     def query(self, connection: Any, statements: Sequence[Statement]) -> list[Result]:
-        """Run statements that only read, in one round trip."""
+        """Run statements in one round trip."""
 
     def commit(self, connection: Any, statements: Sequence[Statement], durable: bool) -> list[Result]:
         """Run statements as one transaction, in one round trip. If `durable`, it must reach the disk."""
@@ -61,14 +94,16 @@ class Database(Protocol):
     def explain(self, error: Exception) -> str: ...
 
 
-def database_for(url: str) -> Database:
+def database_for(url: str, role: Role = "processor") -> Database:
+    if url == MEMORY:
+        return SQLite(None, role)
     scheme, separator, address = url.partition("://")
     # SQLAlchemy's URLs also name a driver, as in postgresql+psycopg://.
     kind = scheme.lower().partition("+")[0] if separator else None
     if kind == "sqlite" and address.startswith("/") and address.partition("?")[0] not in ("/", "/:memory:"):
-        return SQLite(address[1:])
+        return SQLite(address[1:], role)
     if kind in ("postgresql", "postgres"):
-        return PostgreSQL(address)
+        return PostgreSQL(address, role)
     raise LedgerError(
         "the ledger URL is not understood; write sqlite:///relative/path, sqlite:////absolute/path or postgresql://..."
     )
@@ -78,39 +113,66 @@ class SQLite:
     # A child would inherit SQLite's record of locks that it does not hold.
     survives_fork = False
     facts_table: Sequence[str] = (
-        "CREATE TABLE IF NOT EXISTS fanout_facts (run TEXT NOT NULL, seq INTEGER NOT NULL, key TEXT,"
+        "CREATE TABLE fanout_facts (run TEXT NOT NULL, seq INTEGER NOT NULL, key TEXT,"
         " body TEXT NOT NULL, PRIMARY KEY (run, seq)) WITHOUT ROWID",
     )
     has_schema = "SELECT count(*) FROM sqlite_master WHERE name = 'fanout_schema'"
     now = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000000"
     clock_step = 2 * 10**6
+    one_writer = True
+    errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
+    begin: Sequence[str] = ("BEGIN IMMEDIATE",)
+    begin_migration = begin
+    lock = lock_or_skip = ""
+    least, greatest = "min", "max"
+    serial_key = "INTEGER PRIMARY KEY AUTOINCREMENT"
+    clustered = " WITHOUT ROWID"
     _LAST = "(SELECT coalesce(max(seq), 0) FROM fanout_facts WHERE run = ?)"
 
-    def __init__(self, address: str) -> None:
-        self._path = _sqlite_path(address)
-        self.label = printable(f"sqlite:///{self._path}")
-        if not self._path.parent.is_dir():
+    def __init__(self, address: str | None, role: Role) -> None:
+        self._role = role
+        # A processor waits only briefly for a lock. It then retries, and can give way to a fork in between.
+        self._timeout = 0.1 if role == "processor" else _LOCK_SECONDS
+        self._path = None if address is None else _sqlite_path(address)
+        self.label = MEMORY if address is None else printable(f"sqlite:///{self._path}")
+        if self._path and not self._path.parent.is_dir():
             raise LedgerError(
                 f"{self.label}: the folder does not exist; create it (an absolute path takes four slashes: sqlite:////)"
             )
 
     def connect(self, *, create: bool) -> Any:
-        # A short wait for locks: the caller retries, and can give way to a fork in between.
-        address = f"{self._path.as_uri()}?mode={'rwc' if create else 'rw'}"
+        address = f"{self._path.as_uri()}?mode={'rwc' if create else 'rw'}" if self._path else ":memory:"
         connection = sqlite3.connect(
-            address, timeout=0.1 if create else 5, isolation_level=None, check_same_thread=False, uri=True
+            address, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
         )
         try:
             if create:
                 connection.execute("PRAGMA journal_mode = WAL")
+            if self._role == "receiver":
+                connection.executescript(_RECEIVER_SETTINGS)
         except sqlite3.Error:
             connection.close()
             raise
         self._durable: bool | None = None
         return connection
 
+    @contextmanager
+    def patiently(self, connection: Any) -> Iterator[None]:
+        if self._role != "processor":
+            connection.execute(f"PRAGMA busy_timeout = {_MIGRATION_SECONDS * 100}")
+        yield
+        connection.execute(f"PRAGMA busy_timeout = {int(self._timeout * 1000)}")
+
+    def insert_many(self, table: str, rows: Sequence[Sequence[object]], on_conflict: str) -> list[Statement]:
+        if not rows:
+            return []
+        return [(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))}) {on_conflict}", ManyRows(rows))]
+
     def query(self, connection: Any, statements: Sequence[Statement]) -> list[Result]:
-        cursors = (connection.execute(*statement) for statement in statements)
+        cursors = (
+            (connection.executemany if isinstance(values, ManyRows) else connection.execute)(sql, values)
+            for sql, values in statements
+        )
         return [Result(cursor.fetchall(), cursor.rowcount) for cursor in cursors]
 
     def commit(self, connection: Any, statements: Sequence[Statement], durable: bool) -> list[Result]:
@@ -137,6 +199,12 @@ class SQLite:
         return printable(str(error))
 
 
+_RECEIVER_SETTINGS = """
+    PRAGMA synchronous = FULL;
+    PRAGMA cache_size = -32768;
+    PRAGMA wal_autocheckpoint = 8192;
+    PRAGMA journal_size_limit = 67108864;
+"""
 _DRIVER_OPTIONS = ("timeout", "check_same_thread", "isolation_level", "detect_types", "cached_statements")
 """What an application's URL may tell its own driver. The ledger sets these itself."""
 
@@ -159,20 +227,36 @@ class PostgreSQL:
     survives_fork = True
     # `seq` is the id of the transaction that wrote the fact. A sequence's numbers could commit out of order.
     facts_table: Sequence[str] = (
-        "SELECT 1 FROM pg_advisory_xact_lock(hashtext('fanout_schema'))",
-        "CREATE TABLE IF NOT EXISTS fanout_facts (run TEXT NOT NULL,"
+        "CREATE TABLE fanout_facts (run TEXT NOT NULL,"
         " seq BIGINT NOT NULL DEFAULT pg_current_xact_id()::text::bigint, key TEXT, body TEXT NOT NULL)",
-        "CREATE INDEX IF NOT EXISTS fanout_facts_by_run ON fanout_facts (run, seq)",
+        "CREATE INDEX fanout_facts_by_run ON fanout_facts (run, seq)",
     )
     has_schema = "SELECT count(*) FROM pg_tables WHERE tablename = 'fanout_schema' AND schemaname = current_schema()"
     now = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint * 1000"
     clock_step = 10**6
+    one_writer = False
+    begin: Sequence[str] = (
+        "BEGIN ISOLATION LEVEL READ COMMITTED",
+        # The second setting frees the locks of a receiver that has frozen. The third stops the planner from scanning
+        # the queues, whose statistics are always out of date.
+        f"SELECT set_config('lock_timeout', '{_LOCK_SECONDS}s', true),"
+        " set_config('idle_in_transaction_session_timeout', '60s', true),"
+        " set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)",
+    )
+    begin_migration: Sequence[str] = (begin[0], "SELECT 1 FROM pg_advisory_xact_lock(hashtext('fanout_schema'))")
+    lock, lock_or_skip = " FOR UPDATE", " FOR UPDATE SKIP LOCKED"
+    least, greatest = "least", "greatest"
+    serial_key = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+    clustered = ""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, role: Role) -> None:
+        self._role = role
         try:
+            from psycopg import Error
             from psycopg.conninfo import conninfo_to_dict
         except ImportError:
             raise LedgerError("a PostgreSQL ledger needs the extra: pip install 'otel-fanout[postgres]'") from None
+        self.errors: tuple[type[Exception], ...] = (Error, OSError)
         before_options = address.partition("?")[0]
         try:
             # libpq would take part of such a password for the host, and name it in its errors.
@@ -201,13 +285,27 @@ class PostgreSQL:
     def connect(self, *, create: bool) -> Any:
         import psycopg
 
-        self._patience = PATIENCE if create else None
+        self._patience = {"processor": PATIENCE, "receiver": _RECEIVER_PATIENCE}.get(self._role)
         connection = psycopg.connect(autocommit=True, **{**self._options, "client_encoding": "UTF8"})
         connection.pgconn.enter_pipeline_mode()
         return connection
 
+    @contextmanager
+    def patiently(self, connection: Any) -> Iterator[None]:
+        usual, self._patience = self._patience, _MIGRATION_SECONDS
+        yield
+        self._patience = usual
+
+    def insert_many(self, table: str, rows: Sequence[Sequence[object]], on_conflict: str) -> list[Statement]:
+        statements: list[Statement] = []
+        for first in range(0, len(rows), _ROWS_PER_INSERT):
+            some = rows[first : first + _ROWS_PER_INSERT]
+            lines = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+            statements.append((f"INSERT INTO {table} VALUES {lines} {on_conflict}", [*chain.from_iterable(some)]))
+        return statements
+
     def query(self, connection: Any, statements: Sequence[Statement]) -> list[Result]:
-        # Through libpq itself, as psycopg's `execute` cannot give up on a server that hangs.
+        # This uses libpq itself, as psycopg's `execute` cannot give up on a server that hangs.
         server = connection.pgconn
         for sql, values in statements:
             server.send_query_params(_numbered(sql), [None if each is None else str(each).encode() for each in values])
@@ -225,7 +323,7 @@ class PostgreSQL:
             with _Selector() as selector:
                 selector.register(server.socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if unsent else 0))
                 if not selector.select(self._patience):
-                    raise TimeoutError(f"no answer within {PATIENCE:g} s")
+                    raise TimeoutError(f"no answer within {self._patience:g} s")
             server.consume_input()
         return server.get_result()
 
@@ -266,8 +364,8 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 @lru_cache
 def _numbered(sql: str) -> bytes:
-    numbers = count(1)
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
+    first, *rest = sql.split("?")
+    return (first + "".join(map("${}{}".format, count(1), rest))).encode()
 
 
 def _result_of(connection: Any, answer: Any) -> Result:

@@ -1,8 +1,7 @@
-"""The ledger's tables and queries, the same for every database. One thread at a time uses a store."""
+"""The queries of a processor's ledger, which are the same for every database. One thread at a time uses a store."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -12,35 +11,20 @@ from .._model.record import SpanRecord
 from .._model.stored_record import decode_record
 from .._model.text import to_json
 from .base import Cursor, Entry, LedgerError, Listing
-from .databases import Row, Statement, database_for
+from .connection import Connection
+from .databases import Role, Row, Statement
 
-SCHEMA_VERSION = 1
 ROWS_PER_STATEMENT = 64
 
-_TABLES = (
-    # Span records have no key: one that is stored twice is read once.
-    "CREATE UNIQUE INDEX IF NOT EXISTS fanout_facts_once ON fanout_facts (run, key) WHERE key IS NOT NULL",
-    "CREATE TABLE IF NOT EXISTS fanout_runs (run TEXT PRIMARY KEY, run_id TEXT NOT NULL, manifest TEXT NOT NULL,"
-    " version BIGINT NOT NULL, stage INTEGER NOT NULL, state TEXT NOT NULL, reason TEXT NOT NULL,"
-    " due_at BIGINT, updated_at BIGINT NOT NULL)",
-    "CREATE INDEX IF NOT EXISTS fanout_runs_due ON fanout_runs (due_at) WHERE due_at IS NOT NULL",
-    "CREATE INDEX IF NOT EXISTS fanout_runs_updated ON fanout_runs (updated_at)",
-    "CREATE TABLE IF NOT EXISTS fanout_schema (version INTEGER NOT NULL)",
-    f"INSERT INTO fanout_schema SELECT {SCHEMA_VERSION} WHERE NOT EXISTS (SELECT 1 FROM fanout_schema)",
-)
 _UPDATE_LISTING = (
     # Without a WHERE, SQLite would take the ON for a join's.
-    f"INSERT INTO fanout_runs SELECT ?{', ?' * len(Listing._fields)} FROM added WHERE true"
-    " ON CONFLICT (run) DO UPDATE SET "
+    f"INSERT INTO fanout_runs SELECT ?{', ?' * len(Listing._fields)}, 0 FROM added WHERE true"
+    " ON CONFLICT (run) DO UPDATE SET copied = 0, "
     + ", ".join(f"{field} = excluded.{field}" for field in Listing._fields)
     + " WHERE (excluded.version, excluded.stage) >= (fanout_runs.version, fanout_runs.stage)"
 )
 _PRUNED_PER_COMMIT = 200
 _decode_keyed = msgspec.json.Decoder(Freeze | Report).decode
-
-
-class NewerSchemaError(LedgerError):
-    pass
 
 
 class DamagedFactError(LedgerError):
@@ -60,56 +44,9 @@ def row_of(run: str, fact: Fact) -> Row:
     return run, None if isinstance(fact, SpanRecord) else fact.key, to_json(fact).decode()
 
 
-class Store:
-    def __init__(self, url: str, *, create: bool = True) -> None:
-        self.database = database_for(url)
-        self._create = create
-        self._connection: Any = None
-
-    @contextmanager
-    def session(self) -> Iterator[None]:
-        """Connects if need be. Any failure inside drops the connection, and comes out as a LedgerError."""
-        try:
-            if self._connection is None:
-                self._connection = self.database.connect(create=self._create)
-                self._prepare()
-            yield
-            return
-        except LedgerError:
-            self.close()
-            raise
-        except Exception as error:
-            self.close()
-            problem = self.database.explain(error)
-        # Raised here so that the driver's error, which could hold a password, is not chained to it.
-        raise LedgerError(f"{self.database.label}: {problem}")
-
-    def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            with suppress(Exception):
-                connection.close()
-
-    def disown(self) -> object:
-        """Give up the connection without closing it, as a forked child must."""
-        connection, self._connection = self._connection, None
-        return connection
-
-    def _select(self, sql: str, *values: object) -> list[Any]:
-        return self.database.query(self._connection, [(sql, values)])[0].rows
-
-    def _prepare(self) -> None:
-        database = self.database
-        if not self._select(database.has_schema)[0][0]:
-            if not self._create:
-                raise LedgerError(f"{database.label}: holds no ledger; check the URL")
-            database.commit(self._connection, [(sql, ()) for sql in (*database.facts_table, *_TABLES)], True)
-        version = self._select("SELECT max(version) FROM fanout_schema")[0][0]
-        if version > SCHEMA_VERSION:
-            raise NewerSchemaError(
-                f"{database.label}: its schema is version {version}, newer than the {SCHEMA_VERSION} that this "
-                "otel-fanout knows; upgrade otel-fanout"
-            )
+class Store(Connection):
+    def __init__(self, url: str, role: Role = "processor") -> None:
+        super().__init__(url, role)
 
     def write(self, rows: Sequence[Row], entries: Sequence[tuple[str, Entry]], durable: bool) -> None:
         """In one commit."""
@@ -129,15 +66,6 @@ class Store:
         keyed = "SELECT key, body, NULL FROM fanout_facts WHERE run = ? AND key IS NOT NULL"
         statements = [(keyed, [run]) if cursor is None else self.database.since(run, cursor) for run, cursor in reads]
         return [result.rows for result in self.database.query(self._connection, statements)] if reads else []
-
-    def clock_offset(self) -> int:
-        """How far this process's clock is ahead of the ledger's, at least."""
-        before = time.time_ns()
-        theirs = int(self._select(f"SELECT {self.database.now}")[0][0])
-        after = time.time_ns()
-        if before - self.database.clock_step <= theirs <= after + self.database.clock_step:
-            return 0
-        return before - theirs if theirs < before else after - theirs
 
     def overdue(self, grace: int) -> list[str]:
         statement = (

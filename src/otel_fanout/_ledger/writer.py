@@ -16,8 +16,9 @@ from .._model.history import Fact
 from .._model.record import SpanRecord
 from .._timer import TIMER
 from .base import Cursor, Entry, LedgerError
+from .connection import NewerSchemaError
 from .databases import Row
-from .store import DamagedFactError, NewerSchemaError, Store, facts_of, row_of
+from .store import DamagedFactError, Store, facts_of, row_of
 
 WAIT = 2.0
 """The longest that a caller waits, in seconds."""

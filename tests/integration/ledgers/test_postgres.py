@@ -95,7 +95,7 @@ def test_processes_that_start_together_create_one_schema(url):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(connect, range(8)))
     with psycopg.connect(url) as connection:
-        assert connection.execute("SELECT version FROM fanout_schema").fetchall() == [(1,)]
+        assert connection.execute("SELECT version FROM fanout_schema").fetchall() == [(2,)]
 
 
 @pytest.mark.parametrize("same_database", [False, True])

@@ -1,0 +1,352 @@
+"""The stored verdicts, which the page, `/api/runs` and the commands read.
+
+`fanout_verdicts` has a row for each run. Its `body` is the whole `JudgedRun` as JSON, so a field that is added to that
+struct or its parts needs a default. Runs are ordered by `started_at` and then by `tiebreak`.
+
+`fanout_faults` finds runs by a reason, a branch or both. `fanout_counts` holds the number of runs for each minute and
+each hour, so that figures over a million runs read only a few rows. In both, `ANY` stands for every reason or branch.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from .._model.faults import faults_of
+from .._model.history import run_key
+from .._model.text import SECOND, clip, printable, to_json
+from .._runs.replay import JudgedRun
+from .connection import Connection, Transaction
+
+MINUTE, HOUR = 60 * SECOND, 3600 * SECOND
+ANY = "\t"
+"""No label can be equal to it, since labels are printable."""
+FOREVER = 2**63 - 1
+_FAULTS_PER_RUN = 1000
+_PAGE_BYTES = 16 * 2**20
+_decode_run = msgspec.json.Decoder(JudgedRun).decode
+_decode_faults = msgspec.json.Decoder(list[tuple[str, str]]).decode
+
+
+class RunFilter(msgspec.Struct, frozen=True, kw_only=True):
+    """A run must meet every condition. Where a condition has several values, it must have one of them."""
+
+    since: int = 0
+    until: int = FOREVER
+    """The run started at or after `since`, and before `until`."""
+    status: tuple[str, ...] = ()
+    state: tuple[str, ...] = ()
+    service: str | None = None
+    manifest: str | None = None
+    """A name, or `name@version`."""
+    agent: str | None = None
+    reason: str | None = None
+    branch: str | None = None
+    """The run has a fault with this reason, in this branch."""
+    trace_id: int | None = None
+
+
+class Position(NamedTuple):
+    """A run's place in the listing. Its text is the cursor of the next page."""
+
+    started_at: int
+    tiebreak: int
+
+    def __str__(self) -> str:
+        return f"{self.started_at}-{self.tiebreak}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Position":
+        """Raises ValueError."""
+        started_at, tiebreak = map(int, text.split("-"))
+        if max(started_at, tiebreak) > FOREVER:
+            raise ValueError(text)
+        return cls(started_at, tiebreak)
+
+
+class Page(NamedTuple):
+    runs: list[JudgedRun]
+    next: Position | None
+
+
+class Fault(NamedTuple):
+    service: str
+    manifest: str
+    agent: str
+    status: str
+    reason: str
+    branch: str
+    runs: int
+    first_seen: int
+    last_seen: int
+
+
+class StoredVerdict(NamedTuple):
+    run: JudgedRun
+    notes: str = ""
+    """What the receiver remembers of the run besides its verdict."""
+    expires: bool = True
+    """False while the run may still go on. It is then not pruned."""
+
+
+class _Summary(NamedTuple):
+    """The columns of a verdict from which its faults and counts are derived."""
+
+    trace: str
+    span: str
+    started_at: int
+    tiebreak: int
+    status: str
+    state: str
+    service: str
+    manifest: str
+    agent: str
+    faults: str
+
+
+_SUMMARY = ", ".join(_Summary._fields)
+_COUNT_KEY = "width, period, service, manifest, agent, status, state, reason, branch"
+
+
+@lru_cache(maxsize=4096)
+def _label(text: str) -> str:
+    return clip(printable(text), 120)
+
+
+def label(text: str | None) -> str:
+    """Return the text as a column holds it: without the NUL that PostgreSQL refuses, and short enough for an index."""
+    return _label(text[:200]) if text else ""
+
+
+def trace_key(trace_id: int | None) -> str:
+    return f"{trace_id or 0:032x}"
+
+
+class VerdictStore:
+    """Reads the verdicts. Every method raises LedgerError if the database does not answer."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def get(self, trace_id: int, span_id: int) -> JudgedRun | None:
+        sql = "SELECT body FROM fanout_verdicts WHERE trace = ? AND span = ?"
+        rows = self.connection.select(sql, trace_key(trace_id), f"{span_id:016x}")
+        return _decode_run(rows[0][0]) if rows else None
+
+    def find(self, run_id: str) -> JudgedRun | None:
+        """Return the latest run with this run id."""
+        sql = "SELECT body FROM fanout_verdicts WHERE run = ? ORDER BY updated_at DESC LIMIT 1"
+        rows = self.connection.select(sql, run_key(run_id))
+        return _decode_run(rows[0][0]) if rows else None
+
+    def page(self, wanted: RunFilter, limit: int, after: Position | None = None) -> Page:
+        """Return the runs that started last, or those that follow `after`. Very large runs make a page shorter."""
+        runs: list[JudgedRun] = []
+        size = 0
+        while True:
+            # The steps are small, so that large verdicts are never all in memory.
+            step = min(limit - len(runs), 100)
+            rows = self._rows("v.started_at, v.tiebreak, v.body", wanted, step + 1, after)
+            for started_at, tiebreak, body in rows:
+                if len(runs) == limit or size > _PAGE_BYTES:
+                    return Page(runs, after)
+                runs.append(_decode_run(body))
+                size, after = size + len(body), Position(started_at, tiebreak)
+            if len(rows) <= step:
+                return Page(runs, None)
+
+    def _rows(self, columns: str, wanted: RunFilter, limit: int, after: Position | None) -> list[Any]:
+        conditions = _conditions(wanted, versions=True)
+        tables, order = "fanout_verdicts v", "v"
+        if wanted.reason is not None or wanted.branch is not None:
+            # CROSS JOIN makes SQLite start from the faults.
+            tables, order = "fanout_faults f CROSS JOIN fanout_verdicts v", "f"
+            conditions["v.started_at = f.started_at AND v.tiebreak = f.tiebreak"] = ()
+            conditions["reason = ? AND branch = ?"] = _fault_key(wanted)
+        if wanted.trace_id is None:
+            sort = f"{order}.started_at DESC, {order}.tiebreak DESC"
+            until = min(wanted.until, after.started_at + 1, FOREVER) if after else wanted.until
+            conditions[f"{order}.started_at >= ? AND {order}.started_at < ?"] = wanted.since, until
+        else:
+            # The sums keep the planner from going through an index by time.
+            sort = "v.started_at + 0 DESC, v.tiebreak DESC"
+            conditions["trace = ?"] = (trace_key(wanted.trace_id),)
+            conditions["v.started_at + 0 >= ? AND v.started_at + 0 < ?"] = wanted.since, wanted.until
+        if after:
+            conditions["(v.started_at + 0, v.tiebreak) < (?, ?)"] = after
+        where, values = _where(conditions)
+        return self.connection.select(f"SELECT {columns} FROM {tables} {where} ORDER BY {sort} LIMIT ?", *values, limit)
+
+    def counts(self, wanted: RunFilter, step: int) -> list[tuple[int, str, int]]:
+        """Return the start of each period, a status and its number of runs. `step` is a whole number of minutes.
+
+        Like `faults`, it widens the range to whole minutes, and ignores `trace_id` and a manifest's version.
+        """
+        conditions = _conditions(wanted) | {"reason = ? AND branch = ?": _fault_key(wanted)}
+        rows, values = _count_rows(wanted, conditions, by_hour=step % HOUR == 0)
+        sql = f"SELECT period - period % ?, status, CAST(sum(runs) AS BIGINT) FROM {rows} GROUP BY 1, 2 ORDER BY 1, 2"
+        return self.connection.select(sql, step, *values)
+
+    def faults(self, wanted: RunFilter, limit: int) -> list[Fault]:
+        """Return the commonest faults, each with the first and last start of its runs within the range."""
+        conditions = _conditions(wanted)
+        for column, value in zip(("reason", "branch"), _fault_key(wanted), strict=True):
+            conditions[f"{column} {'<>' if value == ANY else '='} ?"] = (value,)
+        rows, values = _count_rows(wanted, conditions, by_hour=True)
+        sql = (
+            "SELECT service, manifest, agent, status, reason, branch, CAST(sum(runs) AS BIGINT), min(first_seen),"
+            f" max(last_seen) FROM {rows} GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY 7 DESC, 8 LIMIT ?"
+        )
+        return [Fault(*row) for row in self.connection.select(sql, *values, limit)]
+
+
+_Conditions = dict[str, Sequence[object]]
+"""Pieces of SQL that must all hold, each with its values."""
+
+
+def _conditions(wanted: RunFilter, *, versions: bool = False) -> _Conditions:
+    conditions: _Conditions = {}
+    for column, values in (("status", wanted.status), ("state", wanted.state)):
+        if values:
+            conditions[f"{column} IN ({', '.join('?' * len(values))})"] = [*map(label, values)]
+    name, version = _split_label(wanted.manifest) if wanted.manifest else (wanted.manifest, "")
+    for column, value in (("service", wanted.service), ("manifest", name), ("agent", wanted.agent)):
+        if value is not None:
+            conditions[f"{column} = ?"] = (label(value),)
+    if version and versions:
+        conditions["version = ?"] = (version,)
+    return conditions
+
+
+def _split_label(manifest: str) -> tuple[str, str]:
+    name, _, version = manifest.rpartition("@")
+    return (name, version) if name and version.isdecimal() else (manifest, "")
+
+
+def _where(conditions: _Conditions) -> tuple[str, list[object]]:
+    return f"WHERE {' AND '.join(conditions)}", [value for values in conditions.values() for value in values]
+
+
+def _fault_key(wanted: RunFilter) -> tuple[str, str]:
+    return ANY if wanted.reason is None else label(wanted.reason), ANY if wanted.branch is None else label(
+        wanted.branch
+    )
+
+
+def _count_rows(wanted: RunFilter, conditions: _Conditions, *, by_hour: bool) -> tuple[str, list[object]]:
+    """Return a subquery for the counts of the range: those of its whole hours, and of the minutes at either end."""
+    since, until = wanted.since - wanted.since % MINUTE, wanted.until
+    first_hour, last_hour = since + -since % HOUR, until - until % HOUR
+    ranges = [(MINUTE, since, until)]
+    if by_hour and first_hour < last_hour:
+        ranges = [(MINUTE, since, first_hour), (HOUR, first_hour, last_hour), (MINUTE, last_hour, until)]
+    parts = [_where(conditions | {"width = ? AND period >= ? AND period < ? AND runs > 0": each}) for each in ranges]
+    union = " UNION ALL ".join(f"SELECT * FROM fanout_counts {where}" for where, _ in parts)
+    return f"({union}) AS counts", [value for _, values in parts for value in values]
+
+
+def verdicts_of(transaction: Transaction, traces: Iterable[int]) -> list[StoredVerdict]:
+    rows = transaction.select_in(
+        "SELECT body, notes, expires FROM fanout_verdicts WHERE trace IN (...)", map(trace_key, traces)
+    )
+    return [StoredVerdict(_decode_run(body), notes, bool(expires)) for body, notes, expires in rows]
+
+
+def replace_verdicts(transaction: Transaction, old: Iterable[JudgedRun], new: Sequence[StoredVerdict]) -> None:
+    """Delete the verdicts of the `old` runs, if they are still there, and add the `new` ones."""
+    keys = {(trace_key(run.trace_id), f"{run.span_id or 0:016x}") for run in old}
+    sql = f"SELECT {_SUMMARY} FROM fanout_verdicts WHERE trace IN (...){transaction.database.lock}"
+    rows = transaction.select_in(sql, sorted({trace for trace, _ in keys}))
+    removed = [_Summary(*row) for row in rows if tuple(row[:2]) in keys]
+    added = [_summary_of(each.run) for each in new]
+    _delete(transaction, removed)
+    transaction.insert(
+        f"fanout_verdicts ({_SUMMARY}, updated_at, version, run, expires, notes, body)",
+        [(*summary, transaction.now, *_details_of(each)) for summary, each in zip(added, new, strict=True)],
+    )
+    transaction.insert("fanout_faults", _fault_rows(added), "ON CONFLICT DO NOTHING")
+    _update_counts(transaction, removed, added)
+
+
+def prune_verdicts(transaction: Transaction, before: int, limit: int = 500) -> int:
+    """Delete some of the verdicts that last changed before this time, and return how many."""
+    old = f"SELECT {_SUMMARY} FROM fanout_verdicts WHERE updated_at < ? AND expires = 1 ORDER BY updated_at LIMIT ?"
+    removed = [_Summary(*row) for row in transaction.select(old + transaction.database.lock_or_skip, before, limit)]
+    _delete(transaction, removed)
+    _update_counts(transaction, removed, [])
+    return len(removed)
+
+
+def _summary_of(run: JudgedRun) -> _Summary:
+    verdict, trace, span = run.verdict, run.trace_id or 0, run.span_id or 0
+    faults = [(label(reason), label(branch)) for reason, branch in faults_of(verdict)[:_FAULTS_PER_RUN]]
+    return _Summary(
+        trace_key(trace),
+        f"{span:016x}",
+        min(max(run.started_at or 0, 0), FOREVER - 1),
+        # The factor keeps ids that count up from cancelling each other out.
+        ((trace >> 64) + trace * 0x9E3779B97F4A7C15 + span) & FOREVER,
+        verdict.status,
+        verdict.state.value,
+        label(run.service),
+        label(_split_label(verdict.manifest or "")[0]),
+        label(run.agent),
+        to_json(faults).decode() if faults else "",
+    )
+
+
+def _details_of(stored: StoredVerdict) -> tuple[object, ...]:
+    verdict = stored.run.verdict
+    key = run_key(verdict.run_id) if verdict.run_id else None
+    return _split_label(verdict.manifest or "")[1], key, int(stored.expires), stored.notes, to_json(stored.run).decode()
+
+
+def _fault_keys(summary: _Summary) -> set[tuple[str, str]]:
+    faults = _decode_faults(summary.faults) if summary.faults else ()
+    return {key for reason, branch in faults for key in ((reason, branch), (reason, ANY), (ANY, branch))}
+
+
+def _fault_rows(summaries: Iterable[_Summary]) -> list[tuple[int, int, str, str]]:
+    return [(each.started_at, each.tiebreak, *key) for each in summaries if each.faults for key in _fault_keys(each)]
+
+
+def _delete(transaction: Transaction, summaries: Sequence[_Summary]) -> None:
+    for each in summaries:
+        transaction.execute("DELETE FROM fanout_verdicts WHERE trace = ? AND span = ?", each.trace, each.span)
+    for row in _fault_rows(summaries):
+        transaction.execute(
+            "DELETE FROM fanout_faults WHERE started_at = ? AND tiebreak = ? AND reason = ? AND branch = ?", *row
+        )
+
+
+def _update_counts(transaction: Transaction, removed: Iterable[_Summary], added: Iterable[_Summary]) -> None:
+    changes: dict[tuple[Any, ...], tuple[int, int, int]] = {}
+    for sign, summaries in ((-1, removed), (1, added)):
+        for key, starts in _starts_by_count(summaries):
+            runs, first, last = changes.get(key, (0, FOREVER, 0))
+            changes[key] = runs + sign * len(starts), min(first, *starts), max(last, *starts)
+    least, greatest = transaction.database.least, transaction.database.greatest
+    # All processes lock the rows in one order, so that none can wait for another in a circle.
+    transaction.insert(
+        "fanout_counts",
+        [(*key, *change) for key, change in sorted(changes.items()) if change[0]],
+        f"ON CONFLICT ({_COUNT_KEY}) DO UPDATE SET runs = fanout_counts.runs + excluded.runs,"
+        f" first_seen = {least}(fanout_counts.first_seen, excluded.first_seen),"
+        f" last_seen = {greatest}(fanout_counts.last_seen, excluded.last_seen)",
+    )
+    for key in (key for key, change in changes.items() if change[0] < 0):
+        transaction.execute(f"DELETE FROM fanout_counts WHERE ({_COUNT_KEY}) = (?{', ?' * 8}) AND runs <= 0", *key)
+
+
+def _starts_by_count(summaries: Iterable[_Summary]) -> Iterator[tuple[tuple[Any, ...], list[int]]]:
+    """Yield the keys of counts, each with the starts of some runs that it counts. A key may come several times."""
+    alike: dict[tuple[object, ...], list[_Summary]] = {}
+    for each in summaries:
+        alike.setdefault((each.started_at // MINUTE, *each[4:]), []).append(each)
+    for group in alike.values():
+        one, starts = group[0], [each.started_at for each in group]
+        labels = one.service, one.manifest, one.agent, one.status, one.state
+        for fault in ((ANY, ANY), *_fault_keys(one)):
+            for width in (MINUTE, HOUR):
+                yield (width, one.started_at - one.started_at % width, *labels, *fault), starts

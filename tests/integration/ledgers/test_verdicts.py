@@ -1,0 +1,5 @@
+from tests.ledger.verdict_suite import VerdictSuite
+
+
+class TestPostgreSQL(VerdictSuite):
+    pass
