@@ -39,6 +39,9 @@ class JudgedRun(msgspec.Struct):
     span_id: int | None
     verdict: Verdict
     deadline_at: int | None = None
+    started_at: int = 0
+    service: str | None = None
+    agent: str | None = None
 
 
 class Watch(msgspec.Struct, frozen=True):
