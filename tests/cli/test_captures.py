@@ -11,7 +11,7 @@ import pytest
 from otel_fanout import Manifest
 from otel_fanout._dialects.content import requests_of, without_content
 from otel_fanout._dialects.reading import read_record
-from otel_fanout._sources.files.loading import read_content
+from otel_fanout._sources.files.formats import read_content
 from tests.replay.exports import BACKENDS, WITHOUT_SCOPE, spans_of
 
 with lzma.open(Path(__file__).parents[1] / "data/dialects.jsonl.xz") as file:

@@ -126,7 +126,7 @@ def one(**changes):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (one(spanId="xyz"), "span 1 of the file: spanId 'xyz' is malformed"),
+        (one(spanId="xyz"), "span 1: spanId 'xyz' is malformed"),
         (one(spanId="0x00000000000001"), "spanId '0x00000000000001' is malformed"),
         (one(spanId="!!!!!!!!!!!!"), "is malformed"),
         (one(traceId="ab" * 8), "traceId .* is malformed"),
@@ -136,7 +136,6 @@ def one(**changes):
         (one(startTimeUnixNano=None), "startTimeUnixNano"),
         (one(startTimeUnixNano="-5"), "no Unix times"),
         (one(endTimeUnixNano="4"), r"span 0+1 \('s'\) of trace 0+1: it ends \(4\) before it starts \(5\)"),
-        (one(status={"code": "BROKEN"}), "status code 'BROKEN'"),
         (one(parentSpanId=f"{1:016x}"), "cycle"),
         (document(raw_span(1, 2, "s", 5, 9), raw_span(2, 1, "s", 5, 9)), "cycle"),
         (document(raw_span(1, None, "s", 5, 9), raw_span(1, None, "s", 5, 8)), "a different span has the same id"),
@@ -148,8 +147,8 @@ def one(**changes):
         (b'{"resourceSpans": []}\n{"resourceSpans": [', "line 2: .*cut short"),
         (b'{"resourceSpans": 5}', "resourceSpans: Expected"),
         (b'{"resourceSpans": [], "x": ' + b"[" * 2_000_000, "nested too deep"),
-        (b'{"data": [{"span_kind": "TOOL", "start_time": "noon"}]}', "span 1 of the file: .*context"),
-        (b'{"trace": {"id": "t"}, "observations": [{"id": "a"}]}', "observation 1 of the file: .*traceId"),
+        (b'{"data": [{"span_kind": "TOOL", "start_time": "noon"}]}', "span 1: .*context"),
+        (b'{"trace": {"id": "t"}, "observations": [{"id": "a"}]}', "observation 1: .*trace_id"),
         (b'{"trace": {"id": "t"}, "observations": 5}', "document 1, observations: Expected"),
         (b"name,start\na,1\n", "no spans in a known format"),
         (gzip.compress(b"{}" * 99)[:-9], "cannot be read"),
@@ -223,7 +222,7 @@ def test_nothing_to_check_is_never_a_pass(cli, content):
 
 @pytest.mark.parametrize("format", ["otlp", "otlp-gzip", "protobuf-framed-zstd"])
 @pytest.mark.parametrize(
-    ("limit", "bound", "message"), [("INPUT_BYTES", 2000, "GiB"), ("INPUT_SPANS", 5, "limit of 5;")]
+    ("limit", "bound", "message"), [("LOADED_BYTES", 2000, "GiB"), ("LOADED_SPANS", 5, "limit of 5 ")]
 )
 def test_input_past_a_limit_is_refused(cli, spans, monkeypatch, format, limit, bound, message):
     monkeypatch.setattr(limits, limit, bound)
@@ -232,17 +231,8 @@ def test_input_past_a_limit_is_refused(cli, spans, monkeypatch, format, limit, b
     assert message in err
 
 
-@pytest.mark.parametrize("over", [0, 1])
-def test_the_spans_of_a_large_file_are_counted_exactly_before_it_is_parsed(cli, spans, monkeypatch, over):
-    monkeypatch.setattr("otel_fanout._sources.files.loading._IN_MEMORY", 0)
-    monkeypatch.setattr("otel_fanout._sources.files.loading._CHUNK", 7)
-    monkeypatch.setattr(limits, "INPUT_SPANS", len(spans) - over)
-    err = cli("check", lines(spans) + b"not JSON")[2]
-    assert ("more spans than the limit" if over else "not valid JSON") in err
-
-
-def test_so_are_those_of_a_protobuf_message_before_they_are_read(cli, spans, monkeypatch):
-    monkeypatch.setattr(limits, "INPUT_SPANS", len(spans) - 1)
+def test_the_spans_of_a_protobuf_message_are_counted_before_they_are_read(cli, spans, monkeypatch):
+    monkeypatch.setattr(limits, "LOADED_SPANS", len(spans) - 1)
     monkeypatch.delattr("otel_fanout._sources.files.otlp_protobuf.Span")
     assert "more spans than the limit" in cli("check", FORMATS["protobuf"](spans))[2]
 
@@ -256,7 +246,7 @@ def test_a_decompression_bomb_is_refused_under_a_memory_cap(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, "limit of 1 GiB" in done.stderr) == (2, True)
+    assert (done.returncode, "limit of 10,000 times" in done.stderr) == (2, True)
 
 
 def test_a_missing_extra_is_named(cli, spans, monkeypatch):

@@ -19,7 +19,7 @@ from otel_fanout._reports.markdown import as_markdown
 from otel_fanout._reports.plain import report_lines
 from otel_fanout._reports.report import as_json, check_traces
 from otel_fanout._runs.catalog import Catalog
-from otel_fanout._sources.files.loading import Loader
+from otel_fanout._sources.inputs import load
 from otel_fanout._sources.traces import TraceError
 from tests.replay.formats import FORMATS
 from tests.support import APPROVAL, App, finish, manifest
@@ -97,7 +97,7 @@ def read(content, suffix, reader, error):
 
 
 def check_file(path):
-    traces = Loader().load([path])
+    traces = load([path])
     report = check_traces(traces, Catalog([MANIFEST]), read_contract(CONTRACT))
     assert json.loads(as_json(report))["status"] == report.status != "pass"
     assert as_junit(report).startswith(b"<?xml")

@@ -18,7 +18,7 @@ from .._reports.plain import report_lines
 from .._reports.report import Report, as_json, check_traces, invalid_input
 from .._reports.terminal import progress, show
 from .._runs.replay import judge_runs
-from .._sources.files.loading import Loader
+from .._sources.inputs import load
 from .._sources.traces import TraceError
 from .main import OUT_OF_MEMORY
 
@@ -58,9 +58,9 @@ def _checked(arguments: Namespace, doing: Callable[[str], None]) -> Report:
         if len(contracts := arguments.contract or []) > 1:
             raise ManifestError("--contract was given more than once; put the groups in one file")
         contract = load_contract(contracts[0]) if contracts else None
-        report = check_traces(Loader().load(arguments.traces, doing), catalog, contract, doing)
+        report = check_traces(load(arguments.traces, doing), catalog, contract, doing)
         if arguments.baseline:
-            earlier = judge_runs(Loader().load(arguments.baseline, doing), catalog, doing)
+            earlier = judge_runs(load(arguments.baseline, doing), catalog, doing)
             report.baseline = compare([run.verdict for run in earlier], [run.verdict for run in report.runs])
         return report
     except (ManifestError, TraceError) as error:
@@ -83,7 +83,7 @@ def init(arguments: Namespace) -> int:
     from .._drafting.draft import draft
 
     with progress() as doing:
-        drafted = draft(Loader().load(arguments.traces, doing), arguments.name, doing)
+        drafted = draft(load(arguments.traces, doing), arguments.name, doing)
     sys.stderr.writelines(f"otel-fanout: {warning}\n" for warning in drafted.warnings)
     text = drafted.text.encode()
     if arguments.output is None:

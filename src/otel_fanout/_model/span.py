@@ -1,4 +1,4 @@
-"""A span as every source gives it: the SDK, a file or the wire."""
+"""A span and a log event, in the form that every source gives them: the SDK, a file or the wire."""
 
 from typing import Any
 
@@ -15,29 +15,31 @@ class Span(msgspec.Struct, gc=False):
     scope: str
     start: int
     end: int | None
-    """None if it is unfinished."""
+    """None if the span is unfinished."""
     failed: bool
     """Its status is ERROR."""
     attributes: dict[str, Any]
     host: str | None = None
     remote: bool = False
-    """Its parent is known to be another service's."""
+    """Its parent is known to be a span of another service."""
     client: bool = False
     """Its kind is CLIENT."""
     links: tuple[tuple[int, int], ...] = ()
-    """Trace and span ids. Only needed of a span without a parent."""
+    """The trace id and the span id of each link. They are only needed for a span without a parent."""
     dropped: bool = False
-    """The SDK's limit cost it attributes."""
+    """The SDK dropped some of its attributes, because it had too many."""
     coarse: bool | None = False
     """Its SDK or its backend cuts times to whole milliseconds. None if the source does not name the SDK."""
     unset: bool = False
-    """Its status is known to be UNSET. Only a file's reader need tell."""
+    """Its status is known to be UNSET. Only the readers of files need to set this."""
     service: str | None = None
     """The `service.name` of its resource."""
     process: str | None = None
     """An opaque text that is equal for the spans of one process. It is None if the source has no resource."""
     entry: bool = False
     """Its kind is SERVER or CONSUMER, so a request or a message entered the service by it."""
+    resource_lost: bool = False
+    """Its backend keeps no resource, so `coarse` has to be inferred from the times in its trace."""
 
     def __str__(self) -> str:
         return f"span {self.id:016x} ({quote(self.name)}) of trace {self.trace:032x}"

@@ -2,12 +2,15 @@
 
 from binascii import a2b_base64, unhexlify
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from .._dialects.events import attributes_from_events
+from .._dialects.logs import attributes_by_span
 from .._model import limits
-from .._model.span import Span
+from .._model.span import LogEvent, Span
 from .._model.text import quote
 from .._model.values import Attributes, attribute_text, read_list
+from .paging import Page, partial_traces
 
 
 class TraceError(ValueError):
@@ -15,7 +18,7 @@ class TraceError(ValueError):
 
 
 Reject = Callable[[int | None, TraceError], None]
-"""Is told of a span that cannot be read, and of its trace if that can. The reader then goes on."""
+"""A reader calls this for a span that it cannot read, with the span's trace id if that is readable, and goes on."""
 
 
 def note_events(span: Span, events: Iterable[tuple[str, Attributes]]) -> None:
@@ -23,10 +26,21 @@ def note_events(span: Span, events: Iterable[tuple[str, Attributes]]) -> None:
         span.attributes.setdefault(key, value)
 
 
+class Partial(NamedTuple):
+    """A source's word that it lacks some spans of a trace."""
+
+    trace: int
+    reason: str
+
+
+Item = Span | LogEvent | Partial | Page
+"""What a source yields."""
 Trace = dict[int, Span]
 
 
 class Traces:
+    """Collects items in any order. `finish` then applies what some of them say about others."""
+
     def __init__(self) -> None:
         self.by_id: dict[int, Trace] = {}
         self.files: dict[int, str] = {}
@@ -34,27 +48,60 @@ class Traces:
         self.partial: dict[int, str] = {}
         """For each trace of which the source says that spans are lacking, the reason that it gives."""
         self.count = 0
+        self._events: list[LogEvent] = []
+        self._pages: list[Page] = []
+        self._without_resource: set[int] = set()
 
-    def add(self, spans: Iterable[Span], file: str) -> None:
-        by_id = self.by_id
-        for span in spans:
-            start, end = span.start, span.end
-            if not (span.id and span.trace and 0 <= start <= (start if end is None else end) < 2**63):
-                raise TraceError(f"{span}: {_fault(span)}")
-            if span.trace in by_id:
-                known = by_id[span.trace].setdefault(span.id, span)
-                if known is not span:
-                    by_id[span.trace][span.id] = one_of(known, span)
-                    continue
+    def add(self, items: Iterable[Item], file: str) -> None:
+        for item in items:
+            if isinstance(item, Span):
+                self._add_span(item, file)
+            elif isinstance(item, LogEvent):
+                self._events.append(item)
+            elif isinstance(item, Partial):
+                self.partial.setdefault(item.trace, item.reason)
             else:
-                by_id[span.trace], self.files[span.trace] = {span.id: span}, file
-            self.count += 1
-            if self.count > limits.INPUT_SPANS:
-                raise too_many_spans()
+                self._pages.append(item)
+
+    def finish(self) -> "Traces":
+        """Call this once, after the last item has been added."""
+        for (trace, id), attributes in attributes_by_span(self._events).items():
+            if span := self.by_id.get(trace, {}).get(id):
+                span.attributes = attributes | span.attributes
+        for trace in self._without_resource:
+            _infer_clock([span for span in self.by_id[trace].values() if span.resource_lost])
+        self.partial = partial_traces(self._pages) | self.partial
+        self._events.clear()
+        return self
+
+    def _add_span(self, span: Span, file: str) -> None:
+        start, end = span.start, span.end
+        if not (span.id and span.trace and 0 <= start <= (start if end is None else end) < 2**63):
+            raise TraceError(f"{span}: {_fault(span)}")
+        if span.resource_lost:
+            self._without_resource.add(span.trace)
+        if (trace := self.by_id.get(span.trace)) is None:
+            self.by_id[span.trace], self.files[span.trace] = {span.id: span}, file
+        elif span.id in trace:
+            trace[span.id] = one_of(trace[span.id], span)
+            return
+        else:
+            trace[span.id] = span
+        self.count += 1
+        if self.count > limits.LOADED_SPANS:
+            raise too_many_spans()
 
 
 def too_many_spans() -> TraceError:
-    return TraceError(f"more spans than the limit of {limits.INPUT_SPANS:,}; check them in parts")
+    return TraceError(f"more spans than the limit of {limits.LOADED_SPANS:,} that are held at once; give fewer")
+
+
+def _infer_clock(spans: list[Span]) -> None:
+    """The clock of a trace is coarse if all of its spans start on a whole millisecond."""
+    # The margin is for Phoenix, whose nanoseconds have passed through a float.
+    is_coarse = all((span.start + 500) % 1_000_000 < 1000 for span in spans)
+    for span in spans:
+        span.coarse = is_coarse
 
 
 def _fault(span: Span) -> str:
@@ -66,10 +113,10 @@ def _fault(span: Span) -> str:
 
 
 def one_of(known: Span, again: Span) -> Span:
-    """The same span exported twice counts once."""
+    """Choose between two spans with one id. A span that was exported twice counts once."""
     if known.start == again.start and (known.end is None) != (again.end is None):
         return again if known.end is None else known
-    # By their text, since NaN is not equal to itself.
+    # They are also compared as text, since NaN is not equal to itself.
     if known == again or repr(known) == repr(again):
         return known
     for exact, rounded in sorted([(known, again), (again, known)], key=lambda pair: not pair[0].scope):
@@ -99,7 +146,7 @@ def _essence(span: Span) -> object:
 
 
 def read_links(links: Iterable[tuple[str, str]]) -> tuple[tuple[int, int], ...]:
-    """Takes trace and span ids. A link may have none, and carry only attributes."""
+    """Take the trace id and the span id of each link. A link may lack them, and carry only attributes."""
     return tuple(
         (read_id(trace, 16, "a link's trace id"), read_id(span, 8, "a link's span id"))
         for trace, span in links
@@ -108,7 +155,7 @@ def read_links(links: Iterable[tuple[str, str]]) -> tuple[tuple[int, int], ...]:
 
 
 def read_id(text: str, size: int, field: str) -> int:
-    """`size` bytes, as hex in any case or as base64."""
+    """Read an id of `size` bytes, which is written as hex in any case or as base64."""
     try:
         raw = unhexlify(text) if len(text) == 2 * size else a2b_base64(text.replace("-", "+").replace("_", "/"))
     except ValueError:

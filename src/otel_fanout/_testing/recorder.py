@@ -22,7 +22,7 @@ from .._live.state.open_span import scope_of
 from .._model.schema import ManifestError, read_contract
 from .._model.span import Span as SpanData
 from .._reports.report import as_json, check_traces, invalid_input
-from .._sources.files.loading import read_content
+from .._sources.files.formats import read_content
 from .._sources.files.otlp_json import CLIENT
 from .._sources.traces import TraceError, Traces
 
@@ -134,7 +134,7 @@ def _any_value(value: object) -> dict[str, Any]:
 def traces_of(document: Mapping[str, Any]) -> Traces:
     traces = Traces()
     traces.add(read_content(json.dumps(document).encode()), "the trace")
-    return traces
+    return traces.finish()
 
 
 def check(

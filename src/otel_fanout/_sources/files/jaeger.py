@@ -10,8 +10,9 @@ import msgspec
 from ..._dialects.resources import SERVICE_NAME, Origin, origin_of
 from ..._model.span import Span
 from ..._model.values import read_boolean, read_integer
-from ..traces import note_events, read_id
+from ..traces import Partial, note_events, read_id
 from .documents import at, decode_all, refuse_strangers
+from .otlp_json import cut_by_jaeger, scope_in
 
 
 class _Part(msgspec.Struct, gc=False):
@@ -48,6 +49,7 @@ class _Span(_Part):
     tags: list[_Tag] | None = None
     logs: list[_Log] | None = None
     processID: str = ""
+    warnings: Any = None
 
 
 class _Trace(_Part):
@@ -60,7 +62,7 @@ _DOCUMENTS = msgspec.json.Decoder(_Trace | list[_Trace], strict=False)
 _NO_ORIGIN = origin_of({})
 
 
-def read(content: bytes) -> Iterator[Span]:
+def read(content: bytes) -> Iterator[Span | Partial]:
     documents = decode_all(content, _DOCUMENTS)
     if _Trace() in documents:
         refuse_strangers(content, set(_Trace.__struct_fields__))
@@ -70,6 +72,9 @@ def read(content: bytes) -> Iterator[Span]:
         with at(f"trace {number}"):
             spans = [_span(given, origins.get(given.processID, _NO_ORIGIN)) for given in trace.spans or ()]
         yield from spans
+        for given, span in zip(trace.spans or (), spans, strict=True):
+            if given.warnings:
+                yield from cut_by_jaeger(span.trace, given.warnings)
 
 
 def _span(given: _Span, origin: Origin) -> Span:
@@ -82,7 +87,7 @@ def _span(given: _Span, origin: Origin) -> Span:
         _id(given.spanID, 8, "spanID"),
         (_id(above[0], 8, "the parent's spanID") or None) if above else None,
         given.operationName,
-        str(tags.get("otel.scope.name") or tags.get("otel.library.name") or ""),
+        scope_in(tags),
         given.startTime * 1000,
         (given.startTime + given.duration) * 1000,
         # Through Zipkin, `error` holds the message.

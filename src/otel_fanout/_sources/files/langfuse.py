@@ -1,9 +1,10 @@
-"""What Langfuse's page downloads, `{"trace": ..., "observations": [...]}`, and what its API gives of the same."""
+"""Langfuse's observations, as its page downloads them, its API answers with them or its Python SDK saves them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from hashlib import blake2b
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -15,11 +16,14 @@ from ..._model.span import Span
 from ..._model.text import parse_time
 from ..._model.values import read_integer
 from ...attributes import REPLAY_FROZEN_AT
+from ..paging import Page
 from ..traces import TraceError, read_id
-from .documents import at, listed_in
+from .documents import as_attribute, at, field_of, listed_in
 
 
-class _Observation(msgspec.Struct, rename="camel"):
+class _Observation(msgspec.Struct):
+    """The Python SDK writes the names of the fields like this."""
+
     id: str
     trace_id: str
     start_time: str
@@ -33,21 +37,39 @@ class _Observation(msgspec.Struct, rename="camel"):
     metadata: Any = None
 
 
-_decode_observation = msgspec.json.Decoder(_Observation).decode
+# Langfuse itself writes the same fields in camel case.
+_CAMEL_CASE = {
+    "traceId": "trace_id",
+    "startTime": "start_time",
+    "endTime": "end_time",
+    "parentObservationId": "parent_observation_id",
+}
 
 
-def read(content: bytes) -> Iterator[Span]:
-    for number, raw in enumerate(listed_in(content, "observations", "data"), 1):
-        with at(f"observation {number} of the file"):
-            span = _span(_decode_observation(raw))
-        yield span
+def read(content: bytes) -> Iterator[Span | Page]:
+    numbers = count(1)
+    for fields, items in listed_in(content, "observations", "data"):
+        spans = []
+        for raw in items:
+            with at(f"observation {next(numbers)}"):
+                given = {_CAMEL_CASE.get(key, key): it for key, it in msgspec.json.decode(raw, type=dict).items()}
+                spans.append(_span(msgspec.convert(given, _Observation)))
+        yield from spans
+        if "data" in fields:
+            yield _page(_object(field_of(fields, "meta")), frozenset(span.trace for span in spans))
+
+
+def _page(meta: dict[str, Any], traces: frozenset[int]) -> Page:
+    """Version 3 of the API numbers its pages, and version 4 has a cursor."""
+    number, total = read_integer(meta.get("page")), read_integer(meta.get("totalPages", meta.get("total_pages")))
+    if number is not None and total is not None:
+        return Page("Langfuse", str(number), str(number + 1) if number < total else None, traces)
+    return Page("Langfuse", None, str(meta.get("cursor") or "") or None, traces)
 
 
 def _span(given: _Observation) -> Span:
     metadata = _object(as_data(given.metadata) if isinstance(given.metadata, str) else given.metadata)
-    original, resource, scope = (
-        _object(metadata.pop(key, None)) for key in ("attributes", "resourceAttributes", "scope")
-    )
+    original, resource, scope = (_take(metadata, key) for key in ("attributes", "resourceAttributes", "scope"))
     # Langfuse takes these out of a span's attributes. They go back under the names that its own SDK gives them.
     taken = {
         table.LANGFUSE_TYPE: given.type.lower(),
@@ -68,7 +90,7 @@ def _span(given: _Observation) -> Span:
         start,
         parse_time(given.end_time) if given.end_time else start if given.type == "EVENT" else None,
         given.level == "ERROR",
-        {key: _attribute(key, value) for key, value in (taken | original).items() if value is not None},
+        {key: as_attribute(key, value) for key, value in (taken | original).items() if value is not None},
         **origin_of(resource)._replace(coarse=True)._asdict(),
     )
 
@@ -77,11 +99,12 @@ def _object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _attribute(key: str, value: object) -> object:
-    """Langfuse decodes the texts that are JSON, such as an inline manifest."""
-    if isinstance(value, list) and key.startswith("fanout."):
-        return [_attribute("", each) for each in value]
-    return msgspec.json.encode(value).decode() if isinstance(value, dict | list) else value
+def _take(metadata: dict[str, Any], name: str) -> dict[str, Any]:
+    """Remove one group of values from the metadata. Version 3 nests it, and version 4 puts its name before each key."""
+    prefix = f"{name}."
+    flat = {key.removeprefix(prefix): metadata.pop(key) for key in list(metadata) if key.startswith(prefix)}
+    nested = metadata.pop(name, None)
+    return _object(as_data(nested) if isinstance(nested, str) else nested) | flat
 
 
 def _id(text: str, size: int) -> int:

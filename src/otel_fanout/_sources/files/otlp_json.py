@@ -1,4 +1,4 @@
-"""OTLP/JSON, with the dialects of Tempo, Jaeger's API and the Java exporter."""
+"""Spans and log events in OTLP/JSON, with the dialects of Tempo, Jaeger's API and the Java exporter."""
 
 from __future__ import annotations
 
@@ -9,14 +9,21 @@ from typing import Any
 import msgspec
 
 from ..._dialects.events import EVENT_NAMES
+from ..._dialects.logs import content_event_name, event_fields
 from ..._dialects.resources import Origin, origin_of
-from ..._model.span import Span
-from ..traces import Reject, TraceError, note_events, read_id, read_links
+from ..._model.span import LogEvent, Span
+from ..._model.text import clip, printable
+from ..traces import Partial, Reject, TraceError, note_events, read_id, read_links
 from .documents import at, decode_all, explain, refuse_strangers
 
 IS_REMOTE = 0x200
 SERVER, CLIENT, CONSUMER = 2, 3, 5
-_OK_CODES = (1, "1", "OK", "STATUS_CODE_OK")
+_UNSET_CODES = (None, 0, "0", "UNSET", "STATUS_CODE_UNSET")
+_ERROR_CODES = (2, "2", "ERROR", "STATUS_CODE_ERROR")
+# Tempo's v2 API gives this status to a trace that is over its size limit.
+_PARTIAL = (1, "PARTIAL")
+# Jaeger writes a warning into this attribute of the first span when it leaves out spans.
+_JAEGER_WARNINGS = "@jaeger@warnings"
 _CLIENT_KINDS = (CLIENT, "3", "CLIENT", "SPAN_KIND_CLIENT")
 _ENTRY_KINDS = {SERVER, "2", "SERVER", "SPAN_KIND_SERVER", CONSUMER, "5", "CONSUMER", "SPAN_KIND_CONSUMER"}
 
@@ -29,12 +36,18 @@ class _Array(_Part):
     values: list[_Value] | None = None
 
 
+class _Pairs(_Part):
+    values: list[_Pair] | None = None
+
+
 class _Value(_Part):
     string_value: str | None = None
     bool_value: bool | None = None
     int_value: int | float | None = None  # JavaScript writes 1e+21
     double_value: float | None = None
     array_value: _Array | None = None
+    kvlist_value: _Pairs | None = None
+    bytes_value: str | None = None
 
 
 class _Pair(_Part):
@@ -43,7 +56,7 @@ class _Pair(_Part):
 
 
 class _Event(_Part):
-    name: str = ""
+    name: str | None = None
     attributes: msgspec.Raw = msgspec.Raw(b"null")
 
 
@@ -52,8 +65,8 @@ class _Status(_Part):
 
 
 class _Link(_Part):
-    trace_id: str = ""
-    span_id: str = ""
+    trace_id: str | None = None
+    span_id: str | None = None
 
 
 class _InTrace(_Part):
@@ -83,8 +96,24 @@ class _Named(_Part):
 class _ScopeSpans(_Part):
     scope: _Named | None = None
     instrumentation_library: _Named | None = None
-    # Left undecoded until their turn, which keeps memory low and lets an error name its span.
+    # Each span stays undecoded until its turn, which keeps memory low and lets an error name its span.
     spans: list[msgspec.Raw] | None = None
+
+
+class _Log(_Link):
+    time_unix_nano: int | None = None
+    observed_time_unix_nano: int | None = None
+    event_name: str | None = None
+    attributes: list[_Pair] | None = None
+    body: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _ScopeLogs(_Part):
+    log_records: list[msgspec.Raw] | None = None
+
+
+class _ResourceLogs(_Part):
+    scope_logs: list[_ScopeLogs] | None = None
 
 
 class _Document(_Part):
@@ -97,22 +126,22 @@ class _Document(_Part):
     resource: _Named | None = None
     scope_spans: list[_ScopeSpans] | None = None
     instrumentation_library_spans: list[_ScopeSpans] | None = None
+    resource_logs: list[_ResourceLogs] | None = None
+    scope_logs: list[_ScopeLogs] | None = None
+    status: Any = None
+    message: Any = None
 
 
-# Not strict: 64-bit integers come as strings or as numbers.
+# The decoders are not strict, because 64-bit integers come as strings or as numbers.
 _DOCUMENTS = msgspec.json.Decoder(_Document | list[_Document], strict=False)
 _decode_span = msgspec.json.Decoder(_Span, strict=False).decode
 _decode_pairs = msgspec.json.Decoder(list[_Pair] | None, strict=False).decode
-_FAILED: dict[object, bool] = {None: False} | {
-    code: name == "ERROR"
-    for number, name in enumerate(("UNSET", "OK", "ERROR"))
-    for code in (number, str(number), name, f"STATUS_CODE_{name}")
-}
-
+_decode_log = msgspec.json.Decoder(_Log, strict=False).decode
+_decode_value = msgspec.json.Decoder(_Value | None, strict=False).decode
 
 _CAMEL_CASE = {
     f'"{snake}"'.encode(): f'"{camel}"'.encode()
-    for part in (_Value, _Span, _ScopeSpans, _Document)
+    for part in (_Value, _Span, _Log, _ScopeLogs, _Document)
     for snake, camel in zip(part.__struct_fields__, part.__struct_encode_fields__, strict=True)
     if snake != camel
 }
@@ -120,27 +149,95 @@ _SNAKE_CASE = re.compile(rb"(?:%b)(?=\s*:)" % b"|".join(_CAMEL_CASE))
 
 
 def read(content: bytes, reject: Reject | None = None) -> Iterator[Span]:
+    """The spans of one request."""
+    return (span for _, span in _spans(decode_all(content, _DOCUMENTS), reject))
+
+
+def read_logs(content: bytes) -> Iterator[LogEvent]:
+    """The log events of one request that hold content of a span."""
+    return _log_events(decode_all(content, _DOCUMENTS))
+
+
+def read_file(content: bytes) -> Iterator[Span | LogEvent | Partial]:
+    documents = decode_all(content, _DOCUMENTS)
+    if any(_Document(status=each.status, message=each.message) == each for each in documents):
+        known = {*_Document.__struct_encode_fields__, "resourceMetrics", "scopeMetrics"} - {"status", "message"}
+        refuse_strangers(content, known)
+    for document, span in _spans(documents, None):
+        yield span
+        if document.status in _PARTIAL:
+            said = printable(clip(str(document.message or "no reason is given"), 200))
+            yield Partial(span.trace, f"Tempo says that the trace is partial ({said})")
+        if _JAEGER_WARNINGS in span.attributes:
+            yield from cut_by_jaeger(span.trace, span.attributes[_JAEGER_WARNINGS])
+    yield from _log_events(documents)
+
+
+def read_bare_spans(spans: list[msgspec.Raw]) -> list[Span]:
+    """Read spans that have no resource or scope around them, and the field names of the protobuf schema."""
+    return list(read(in_camel_case(b'{"scopeSpans":[{"spans":[%b]}]}' % b",".join(spans))))
+
+
+def scope_in(attributes: dict[str, Any]) -> str:
+    """Jaeger keeps the instrumentation scope among a span's attributes."""
+    return str(attributes.get("otel.scope.name") or attributes.get("otel.library.name") or "")
+
+
+def cut_by_jaeger(trace: int, warnings: object) -> Iterator[Partial]:
+    if found := re.search(r"trace has more than \d{1,19} spans", str(warnings)):
+        yield Partial(trace, f"Jaeger left out spans, because the {found[0]}; raise its max_trace_size")
+
+
+def _spans(documents: list[_Document], reject: Reject | None) -> Iterator[tuple[_Document, Span]]:
     trace_ids: dict[str, int] = {}
     count = 0
-    documents = decode_all(content, _DOCUMENTS)
-    if _Document() in documents:
-        refuse_strangers(content, {*_Document.__struct_encode_fields__, "resourceMetrics", "resourceLogs"})
     for number, document in enumerate(documents, 1):
-        for part in _resources(document):
-            resource = _attributes(part.resource.attributes) if part.resource else {}
-            origin = origin_of(resource)
-            for scoped in part.scope_spans or part.instrumentation_library_spans or ():
-                named = scoped.scope or scoped.instrumentation_library
-                scope = (named.name if named else None) or ""
-                for raw in scoped.spans or ():
-                    count += 1
-                    try:
-                        yield _span(_decode_span(raw), scope, origin, trace_ids)
-                    except (ValueError, msgspec.DecodeError) as error:
-                        if reject is None:
-                            with at(f"document {number}, span {count} of the file"):
-                                raise
-                        reject(_trace_of(raw), TraceError(f"span {count}: {explain(error)}"))
+        for origin, scope, spans in _scopes(document):
+            for raw in spans:
+                count += 1
+                try:
+                    yield document, _span(_decode_span(raw), scope, origin, trace_ids)
+                except (ValueError, msgspec.DecodeError) as error:
+                    if reject is None:
+                        with at(f"document {number}, span {count}"):
+                            raise
+                    reject(_trace_of(raw), TraceError(f"span {count}: {explain(error)}"))
+
+
+def _scopes(document: _Document) -> Iterator[tuple[Origin, str, list[msgspec.Raw]]]:
+    """The spans of each instrumentation scope, with their origin and the scope's name."""
+    document = document.trace or document.result or document
+    for part in document.resource_spans or document.batches or [document]:
+        origin = origin_of(_attributes(part.resource.attributes) if part.resource else {})
+        for scoped in part.scope_spans or part.instrumentation_library_spans or ():
+            named = scoped.scope or scoped.instrumentation_library
+            yield origin, (named.name if named else None) or "", scoped.spans or []
+
+
+def _log_events(documents: list[_Document]) -> Iterator[LogEvent]:
+    parts = (part for document in documents for part in document.resource_logs or [_ResourceLogs(document.scope_logs)])
+    records = (raw for part in parts for scoped in part.scope_logs or () for raw in scoped.log_records or ())
+    for number, raw in enumerate(records, 1):
+        # Most log records are the application's own, and need not be decoded.
+        if b"gen_ai." in bytes(raw):
+            with at(f"log record {number}"):
+                event = _log_event(_decode_log(raw))
+            if event is not None:
+                yield event
+
+
+def _log_event(given: _Log) -> LogEvent | None:
+    attributes = _attributes(given.attributes)
+    name = content_event_name(given.event_name, attributes)
+    if not (name and given.trace_id and given.span_id):
+        return None
+    return LogEvent(
+        read_id(given.trace_id, 16, "traceId"),
+        read_id(given.span_id, 8, "spanId"),
+        name,
+        given.time_unix_nano or given.observed_time_unix_nano or 0,
+        event_fields(attributes, _plain(_decode_value(given.body))),
+    )
 
 
 def _trace_of(span: msgspec.Raw) -> int | None:
@@ -151,15 +248,9 @@ def _trace_of(span: msgspec.Raw) -> int | None:
 
 
 def in_camel_case(content: bytes) -> bytes:
-    """For content that has the field names of the protobuf schema."""
+    """Rename the fields of content that spells them as the protobuf schema does."""
     # Inside a string the quotes would be escaped, so only a field's name can match.
     return _SNAKE_CASE.sub(lambda found: _CAMEL_CASE[found[0]], content)
-
-
-def _resources(document: _Document) -> Iterator[_Document]:
-    if inner := document.trace or document.result:
-        document = inner
-    return iter(document.resource_spans or document.batches or [document])
 
 
 def _span(given: _Span, scope: str, origin: Origin, trace_ids: dict[str, int]) -> Span:
@@ -168,37 +259,35 @@ def _span(given: _Span, scope: str, origin: Origin, trace_ids: dict[str, int]) -
         trace = trace_ids[given.trace_id] = read_id(given.trace_id, 16, "traceId")
     above = given.parent_span_id
     code = given.status.code if given.status else None
-    failed = _FAILED.get(code)
-    if failed is None and (failed := _FAILED.get(str(code).upper())) is None:
-        raise TraceError(f"the status code {code!r:.40} is none of 0, 1, 2 and their names")
+    if isinstance(code, str):
+        code = code.upper()
+    attributes = _attributes(given.attributes)
     span = Span(
         trace,
         read_id(given.span_id, 8, "spanId"),
         (read_id(above, 8, "parentSpanId") or None) if above else None,
         given.name or "",
-        scope,
+        scope or scope_in(attributes),
         given.start_time_unix_nano,
         given.end_time_unix_nano or (0 if given.end_time_unix_nano == given.start_time_unix_nano else None),
-        failed,
-        _attributes(given.attributes),
+        code in _ERROR_CODES,
+        attributes,
         origin.host,
         bool(given.flags and given.flags & IS_REMOTE),
         given.kind in _CLIENT_KINDS,
         (),
         bool(given.dropped_attributes_count),
         origin.coarse,
-        not failed and code not in _OK_CODES,
+        code in _UNSET_CODES,
         origin.service,
         origin.process,
         given.kind in _ENTRY_KINDS,
     )
     if given.links and span.parent_id is None:
-        span.links = read_links((link.trace_id, link.span_id) for link in given.links)
+        span.links = read_links((link.trace_id or "", link.span_id or "") for link in given.links)
     if given.events:
-        note_events(
-            span,
-            ((it.name, _attributes(_decode_pairs(it.attributes))) for it in given.events if it.name in EVENT_NAMES),
-        )
+        events = (event for event in given.events if event.name in EVENT_NAMES)
+        note_events(span, ((event.name or "", _attributes(_decode_pairs(event.attributes))) for event in events))
     return span
 
 
@@ -206,8 +295,13 @@ def _attributes(pairs: list[_Pair] | None) -> dict[str, Any]:
     return {pair.key: value.string_value or _plain(value) for pair in pairs or () if (value := pair.value) is not None}
 
 
-def _plain(value: _Value) -> Any:
-    for scalar in (value.bool_value, value.int_value, value.string_value, value.double_value):
+def _plain(value: _Value | None) -> Any:
+    """The value as JSON data. Bytes stay in base64."""
+    if value is None:
+        return None
+    for scalar in (value.int_value, value.bool_value, value.string_value, value.double_value, value.bytes_value):
         if scalar is not None:
             return scalar
+    if value.kvlist_value is not None:
+        return {pair.key: _plain(pair.value) for pair in value.kvlist_value.values or ()}
     return None if value.array_value is None else [_plain(each) for each in value.array_value.values or ()]

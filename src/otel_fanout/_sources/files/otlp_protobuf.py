@@ -1,14 +1,16 @@
-"""One OTLP protobuf message."""
+"""Spans and log events in one OTLP protobuf message."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from ..._dialects.events import EVENT_NAMES
-from ..._dialects.resources import origin_of
+from ..._dialects.logs import content_event_name, event_fields
+from ..._dialects.resources import Origin, origin_of
 from ..._extras import require
 from ..._model import limits
-from ..._model.span import Span
+from ..._model.span import LogEvent, Span
 from ..traces import Reject, TraceError, note_events, too_many_spans
 from .otlp_json import CLIENT, CONSUMER, IS_REMOTE, SERVER
 
@@ -16,74 +18,113 @@ _UNSET, _ERROR = 0, 2
 
 
 def read(content: bytes, reject: Reject | None = None) -> Iterator[Span]:
-    messages = require("opentelemetry.proto.trace.v1.trace_pb2", "reading protobuf")
-    try:
-        data = messages.TracesData.FromString(content)
-    except require("google.protobuf.message", "reading protobuf").DecodeError:
-        raise TraceError("not a valid OTLP protobuf message; it may be cut short") from None
-    if sum(len(scoped.spans) for part in data.resource_spans for scoped in part.scope_spans) > limits.INPUT_SPANS:
+    """The spans of one request."""
+    data = _parse(content, "trace", "TracesData")
+    if sum(len(scoped.spans) for part in data.resource_spans for scoped in part.scope_spans) > limits.LOADED_SPANS:
         raise too_many_spans()
     for part in data.resource_spans:
-        resource = _attributes(part.resource.attributes)
-        host, coarse, service, process = origin_of(resource)
+        origin = origin_of(_attributes(part.resource.attributes))
         for scoped in part.scope_spans:
             scope = scoped.scope.name
             for given in scoped.spans:
-                trace, id, above = given.trace_id, given.span_id, given.parent_span_id
-                if len(trace) != 16 or len(id) != 8 or len(above) not in (0, 8):
-                    error = TraceError(f"span {id.hex():.32}: an id is malformed; a trace's has 16 bytes, a span's 8")
+                try:
+                    yield _span(given, scope, origin)
+                except TraceError as error:
                     if reject is None:
-                        raise error
-                    reject(int.from_bytes(trace, "big") if len(trace) == 16 else None, error)
-                    continue
-                span = Span(
-                    int.from_bytes(trace, "big"),
-                    int.from_bytes(id, "big"),
-                    int.from_bytes(above, "big") or None,
-                    given.name,
-                    scope,
-                    given.start_time_unix_nano,
-                    given.end_time_unix_nano or None,
-                    given.status.code == _ERROR,
-                    _attributes(given.attributes),
-                    host,
-                    bool(given.flags & IS_REMOTE),
-                    given.kind == CLIENT,
-                    () if above else _links(given.links),
-                    given.dropped_attributes_count > 0,
-                    coarse,
-                    given.status.code == _UNSET,
-                    service,
-                    process,
-                    given.kind in (SERVER, CONSUMER),
-                )
-                if events := given.events:
-                    note_events(
-                        span, ((it.name, _attributes(it.attributes)) for it in events if it.name in EVENT_NAMES)
-                    )
-                yield span
+                        raise
+                    reject(int.from_bytes(given.trace_id, "big") if len(given.trace_id) == 16 else None, error)
 
 
-def read_any_signal(content: bytes) -> Iterator[Span]:
+def read_logs(content: bytes) -> Iterator[LogEvent]:
+    """The log events of one request that hold content of a span."""
+    return _log_events(_log_records(content))
+
+
+def read_file(content: bytes) -> Iterator[Span | LogEvent]:
     """The Collector writes logs and metrics to the same file, and nothing but their fields tells them from spans."""
     try:
         yield from read(content)
     except TraceError:
-        if not _holds_logs_or_metrics(content):
+        if records := _plausible_logs(content):
+            yield from _log_events(records)
+        elif not _holds_metrics(content):
             raise
 
 
-def _holds_logs_or_metrics(content: bytes) -> bool:
-    unreadable = require("google.protobuf.message", "reading protobuf").DecodeError
-    with suppress(unreadable):
-        data = require("opentelemetry.proto.logs.v1.logs_pb2", "reading protobuf").LogsData.FromString(content)
-        logs = [log for part in data.resource_logs for scoped in part.scope_logs for log in scoped.log_records]
-        if logs and all(log.time_unix_nano or log.observed_time_unix_nano for log in logs):
-            return True
-    with suppress(unreadable):
-        data = require("opentelemetry.proto.metrics.v1.metrics_pb2", "reading protobuf").MetricsData.FromString(content)
-        metrics = [it for part in data.resource_metrics for scoped in part.scope_metrics for it in scoped.metrics]
-        return bool(metrics) and all(it.name[:1].isalpha() and it.WhichOneof("data") for it in metrics)
+def _parse(content: bytes, signal: str, message: str) -> Any:
+    messages = require(f"opentelemetry.proto.{signal}.v1.{signal}_pb2", "reading protobuf")
+    try:
+        return getattr(messages, message).FromString(content)
+    except require("google.protobuf.message", "reading protobuf").DecodeError:
+        raise TraceError("not a valid OTLP protobuf message; it may be cut short") from None
+
+
+def _span(given: Any, scope: str, origin: Origin) -> Span:
+    trace, id, parent = given.trace_id, given.span_id, given.parent_span_id
+    if len(trace) != 16 or len(id) != 8 or len(parent) not in (0, 8):
+        raise TraceError(f"span {id.hex():.32}: an id is malformed; a trace's has 16 bytes, a span's 8")
+    code, kind = given.status.code, given.kind
+    span = Span(
+        int.from_bytes(trace, "big"),
+        int.from_bytes(id, "big"),
+        int.from_bytes(parent, "big") or None,
+        given.name,
+        scope,
+        given.start_time_unix_nano,
+        given.end_time_unix_nano or None,
+        code == _ERROR,
+        _attributes(given.attributes),
+        origin.host,
+        bool(given.flags & IS_REMOTE),
+        kind == CLIENT,
+        () if parent else _links(given.links),
+        given.dropped_attributes_count > 0,
+        origin.coarse,
+        code == _UNSET,
+        origin.service,
+        origin.process,
+        kind in (SERVER, CONSUMER),
+    )
+    if events := given.events:
+        note_events(span, ((each.name, _attributes(each.attributes)) for each in events if each.name in EVENT_NAMES))
+    return span
+
+
+def _log_records(content: bytes) -> list[Any]:
+    parts = _parse(content, "logs", "LogsData").resource_logs
+    return [record for part in parts for scoped in part.scope_logs for record in scoped.log_records]
+
+
+def _log_events(records: list[Any]) -> Iterator[LogEvent]:
+    for record in records:
+        if len(record.trace_id) != 16 or len(record.span_id) != 8:
+            continue
+        attributes = _attributes(record.attributes)
+        # Old releases of opentelemetry-proto have no such field.
+        if name := content_event_name(getattr(record, "event_name", None), attributes):
+            yield LogEvent(
+                int.from_bytes(record.trace_id, "big"),
+                int.from_bytes(record.span_id, "big"),
+                name,
+                record.time_unix_nano or record.observed_time_unix_nano,
+                event_fields(attributes, _plain(record.body)),
+            )
+
+
+def _plausible_logs(content: bytes) -> list[Any]:
+    """Spans and metrics can be parsed as log records too, but those have no time."""
+    with suppress(TraceError):
+        records = _log_records(content)
+        if all(record.time_unix_nano or record.observed_time_unix_nano for record in records):
+            return records
+    return []
+
+
+def _holds_metrics(content: bytes) -> bool:
+    with suppress(TraceError):
+        parts = _parse(content, "metrics", "MetricsData").resource_metrics
+        metrics = [metric for part in parts for scoped in part.scope_metrics for metric in scoped.metrics]
+        return bool(metrics) and all(metric.name[:1].isalpha() and metric.WhichOneof("data") for metric in metrics)
     return False
 
 
@@ -96,7 +137,12 @@ def _attributes(pairs: Iterable[Any]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    """The value as JSON data. Bytes are in base64, as OTLP/JSON has them."""
     kind = value.WhichOneof("value")
+    if kind == "kvlist_value":
+        return _attributes(value.kvlist_value.values)
+    if kind == "bytes_value":
+        return b64encode(value.bytes_value).decode()
     if kind == "array_value":
         return [_plain(each) for each in value.array_value.values]
     return getattr(value, kind) if kind in ("string_value", "bool_value", "int_value", "double_value") else None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -10,9 +11,10 @@ import msgspec
 from ..._dialects.table import OPENINFERENCE_KIND
 from ..._model.span import Span
 from ..._model.text import parse_time
-from ..traces import note_events, read_id
+from ..paging import Page
+from ..traces import Item, note_events, read_id
 from . import otlp_json
-from .documents import at, listed_in
+from .documents import Fields, at, field_of, listed_in
 
 
 class _Context(msgspec.Struct):
@@ -21,13 +23,14 @@ class _Context(msgspec.Struct):
 
 
 class _Event(msgspec.Struct):
-    name: str = ""
+    name: str | None = None
     attributes: dict[str, Any] | None = None
 
 
 class _Span(msgspec.Struct):
     context: _Context
     start_time: str
+    id: Any = None
     end_time: str | None = None
     name: str = ""
     parent_id: str | None = None
@@ -38,25 +41,47 @@ class _Span(msgspec.Struct):
 
 
 _decode_span = msgspec.json.Decoder(_Span).decode
+# Phoenix's own id of a span is `Span:` and a row number, in base64.
+_SPAN_ID_PREFIX = "U3Bhbj"
 
 
-def read(content: bytes) -> Iterator[Span]:
-    """The answer of `/v1/projects/NAME/spans`, or its spans one a line, as in the JSONL download."""
-    spans = []
-    for number, raw in enumerate(listed_in(content, "data"), 1):
-        with at(f"span {number} of the file"):
-            spans.append(_span(_decode_span(raw)))
-    return _with_clocks(spans)
+def read(content: bytes) -> Iterator[Span | Page]:
+    """Read the answer of `/v1/projects/NAME/spans`, or its spans one a line, as in the JSONL download."""
+    numbers = count(1)
+    for fields, items in listed_in(content, "data"):
+        spans = []
+        for raw in items:
+            with at(f"span {next(numbers)}"):
+                spans.append(_span(_decode_span(raw)))
+        yield from spans
+        if fields:
+            yield _page(fields, spans, _decode_span(items[0]).id if items else None)
 
 
-def read_otlp(content: bytes) -> Iterator[Span]:
-    """The OTLP download, which has the field names of the protobuf schema."""
-    return _with_clocks(otlp_json.read(otlp_json.in_camel_case(content)))
+def read_otlp(content: bytes) -> Iterator[Item]:
+    """Read the OTLP download, which has the field names of the protobuf schema."""
+    for item in otlp_json.read_file(otlp_json.in_camel_case(content)):
+        if isinstance(item, Span):
+            item.resource_lost = item.coarse is None
+        yield item
 
 
-def read_otlp_page(content: bytes) -> Iterator[Span]:
-    """The answer of `/v1/projects/NAME/spans/otlpv1`."""
-    return read_otlp(b'{"scope_spans":[{"spans":[%b]}]}' % b",".join(listed_in(content, "data")))
+def read_otlp_page(content: bytes) -> Iterator[Span | Page]:
+    """Read the answer of `/v1/projects/NAME/spans/otlpv1`."""
+    for fields, items in listed_in(content, "data"):
+        spans = otlp_json.read_bare_spans(items)
+        for span in spans:
+            span.resource_lost = True
+        yield from spans
+        if fields:
+            yield _page(fields, spans, None)
+
+
+def _page(fields: Fields, spans: list[Span], first_id: object) -> Page:
+    """In the default order, a page's cursor is the id of its first span. Other orders have cursors of their own."""
+    next_cursor = str(field_of(fields, "next_cursor") or "") or None
+    has_place = isinstance(first_id, str) and (next_cursor is None or next_cursor.startswith(_SPAN_ID_PREFIX))
+    return Page("Phoenix", str(first_id) if has_place else None, next_cursor, frozenset(span.trace for span in spans))
 
 
 def _span(given: _Span) -> Span:
@@ -72,19 +97,9 @@ def _span(given: _Span) -> Span:
         given.attributes or {},
         coarse=None,
         unset=given.status_code == "UNSET",
+        resource_lost=True,
     )
     if given.span_kind != "UNKNOWN":
         span.attributes.setdefault(OPENINFERENCE_KIND, given.span_kind)
-    note_events(span, ((event.name, event.attributes or {}) for event in given.events or ()))
+    note_events(span, ((event.name or "", event.attributes or {}) for event in given.events or ()))
     return span
-
-
-def _with_clocks(spans: Iterable[Span]) -> Iterator[Span]:
-    """Without a resource, a trace's clock is coarse if all of its spans start on a whole millisecond."""
-    spans = list(spans)
-    # Phoenix's nanoseconds have passed through a float.
-    exact = {span.trace for span in spans if (span.start + 500) % 1_000_000 >= 1000}
-    for span in spans:
-        if span.coarse is None:
-            span.coarse = span.trace not in exact
-        yield span

@@ -1,0 +1,281 @@
+"""Cuts a large file into stretches that can be read apart from each other, without holding the file in memory.
+
+A stretch is a run of whole items of one list. What stands around that list, such as the resource and the scope of the
+spans, is repeated before and after each stretch. So a reader sees a small document of the usual form.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from ..traces import TraceError
+from .documents import byte_of, invalid_json
+from .unpacking import PlainFile, check_value_size, frames
+
+_skip_value = msgspec.json.Decoder(msgspec.Raw).decode
+_NOT_BLANK = re.compile(rb"[^ \t\r\n]")
+
+
+class Stretch(NamedTuple):
+    start: int
+    end: int
+    before: bytes = b""
+    after: bytes = b""
+
+    def inside(self, before: bytes, after: bytes) -> "Stretch":
+        return Stretch(self.start, self.end, before + self.before, self.after + after)
+
+
+def cut_frames(file: PlainFile, size: int) -> Iterator[Stretch]:
+    start = 0
+    with file.open() as opened:
+        for _ in frames(opened):
+            end = opened.tell()
+            if end - start >= size or end >= file.size:
+                yield Stretch(start, end)
+                start = end
+            if end >= file.size:
+                return
+
+
+def cut_before(file: PlainFile, size: int, pattern: re.Pattern[bytes]) -> Iterator[Stretch]:
+    """Cut a text just before matches of the pattern."""
+    start, position = 0, size
+    while position < file.size:
+        # The search starts at the second byte, so that the pattern can look at the one before it.
+        if found := pattern.search(file.read(position - 1, size + 1), 1):
+            yield Stretch(start, start := position - 1 + found.start())
+            position = start
+        position += size
+        check_value_size(position - start - size)
+    yield Stretch(start, file.size)
+
+
+class _Window:
+    """The part of a file that is being scanned."""
+
+    def __init__(self, file: PlainFile, size: int) -> None:
+        self._file, self._size = file, size
+        self._start, self._view = 0, memoryview(b"")
+
+    def at(self, position: int, least: int) -> memoryview:
+        """The content from the position on: at least so many bytes, unless the file ends before that."""
+        end = self._start + len(self._view)
+        if position < self._start or (position + least > end and end < self._file.size):
+            self._start, self._view = position, memoryview(self._file.read(position, least + self._size))
+            if len(self._view) < min(least, self._file.size - position):
+                raise TraceError("it became shorter while it was read")
+        return self._view[position - self._start :]
+
+
+class JsonCutter:
+    """Cuts JSON documents at the lists that `keys` lead to. Finding where a value ends is left to msgspec."""
+
+    def __init__(self, file: PlainFile, size: int, keys: Collection[str]) -> None:
+        self._file, self._size, self._keys = file, size, keys
+        self._window = _Window(file, size)
+        self._position = 0
+
+    def cut(self) -> Iterator[Stretch]:
+        return self._items(closer=b"")
+
+    def _items(self, closer: bytes) -> Iterator[Stretch]:
+        """Cut the items of a list up to its `]`, or the documents up to the end of the file."""
+        start: int | None = None
+        end = 0
+        while self._peek() != closer:
+            item_start = self._position
+            is_small = self._skip(self._size)
+            if start is not None and (not is_small or self._position - start > self._size):
+                yield Stretch(start, end)
+                start = None
+            if not is_small:
+                yield from self._large_value()
+            elif start is None:
+                start = item_start
+            end = self._position
+            if closer:
+                self._pass_comma(closer)
+        if start is not None:
+            yield Stretch(start, end)
+        self._position += len(closer)
+
+    def _large_value(self) -> Iterator[Stretch]:
+        opener, start = self._peek(), self._position
+        if opener == b"{":
+            yield from self._object()
+        elif opener == b"[":
+            self._position += 1
+            yield from (stretch.inside(b"[", b"]") for stretch in self._items(closer=b"]"))
+        else:
+            self._skip_whole()
+            yield Stretch(start, self._position)
+
+    def _object(self) -> list[Stretch]:
+        """The other members may come after a list, so the stretches are known only at the object's end."""
+        start, others = self._position, []
+        lists: list[tuple[bytes, list[Stretch]]] = []
+        self._position += 1
+        while self._peek() != b"}":
+            member_start, key = self._position, self._key()
+            if key.decode(errors="replace").strip('"') not in self._keys:
+                self._skip_whole()
+            elif not self._skip(self._size):
+                lists.append((key, list(self._large_value())))
+                member_start = self._position
+            if member_start < self._position:
+                others.append((member_start, self._position - member_start))
+            self._pass_comma(b"}")
+        self._position += 1
+        check_value_size(sum(size for _, size in others))
+        if not any(stretches for _, stretches in lists):
+            check_value_size(self._position - start)
+            return [Stretch(start, self._position)]
+        opening = b"{" + b"".join(self._file.read(*member) + b"," for member in others)
+        return [stretch.inside(opening + key + b":", b"}") for key, stretches in lists for stretch in stretches]
+
+    def _key(self) -> bytes:
+        start = self._position
+        if self._peek() != b'"':
+            raise self._malformed("object keys must be strings")
+        self._skip_whole()
+        key = self._file.read(start, self._position - start)
+        if self._peek() != b":":
+            raise self._malformed("expected ':'")
+        self._position += 1
+        self._peek()
+        return key
+
+    def _pass_comma(self, closer: bytes) -> None:
+        found = self._peek()
+        if found not in (b",", closer):
+            raise self._malformed(f"expected ',' or '{closer.decode()}'")
+        if found == b",":
+            self._position += 1
+            if self._peek() == closer:
+                raise self._malformed("trailing comma")
+
+    def _peek(self) -> bytes:
+        """Move to the next byte that is not white space, and return it. At the end of the file it is empty."""
+        while view := self._window.at(self._position, 1):
+            if found := _NOT_BLANK.search(view):
+                self._position += found.start()
+                return bytes(found[0])
+            self._position += len(view)
+        return b""
+
+    def _skip_whole(self) -> None:
+        most = self._size
+        while not self._skip(most):
+            check_value_size(most + 1)
+            most *= 2
+
+    def _skip(self, most: int) -> bool:
+        """Move past the value at the position and return True, unless it is longer than `most` bytes."""
+        view = self._window.at(self._position, most)[:most]
+        is_last = self._position + len(view) >= self._file.size
+        try:
+            length = _length_of_value(view)
+        except msgspec.DecodeError as error:
+            offset = byte_of(error)
+            # msgspec may call a value malformed when only its last few bytes are beyond the view.
+            if not is_last and (offset is None or len(view) - offset < 16):
+                return False
+            offset = len(bytes(view).rstrip()) if offset is None else offset
+            raise invalid_json(self._line(self._position + offset), error) from None
+        if length == len(view) and not is_last:
+            return False
+        self._position += length
+        return True
+
+    def _malformed(self, cause: str) -> TraceError:
+        cause = cause if self._position < self._file.size else "it is cut short"
+        return TraceError(f"line {self._line(self._position)}: not valid JSON: {cause}")
+
+    def _line(self, position: int) -> int:
+        starts = range(0, position, self._size)
+        return 1 + sum(self._file.read(start, min(self._size, position - start)).count(b"\n") for start in starts)
+
+
+def _length_of_value(view: memoryview) -> int:
+    """The length of the JSON value at the start of the view, with the white space that follows it."""
+    try:
+        _skip_value(view)
+    except msgspec.DecodeError as error:
+        position = byte_of(error)
+        if position is not None and "trailing characters" in str(error):
+            return position - 1
+        # The readers accept NaN and half of a surrogate pair. Here, anything valid of the same length will do.
+        content = bytes(view)
+        mended = content.replace(b"NaN", b"111").replace(b"Infinity", b"11111111")
+        mended = mended.replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0")
+        if position is None or mended == content:
+            raise
+        return _length_of_value(memoryview(mended))
+    return len(view)
+
+
+class ProtobufCutter:
+    """Cuts one OTLP message. It lists resources, which list scopes, which list spans or log records."""
+
+    _LIST_TAGS = (0x0A, 0x12, 0x12)
+    """For each level, the byte before each item: the number of the list's field, and the wire type of a message."""
+
+    def __init__(self, file: PlainFile, size: int) -> None:
+        self._file, self._size = file, size
+        self._window = _Window(file, size)
+
+    def cut(self) -> Iterable[Stretch]:
+        return self._message(0, self._file.size, 0)
+
+    def _message(self, start: int, end: int, level: int) -> list[Stretch]:
+        stretches: list[Stretch] = []
+        others = b""
+        for tag, field_start, value_start, field_end in self._fields(start, end):
+            last = stretches[-1] if stretches else None
+            if tag != self._LIST_TAGS[level]:
+                check_value_size(len(others) + field_end - field_start)
+                others += self._file.read(field_start, field_end - field_start)
+            elif field_end - field_start > self._size and level + 1 < len(self._LIST_TAGS):
+                stretches += (_as_field(tag, inner) for inner in self._message(value_start, field_end, level + 1))
+            elif last and not last.before and last.end == field_start and field_end - last.start <= self._size:
+                stretches[-1] = Stretch(last.start, field_end)
+            else:
+                check_value_size(field_end - field_start)
+                stretches.append(Stretch(field_start, field_end))
+        return [stretch.inside(others, b"") for stretch in stretches]
+
+    def _fields(self, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+        """Each field's tag, its start, the start of its value, and its end."""
+        while position < end:
+            tag, value_start = self._varint(position)
+            if tag & 7 in (0, 2):
+                number, value_start = self._varint(value_start)
+                length = number if tag & 7 == 2 else 0
+            else:
+                length = {1: 8, 5: 4}.get(tag & 7, end)
+            if not tag or value_start + length > end:
+                raise _invalid_protobuf()
+            yield tag, position, value_start, (position := value_start + length)
+
+    def _varint(self, position: int) -> tuple[int, int]:
+        number = 0
+        for count, byte in enumerate(self._window.at(position, 10)[:10]):
+            number |= (byte & 0x7F) << 7 * count
+            if byte < 0x80:
+                return number, position + count + 1
+        raise _invalid_protobuf()
+
+
+def _as_field(tag: int, stretch: Stretch) -> Stretch:
+    length, header = len(stretch.before) + stretch.end - stretch.start, bytearray([tag])
+    while length >= 0x80:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    return stretch.inside(bytes([*header, length]), b"")
+
+
+def _invalid_protobuf() -> TraceError:
+    return TraceError("not a valid OTLP protobuf message; it may be cut short")
