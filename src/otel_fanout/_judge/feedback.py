@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from .._model.schema import names_in
 from .._model.text import clip, listing, plural, printable, quote
 from .authority import GAPS, BranchStatus
 from .tally import Tally
@@ -47,8 +48,8 @@ def _lines(tally: Tally, branch: str) -> list[str]:
     """A model knows the tool, which may be named otherwise than its branch."""
     terms, status = tally.manifest.terms[branch], tally.statuses[branch]
     selector = tally.manifest.selectors.get(branch)
-    tool = selector and (selector.tool or selector.agent)
-    name = quote(branch) + (f" (by calling {quote(tool)})" if tool and tool != branch else "")
+    tools = names_in(selector and (selector.tool or selector.agent))
+    name = quote(branch) + (f" (by calling {' or '.join(map(quote, tools))})" if set(tools) - {branch} else "")
     first = [other for other in terms.after if other in tally.gaps]
     advice = f"; call it after {listing(first)}" if first else ""
 
@@ -56,7 +57,7 @@ def _lines(tally: Tally, branch: str) -> list[str]:
         expect = terms.expressions and "check_failed" in status.codes and terms.expressions.expect
         return (
             f"{name} {_happened(status)}{which}"
-            + (f"; it must meet `{printable(clip(expect, 200))}`" if expect else "")
+            + (f"; it must meet `{printable(clip(expect.source, 200))}`" if expect else "")
             + advice
         )
 

@@ -72,7 +72,7 @@ def _lack_of_proof(tally: Tally, branch: str, code: str) -> str:
     if code == "check_failed" and any(each.inner is False for each in chosen):
         return "holds an inner run that is not complete; see that run's verdict"
     if code == "check_failed" and expressions and expressions.expect:
-        expect = printable(clip(expressions.expect, 200))
+        expect = printable(clip(expressions.expect.source, 200))
         return f"failed its check, and expects `{expect}`; look at what it returned, and whether it has those fields"
     if code == "missing_check" and any(each.evidence.unreadable_check for each in chosen):
         return "has a check that is neither true nor false; await it, or pass it through bool()"

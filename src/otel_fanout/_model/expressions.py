@@ -1,196 +1,159 @@
-"""A branch's CEL expressions over a call's `args` and `result`. No message ever quotes either of the two."""
+"""The expressions of a manifest, and what each kind of them must give."""
 
-import re
-from functools import cache, lru_cache
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
 
 import msgspec
 
-from .._extras import MissingExtraError, require
 from . import limits
+from .cel.program import EvaluationError, TooCostlyError, compile_expression, within_cel
 from .digest import digest
-from .text import clip, printable, to_json
+from .outcomes import Outcome, Unstored
+from .text import clip, to_json
 from .values import attribute_text
 
-VARIABLES = ("args", "result")
-_LOOPS = frozenset({"all", "exists", "exists_one", "existsOne", "map", "filter"})
-_GROWTH = 100_000
-_ITERATIONS = 10_000
-"""The CEL runtime stops an expression after this many."""
-_TOKEN = re.compile(
-    r"""//[^\n]*|(?i:b?r)(?:\"\"\".*?\"\"\"|'''.*?'''|"[^"]*"|'[^']*')"""
-    r"""|b?(?:\"\"\"(?:\\.|[^\\])*?\"\"\"|'''(?:\\.|[^\\])*?'''|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
-    r"""|(\w+|[][(){},:+.])""",
-    re.DOTALL,
-)
+Kind = Literal["key", "expect", "evidence", "items", "min_calls", "when", "when_said"]
+"""The manifest's key. `when_said` is a `when` that runs on the text of each model output."""
+TEXT = "text"
+"""Beside `args` and `result`, the content of a model call holds its output as text, even if that is JSON."""
+_ITEM_TEXT = 200
 
 
-class ContentError(Exception):
-    """The expression needs a value that is absent, or too large for it."""
+class Query(msgspec.Struct, frozen=True):
+    """An expression, and what it is for."""
 
+    kind: Kind
+    source: str
+    """Empty for the default evidence, which is the whole result."""
+    variables: frozenset[str]
+    id: str
+    """Equal queries have one id, whichever manifests they are in."""
+    show_keys: bool = False
 
-@cache
-def _environment() -> Any:
-    cel = require("cel_expr_python.cel", "an expression", "cel")
-    return cel.NewEnv(variables=dict.fromkeys(VARIABLES, cel.Type.DYN))
+    @classmethod
+    def of(cls, kind: Kind, source: str, *, show_keys: bool = False) -> Query:
+        """Raises ValueError if the source is no valid expression."""
+        variables = compile_expression(source).variables if source else frozenset({"result"})
+        return cls(kind, source, variables, digest([kind, source])[-16:], show_keys)
 
-
-class Expression:
-    """Raises ValueError if the source is no valid expression."""
-
-    def __init__(self, source: str) -> None:
-        if len(source) > limits.EXPRESSION_LENGTH:
-            raise ValueError(f"longer than the limit of {limits.EXPRESSION_LENGTH:,} characters; shorten it")
-        self._cost = _Cost([token for token in _TOKEN.findall(source) if token])
-        if self._cost.growth > _GROWTH:  # even compiling it could take hours
-            raise ValueError("its loops could copy a value too often; use fewer loops, or fewer lists and sums in them")
-        try:
-            self._program = _environment().compile(source)
-        except MissingExtraError as error:
-            raise ValueError(str(error)) from None
-        except (RuntimeError, TypeError) as error:
-            cause = re.sub(r"^\w+: (ERROR: <input>:\S+ )?| \(in container ''\)", "", str(error).partition("\n")[0])
-            raise ValueError(f"{printable(clip(cause, 200))}; write CEL over `args` and `result`") from None
-        self.source = source
-        self.result_type = str(self._program.return_type())
-        self.variables = self._cost.variables
-
-    def evaluate(self, content: dict[str, object]) -> object:
-        """Its value, or None after an error. Raises ContentError."""
+    def ask(self, content: Mapping[str, object]) -> Outcome | None:
+        """None if the content lacks a variable that the expression reads."""
+        if self.kind == "when_said" and TEXT in content:
+            return self._ask_of_text(content)
         if not self.variables <= content.keys():
-            raise ContentError
-        data: Any = {name: content[name] for name in self.variables}
-        text = to_json(data)
-        if self._cost.on(text) > limits.EXPRESSION_WORK:
-            raise ContentError
-        # The runtime cuts a string at a NUL, and refuses all of a variable for one integer past 64 bits.
-        if b"\\u0000" in text or (value := self._run(data)) is None:
-            return self._run(_within_cel(data))
-        return value
-
-    def _run(self, data: object) -> object:
-        try:
-            value = self._program.eval(data=data)
-        except RuntimeError as error:
-            if "budget exceeded" in str(error):
-                raise ContentError from None
             return None
-        plain = value.plain_value()
-        # An error comes back as its message, which may quote the content.
-        return None if isinstance(plain, str) and str(value.type()) != "STRING" else plain
+        try:
+            return _READERS[self.kind](self.value_in(content), self)
+        except EvaluationError as error:
+            return Outcome(error=error.code)
+        except TooCostlyError:
+            return Outcome(limit="cost")
+
+    def value_in(self, content: Mapping[str, object]) -> object:
+        """Raises EvaluationError or TooCostlyError."""
+        return compile_expression(self.source).evaluate(content) if self.source else content["result"]
+
+    def _ask_of_text(self, content: Mapping[str, object]) -> Outcome | None:
+        """An output without text says nothing. One that is JSON may be read as text or as data."""
+        as_data = {name: value for name, value in content.items() if name != TEXT}
+        outcome = self.ask(as_data | {"result": content[TEXT]}) if content[TEXT] else Outcome(False)
+        return (self.ask(as_data) or outcome) if outcome and outcome.error else outcome
 
 
-def _within_cel(data: object) -> object:
-    if isinstance(data, dict):
-        return {_within_cel(key): _within_cel(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [_within_cel(each) for each in data]
-    if isinstance(data, str):
-        return re.sub("[\0\ud800-\udfff]", "\ufffd", data)
-    if isinstance(data, int) and not -(2**63) <= data < 2**64:
-        return float(max(min(data, 10**308), -(10**308)))
-    return data
-
-
-class _Cost:
-    """An upper estimate of an expression's work. The runtime counts iterations, but not what each of them does."""
-
-    def __init__(self, tokens: list[str]) -> None:
-        self._tokens = len(tokens)
-        self._builds_lists = self._rereads = False
-        self._loops = self._copies = self._inner_maps = 0
-        self.variables: set[str] = set()
-        brackets: list[str] = []
-        for before, token in zip(["", *tokens], tokens, strict=False):
-            if token == "(" and before in _LOOPS:
-                self._loops += 1
-                self._builds_lists |= before in ("map", "filter")
-                self._rereads |= "loop" in brackets
-                self._inner_maps += before == "map" and "loop" in brackets
-                brackets.append("loop")
-            elif token in "([{":
-                brackets.append(token)
-            elif token in ")]}":
-                del brackets[-1:]
-            elif token == "+" or (token in ",:" and brackets[-1:] in (["["], ["{"]) and before not in "[{,:"):
-                self._copies += 1
-            elif token in VARIABLES and not (before == "." and self._is_field(tokens, token)):
-                self.variables.add(token)
-                self._rereads |= "loop" in brackets
-
-    @staticmethod
-    def _is_field(tokens: list[str], name: str) -> bool:
-        """In `result.args` the second word is a field. In `.args` it is the variable."""
-        places = [place for place, token in enumerate(tokens) if token == name and tokens[place - 1] == "."]
-        return all(place > 1 and tokens[place - 2] not in "([{,+" for place in places)
-
-    @property
-    def growth(self) -> int:
-        """How many copies of a value it could make."""
-        return int((self._copies + 1) ** self._loops)
-
-    def on(self, content: bytes) -> int:
-        one_pass = len(content) // 8 + 1
-        if not self._loops:
-            return self._tokens * one_pass
-        longest_list = content.count(b",") + self._tokens
-        iterations = min(longest_list**self._loops, _ITERATIONS)
-        passes = self.growth * (iterations if self._rereads else 1)
-        passes *= longest_list ** max(self._inner_maps - 1, 0)  # each can put one value in every place of a list
-        return int(self._tokens * one_pass * passes + self._builds_lists * iterations**2)
-
-
-compile_expression = lru_cache(maxsize=256)(Expression)
+def outcomes_in(content: Mapping[str, object], queries: Iterable[Query]) -> dict[str, Outcome]:
+    """The outcomes of those queries that the content can answer, by their ids."""
+    return {query.id: outcome for query in queries if (outcome := query.ask(content)) is not None}
 
 
 class Expressions(msgspec.Struct, frozen=True):
-    """Those of one branch, as their sources."""
+    """The queries that run on the calls of one branch."""
 
-    expect: str | None
-    evidence: str | None
-    key: str | None
     name: str
-    """Tells whether an outcome on a span came from these very expressions."""
+    """Tells whether an evaluation of a span came from these very expressions."""
+    key: Query | None = None
+    expect: Query | None = None
+    evidence: Query | None = None
+    plans: tuple[Query, ...] = ()
+    """The queries of the plans that other branches take from this one."""
 
     @classmethod
-    def of(cls, expect: str | None, evidence: str | None, key: str | None) -> "Expressions":
-        return cls(expect, evidence, key, digest([expect, evidence, key])[-16:])
+    def of(
+        cls, key: Query | None, expect: Query | None, evidence: Query | None, plans: Iterable[Query] = ()
+    ) -> Expressions:
+        plans = tuple(sorted(set(plans), key=lambda query: query.id))
+        sources = [each.source if each and each.source else None for each in (expect, evidence, key)]
+        name = digest(sources + [each.id for each in plans])[-16:]
+        return cls(name, key, expect, evidence or (expect and Query.of("evidence", "")), plans)
 
-    def variables(self) -> set[str]:
-        """Those that must be read for them."""
-        sources = filter(None, (self.expect, self.evidence or (self.expect and "result"), self.key))
-        return set().union(*(compile_expression(source).variables for source in sources))
+    @property
+    def queries(self) -> list[Query]:
+        return [*filter(None, (self.key, self.expect, self.evidence)), *self.plans]
 
-    def key_of(self, content: dict[str, object]) -> str | None:
-        """The digest of the call's key, or None if the expression gives none. Raises ContentError."""
-        value = None if self.key is None else compile_expression(self.key).evaluate(content)
-        return None if value is None else key_digest(value)
 
-    def check(self, content: dict[str, object], attested: str | None = None) -> tuple[bool, str | None]:
-        """Whether `expect` holds, and the digest of the evidence unless one was attested. Raises ContentError."""
-        assert self.expect is not None
-        passed = compile_expression(self.expect).evaluate(content) is True
-        if attested is not None:
-            return passed, attested
-        if self.evidence is not None:
-            evidence = compile_expression(self.evidence).evaluate(content)
-            return (False, None) if evidence is None else (passed, _digest_of(evidence))
-        if "result" not in content:
-            raise ContentError
-        return passed, _digest_of(content["result"])
+def key_digest(value: object) -> str | None:
+    """Keys are compared as text, so that the order 7 and the order "7" are one."""
+    return _digest_of(attribute_text(value) if isinstance(value, bool | int | float) else value)
+
+
+def item_id(key_digest: str) -> str:
+    """A plan may have many items, all of which go into one attribute, so each is known by 80 bits of its digest."""
+    return key_digest[-20:]
 
 
 def _digest_of(value: object) -> str | None:
     try:
         return digest(value)
     except UnicodeError:
-        return _digest_of(_within_cel(value))
+        return _digest_of(within_cel(value))
     except TypeError:
         return None
     except ValueError:
-        raise ContentError from None
+        raise TooCostlyError from None
 
 
-def key_digest(value: object) -> str | None:
-    """Keys are compared as text, so that the order 7 and the order "7" are one."""
-    return _digest_of(attribute_text(value) if isinstance(value, bool | int | float) else value)
+def _read_key(value: object, query: Query) -> Outcome:
+    return Outcome(error="wanted a value other than null") if value is None else Outcome(key_digest(value))
+
+
+def _read_evidence(value: object, query: Query) -> Outcome:
+    is_null = value is None and query.source
+    return Outcome(error="wanted a value other than null") if is_null else Outcome(_digest_of(value))
+
+
+def _read_truth(value: object, query: Query) -> Outcome:
+    return Outcome(value) if isinstance(value, bool) else Outcome(error="wanted true or false")
+
+
+def _read_count(value: Any, query: Query) -> Outcome:
+    if type(value) not in (int, float) or value < 0 or value % 1 != 0:
+        return Outcome(error="wanted a whole number from 0")
+    return Outcome(limit="items") if value > limits.BRANCHES else Outcome(int(value))
+
+
+def _read_items(value: object, query: Query) -> Outcome:
+    if not isinstance(value, list):
+        return Outcome(error="wanted a list of keys")
+    if len(value) > limits.BRANCHES:
+        return Outcome(limit="items")
+    items: dict[str, object] = {}
+    for item in value:
+        if item is None or (hashed := key_digest(item)) is None:
+            return Outcome(error="wanted a list of keys without null")
+        items.setdefault(item_id(hashed), item)
+    texts = tuple(clip(_item_text(item), _ITEM_TEXT) for item in items.values())
+    return Outcome(tuple(items), texts=texts if query.show_keys else (), local_texts=Unstored.of(texts))
+
+
+def _item_text(item: object) -> str:
+    return to_json(item).decode() if isinstance(item, dict | list) else attribute_text(item)
+
+
+_READERS: dict[Kind, Callable[[object, Query], Outcome]] = {
+    "key": _read_key,
+    "evidence": _read_evidence,
+    "items": _read_items,
+    "min_calls": _read_count,
+    **dict.fromkeys(("expect", "when", "when_said"), _read_truth),
+}

@@ -160,13 +160,17 @@ def _settings(manifest: FrozenManifest) -> dict[str, object]:
         "forbidden": manifest.forbidden,
         "quorums": [quorum for quorum in manifest.quorums if quorum.name],
         "requested_calls": manifest.requested_calls,
+        "show_keys": manifest.show_keys,
     }
     settings |= {f"overlap {group.name}": group for group in manifest.overlap}
     for branch, terms in manifest.terms.items():
         selector = manifest.selectors.get(branch)
         own = msgspec.structs.asdict(terms) | {"items": terms.items and sorted(terms.items.values())}
-        expressions, _ = own.pop("expressions"), own.pop("keyed")
-        own |= {key: getattr(expressions, key, None) for key in ("expect", "evidence", "key")}
+        own = {key: value for key, value in own.items() if key not in ("expressions", "keyed", "plans", "plan_gap")}
+        queries = terms.expressions.queries if terms.expressions else ()
+        sources = {query.kind: query.source or None for query in queries}
+        own |= {kind: sources.get(kind) for kind in ("expect", "evidence", "key")}
+        own |= {plan.key: {"from": plan.source, "value": plan.query.source} for plan in terms.plans}
         settings |= {f"{branch}.{key}": value for key, value in own.items()}
         settings[f"{branch}.selector"] = selector and (
             selector.tool,

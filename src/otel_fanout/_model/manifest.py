@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import msgspec
 
 from . import limits, schema
+from .expressions import Query
 from .matching import Index
 from .record import SpanRecord
 from .schema import (
@@ -22,6 +23,7 @@ from .schema import (
     Revision,
     Rule,
     Selector,
+    names_in,
     refuse,
 )
 from .terms import Quorum, Terms, read_branches, read_quorums
@@ -51,6 +53,7 @@ class FrozenManifest:
     quorums: tuple[Quorum, ...]
     """`optional_quorum` is the first of them."""
     requested_calls: bool | RequestedCalls
+    show_keys: bool
 
     label: str
     """`name@version`."""
@@ -72,8 +75,21 @@ class FrozenManifest:
     rules_calls: bool
     """Whether any branch has `after` or `max_calls`."""
     has_expressions: bool
+    has_plans: bool
+    """Whether any `items`, `min_calls` or `when` takes its value from the run."""
+    planned: list[str]
+    """The branches that have such a value."""
+    parent_queries: tuple[Query, ...]
+    """The queries of the plans whose source is the parent."""
+    tool_queries: tuple[Query, ...]
+    """The queries of the branches that a tool could fit."""
+    model_queries: tuple[Query, ...]
+    """The queries that run on a model call's messages: the parent's, and those of branches that an agent could fit."""
+    reads_model_text: bool
+    reads_requests: bool
+    """Whether a verdict depends on the calls that each model turn asked for."""
     conditional: list[str]
-    """The branches that have `when`."""
+    """The required branches that have `when`."""
     _json: str
 
     def __init__(
@@ -95,6 +111,7 @@ class FrozenManifest:
         forbidden: Iterable[str | Mapping[str, Any]] = (),
         quorums: Iterable[Mapping[str, Any]] = (),
         requested_calls: bool | Mapping[str, Any] = False,
+        show_keys: bool = False,
     ) -> None: ...
 
     if not TYPE_CHECKING:
@@ -131,6 +148,13 @@ class FrozenManifest:
     def replace(self: M, **changes: Any) -> M:
         """A copy with some keys changed, as for a revision."""
         return type(self)(**{**msgspec.json.decode(self._json), **changes})
+
+    @property
+    def evaluation_key(self) -> object:
+        """Manifests with equal keys run the same expressions on the same spans, as those built for each run do."""
+        selectors = [(id, it.tool, it.agent, it.span, repr(it.attributes)) for id, it in self.selectors.items()]
+        expressions = [(id, terms.expressions) for id, terms in self.terms.items() if terms.expressions]
+        return *selectors, *expressions, *self.parent_queries
 
     def fits(self, record: SpanRecord) -> tuple[str, ...]:
         """The branch that the span names, or else those whose selectors it fits. A check is no attempt of its own."""
@@ -196,7 +220,8 @@ class FrozenManifest:
             forbidden_index=forbidden_index,
             rules_calls=rules_calls,
             conditional=[it.id for it in keys.required if not isinstance(it, str) and it.when],
-            has_expressions=any(each.expressions for each in kinds),
+            **_queries_of(terms, selectors),
+            reads_requests=bool(keys.requested_calls) or any(group.per for group in keys.overlap),
             label=f"{keys.name}@{keys.version}",
             digest="sha256:" + hashlib.sha256(encoded).hexdigest(),
             deadline_ns=deadline,
@@ -208,7 +233,7 @@ class FrozenManifest:
             attribute_keys=frozenset().union(*(each.attribute_keys for each in indexes)),
             proof_label=proofs.pop() if len(proofs) == 1 else "mixed",
             running_matters=bool(rules_calls or keys.forbidden)
-            or any(each.keyed or each.when or each.authority in ("each", "last_attempt") for each in kinds),
+            or any(it.keyed or it.when or it.plans or it.authority in ("each", "last_attempt") for it in kinds),
             _json=encoded.decode(),
         )
 
@@ -230,7 +255,7 @@ class FrozenManifest:
         selectors = {id: (it.tool, it.agent, it.span, it.attributes) for id, it in self.selectors.items()}
         quorums = [(quorum.name, set(quorum.members), quorum.at_least) for quorum in self.quorums]
         rules = self.deadline_ns, self.skew_ns, quorums, self.overlap, self.forbidden, self.requested_calls
-        return self.label, self.terms, selectors, rules, self.parent, self.join, self.revision
+        return self.label, self.terms, selectors, rules, self.show_keys, self.parent, self.join, self.revision
 
     def __repr__(self) -> str:
         return f"<Manifest {self.label}: {len(self.required)} required, {len(self.optional)} optional>"
@@ -269,7 +294,29 @@ def _forbidden_index(forbidden: Iterable[str | Selector]) -> Index:
 
 
 def _describe(selector: Selector) -> str:
-    return selector.tool or selector.agent or selector.span or ", ".join(selector.attributes)
+    return ", ".join(names_in(selector.tool or selector.agent or selector.span) or selector.attributes)
+
+
+def _queries_of(terms: Mapping[str, Terms], selectors: Mapping[str, Selector]) -> dict[str, object]:
+    """The manifest's attributes that say which expressions run on which spans."""
+    planned = [id for id, own in terms.items() if own.plans]
+    of_parent = {plan.query: None for id in planned for plan in terms[id].plans if plan.source is None}
+    of_tools: dict[Query, None] = {}
+    of_models = of_parent.copy()
+    for id, own in terms.items():
+        if own.expressions is not None:
+            selector, queries = selectors.get(id, Selector()), dict.fromkeys(own.expressions.queries)
+            of_tools |= {} if selector.agent else queries
+            of_models |= {} if selector.tool else queries
+    return {
+        "has_expressions": bool(planned) or any(own.expressions for own in terms.values()),
+        "has_plans": bool(planned),
+        "planned": planned,
+        "parent_queries": tuple(of_parent),
+        "tool_queries": tuple(of_tools),
+        "model_queries": tuple(of_models),
+        "reads_model_text": bool(of_models),
+    }
 
 
 def _check_rules(keys: ManifestKeys, terms: Mapping[str, Terms], rules_calls: bool) -> None:

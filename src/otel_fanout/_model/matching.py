@@ -3,11 +3,12 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterable
+from itertools import product
 
 from msgspec.structs import replace
 
 from .record import SpanRecord
-from .schema import Selector
+from .schema import Selector, names_in
 from .values import attribute_text
 
 # Which of tool, agent and span a selector gives, and its attribute keys.
@@ -15,9 +16,9 @@ _Shape = tuple[bool, bool, bool, tuple[str, ...]]
 _Table = dict[tuple[object, ...], list[str]]
 
 
-def glob(pattern: str) -> Callable[[str], object]:
-    """Tests a name against a pattern in which `*` matches any text, and no other character is special."""
-    return re.compile(fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", pattern))).match
+def glob(*patterns: str) -> Callable[[str], object]:
+    """Return a test for the names that fit any of the patterns. `*` matches any text, and nothing else is special."""
+    return re.compile("|".join(fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", each)) for each in patterns)).match
 
 
 def _comparable(value: object) -> str:
@@ -26,22 +27,22 @@ def _comparable(value: object) -> str:
     return text[:-2] if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal() else text
 
 
-def _held_by(record: SpanRecord) -> dict[str, str]:
+def _attributes_of(record: SpanRecord) -> dict[str, str]:
     return {key: _comparable(text) for key, text in record.attributes.items()} if record.attributes else {}
 
 
 class _Pattern:
-    """A selector with a `*`."""
+    """A selector with a `*`, or with more than one list of names."""
 
     def __init__(self, selector: Selector) -> None:
         given = {"tool": selector.tool, "agent": selector.agent, "name": selector.span}
-        self._names = [(field, glob(pattern)) for field, pattern in given.items() if pattern]
+        self._names = [(field, glob(*names_in(names))) for field, names in given.items() if names]
         self._attributes = {key: _comparable(value) for key, value in selector.attributes.items()}
 
     def fits(self, record: SpanRecord) -> bool:
         return (
             all((name := getattr(record, field)) and matches(name) for field, matches in self._names)
-            and self._attributes.items() <= _held_by(record).items()
+            and self._attributes.items() <= _attributes_of(record).items()
         )
 
 
@@ -56,14 +57,16 @@ class Index:
         attribute_keys: set[str] = set()
         for id, selector in selectors:
             attribute_keys.update(selector.attributes)
-            names = selector.tool, selector.agent, selector.span
-            if any(name and "*" in name for name in names):
+            lists = [names_in(given) for given in (selector.tool, selector.agent, selector.span)]
+            if any("*" in name for names in lists for name in names) or sum(len(names) > 1 for names in lists) > 1:
                 self.patterns.append((id, _Pattern(selector)))
                 continue
             keys = tuple(sorted(selector.attributes))
             shape = bool(selector.tool), bool(selector.agent), bool(selector.span), keys
             table = self._shapes.setdefault(keys[0] if keys else None, {}).setdefault(shape, {})
-            table.setdefault((*names, *[_comparable(selector.attributes[key]) for key in keys]), []).append(id)
+            values = [_comparable(selector.attributes[key]) for key in keys]
+            for names in product(*(each or (None,) for each in lists)):
+                table.setdefault((*names, *values), []).append(id)
         self.attribute_keys = frozenset(attribute_keys)
 
     def fits(self, record: SpanRecord) -> tuple[str, ...]:
@@ -76,22 +79,22 @@ class Index:
     def _fits(self, record: SpanRecord) -> tuple[str, ...]:
         found = self._by_name.get(record.tool or record.agent or "", ())
         if self._shapes:
-            found += self._looked_up(record)
+            found += self._exact_fits(record)
         for id, pattern in self.patterns:
             if pattern.fits(record):
                 found += (id,)
         return found
 
-    def _looked_up(self, record: SpanRecord) -> tuple[str, ...]:
+    def _exact_fits(self, record: SpanRecord) -> tuple[str, ...]:
         found: list[str] = []
-        held = _held_by(record)
-        for first_key in (None, *held):
+        attributes = _attributes_of(record)
+        for first_key in (None, *attributes):
             for (tool, agent, span, keys), table in self._shapes.get(first_key, {}).items():
                 values = (
                     (record.tool or "") if tool else None,
                     (record.agent or "") if agent else None,
                     record.name if span else None,
-                    *map(held.get, keys),
+                    *map(attributes.get, keys),
                 )
                 found += table.get(values, ())
         return tuple(found)

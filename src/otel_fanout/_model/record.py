@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from .outcomes import Outcome, Reading
+
 UNREADABLE = -(2**63)
 """Stands in for a source time that could not be read."""
 COARSE_ERROR = 10**6 - 1
@@ -47,7 +49,9 @@ class Evaluation(_Immutable, frozen=True):
     key: str | None = None
     """The digest of the value of the branch's `key`."""
     content_missing: bool = False
-    """An expression needed arguments or a result that were not available."""
+    """An expression needed arguments or a result that were not available, or was refused for a limit."""
+    outcomes: dict[str, Outcome] | None = None
+    """By the ids of their queries: the outcomes of plans, those that are errors and, if content is missing, all."""
 
 
 class Timing(_Immutable, frozen=True):
@@ -133,6 +137,8 @@ class SpanRecord(_Immutable, frozen=True):
     model: ModelCall | None = None
     """None unless the span is a call of a model."""
     merge: Merge | None = None
+    readings: dict[str, Reading] | None = None
+    """By their place: what expressions gave on content that may belong to another call, as a model's messages do."""
 
     check: str | None = None
     """The branch that the span checks."""

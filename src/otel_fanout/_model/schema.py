@@ -19,8 +19,12 @@ from .text import parse_duration, printable, quote
 class ManifestError(ValueError):
     """A manifest or contract that cannot be used. The message names the file, the key and the remedy."""
 
+    key = ""
+    """The path of the key that is wrong, such as `required[1].items`, if one is."""
+
 
 Name = Annotated[str, Meta(min_length=1)]
+Names = Name | Annotated[tuple[Name, ...], Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1, le=2**31)]
 Millis = Annotated[float, Meta(ge=0)]
 Duration = Annotated[str | float, Meta(description="500ms, 30s, 5m, 1h30m, 2d, 90 seconds, or a number of seconds.")]
@@ -33,15 +37,27 @@ class _Keys(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
 
 
 class Selector(_Keys, frozen=True, kw_only=True):
-    """Picks spans. Every key that is given must fit. In tool, agent and span, `*` matches any text."""
+    """Picks spans. Every key that is given must fit. A list means any of its names, and `*` matches any text."""
 
-    tool: Name | None = None
-    agent: Name | None = None
-    span: Name | None = None
+    tool: Names | None = None
+    agent: Names | None = None
+    span: Names | None = None
     attributes: dict[Name, str | bool | int | float] = {}
 
     def is_empty(self) -> bool:
         return not (self.tool or self.agent or self.span or self.attributes)
+
+
+def names_in(given: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    """The names that a selector's `tool`, `agent` or `span` gives."""
+    return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given or ()))
+
+
+class FromRun(_Keys, frozen=True, kw_only=True, rename={"source": "from"}):
+    """A value that the run itself gives, such as the plan that a model made."""
+
+    source: Annotated[Name, Meta(description="The branch whose calls give it. Default: the parent.")] | None = None
+    value: Annotated[Name, Meta(description="CEL over `args` and `result`, such as result.topics.")]
 
 
 class NamedAttempt(_Keys, frozen=True, kw_only=True):
@@ -55,15 +71,15 @@ class Branch(Selector, frozen=True, kw_only=True):
 
     id: Name
     authority: Rule | NamedAttempt | None = None
-    min_calls: Count = 1
+    min_calls: Count | FromRun = 1
     proof: Proof | None = None
     expect: Annotated[Name, Meta(description="CEL over `args` and `result` that must be true.")] | None = None
     evidence: Annotated[Name, Meta(description="CEL: what `expect` digests. Default: result.")] | None = None
     key: Annotated[Name, Meta(description="CEL: what a call is for, such as args.order.")] | None = None
-    items: tuple[str | int, ...] | None = None
+    items: tuple[str | int, ...] | FromRun | None = None
     max_calls: Count | None = None
     after: tuple[Name, ...] = ()
-    when: Name | None = None
+    when: Name | FromRun | None = None
 
 
 class QuorumKeys(_Keys, frozen=True, kw_only=True):
@@ -85,6 +101,7 @@ class Group(_Keys, frozen=True, kw_only=True):
 
     name: Name
     members: Annotated[tuple[Name, ...], Meta(min_length=1)] | None = None
+    per: Annotated[Literal["turn"], Meta(description="Hold the limits for each model turn on its own.")] | None = None
     min_peak: Count | Literal["all"] | None = None
     max_peak: Count | None = None
     min_overlap_ms: Millis | None = None
@@ -93,7 +110,7 @@ class Group(_Keys, frozen=True, kw_only=True):
     max_group_ms: Millis | None = None
 
 
-GROUP_LIMITS = Group.__struct_fields__[2:]
+GROUP_LIMITS = Group.__struct_fields__[3:]
 
 
 class Revision(_Keys, frozen=True, kw_only=True):
@@ -122,6 +139,7 @@ class ManifestKeys(_Keys, frozen=True, kw_only=True):
     forbidden: tuple[Name | Selector, ...] = ()
     quorums: tuple[QuorumKeys, ...] = ()
     requested_calls: bool | RequestedCalls = False
+    show_keys: Annotated[bool, Meta(description="Name a plan's items in telemetry, ledgers and reports.")] = False
 
 
 class Contract(_Keys, frozen=True, kw_only=True):
@@ -145,6 +163,7 @@ _OWNERS: dict[str, type[_Keys]] = {
     "forbidden": Selector,
     "quorums": QuorumKeys,
     "requested_calls": RequestedCalls,
+    **dict.fromkeys(("items", "min_calls", "when"), FromRun),
 }
 _BRANCHES = "write a list of ids or mappings, such as [docs, {id: eu, tool: crawl}]"
 _REMEDIES = {
@@ -156,16 +175,23 @@ _REMEDIES = {
     "version": "write a whole number from 1 (a contract's is 1)",
     "members": "write a list of ids, such as [docs, code]",
     "min_overlap_ratio": "write a number from 0 to 1, such as 0.8",
-    **dict.fromkeys(("min_calls", "optional_quorum"), "write a whole number"),
+    "optional_quorum": "write a whole number",
+    "min_calls": "write a whole number, or {from: BRANCH, value: EXPRESSION}",
     **dict.fromkeys(
         ("max_peak", "max_calls"), "write a whole number from 1; list what must never run under `forbidden`"
     ),
     "min_peak": "write a whole number from 1, or all",
     "at_least": "write a whole number from 1, or a share such as 60%",
     **dict.fromkeys(("after", "of"), "write a list of ids, such as [docs, code]"),
-    **dict.fromkeys(("expect", "evidence", "key"), 'write CEL as text, such as "size(result) > 0" or args.order'),
-    "items": "write a list of keys, such as [eu, us]",
-    "when": "write the id of one other branch",
+    **dict.fromkeys(
+        ("expect", "evidence", "key", "value"), 'write CEL as text, such as "size(result) > 0" or args.order'
+    ),
+    "items": "write a list of keys, such as [eu, us], or {from: BRANCH, value: EXPRESSION}",
+    "when": "write the id of one branch, or {from: BRANCH, value: EXPRESSION}",
+    "from": "write the id of one branch",
+    "per": "write per: turn, or leave it out",
+    "show_keys": "write true or false",
+    **dict.fromkeys(("tool", "agent", "span"), "write a name, or a list of names"),
     "forbidden": "write a list of names or selectors, such as [delete_account]",
     "requested_calls": "write true, or {ignore: [names]}",
     **dict.fromkeys(("min_overlap_ms", "max_launch_skew_ms", "max_group_ms"), "write milliseconds as a plain number"),
@@ -178,7 +204,9 @@ K = TypeVar("K", bound=_Keys)
 
 
 def refuse(key: str, problem: str) -> NoReturn:
-    raise ManifestError(f"{key}: {problem}" if key else problem)
+    error = ManifestError(f"{key}: {problem}" if key else problem)
+    error.key = key
+    raise error
 
 
 def convert(data: object, model: type[K]) -> K:
@@ -194,7 +222,7 @@ def convert(data: object, model: type[K]) -> K:
     path = place.rpartition("`$")[2].strip(".`")
     key = re.sub(r"\[.*?\]", "", path).rpartition(".")[2]
     if unknown := re.fullmatch("Object contains unknown field `(.*)`", problem, re.DOTALL):
-        known = _OWNERS.get(key, model).__struct_fields__
+        known = _OWNERS.get(key, model).__struct_encode_fields__
         refuse(path, f"unknown key {quote(unknown[1])}; {suggest(unknown[1], known, 'the keys are')}")
     if absent := re.fullmatch("Object missing required field `(.*)`", problem):
         refuse(path, f"the key {quote(absent[1])} is missing; {_REMEDIES.get(absent[1], 'add it')}")
@@ -277,6 +305,8 @@ def check_groups(key: str, groups: Sequence[Group], branches: Iterable[str] | No
                 refuse(f"{place}.{limit}", "must be a finite number; leave the limit out to have none")
         if isinstance(group.min_peak, int) and group.max_peak and group.min_peak > group.max_peak:
             refuse(place, "min_peak is above max_peak, so nothing could pass; change one of them")
+        if branches is None and group.per:
+            refuse(f"{place}.per", "needs the model's turns, which only a manifest's groups know; leave it out")
         if branches is None and not group.members:
             refuse(place, f"group {quote(group.name)} has no members; {_REMEDIES['members']}")
         refuse_repeats(f"{place}.members", "member", group.members or ())

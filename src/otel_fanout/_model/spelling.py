@@ -44,7 +44,7 @@ def _kind_of(model: type) -> kinds.Type:
 
 def _adapt(value: object, kind: kinds.Type, key: str) -> object:
     options = _options(kind)
-    if kinds.VarTupleType in options:
+    if kinds.VarTupleType in options and (isinstance(value, list | tuple) or not _is_taken_alone(value, options)):
         # A fan-out of one branch is more likely a slip than a list without its brackets.
         items = [value] if _is_one_item(value) and key not in ("required", "optional") else value
         if isinstance(items, list | tuple):
@@ -67,6 +67,11 @@ def _options(kind: kinds.Type) -> dict[type, Any]:
     return {type(kind): kind}
 
 
+def _is_taken_alone(value: object, options: dict[type, Any]) -> bool:
+    """Whether a key that takes a list also takes this kind of value without one."""
+    return (kinds.StructType if isinstance(value, dict) else kinds.StrType) in options
+
+
 def _is_one_item(value: object) -> bool:
     """`a, b` or `a b` may be one name or two, and an empty mapping is no item."""
     if isinstance(value, str):
@@ -79,7 +84,7 @@ def _mapping(value: dict[Any, object], options: dict[type, Any]) -> dict[Any, ob
         return {_adapt(key, table.key_type, ""): _adapt(each, table.value_type, "") for key, each in value.items()}
     if kinds.StructType not in options:
         return value
-    fields = {field.name: field.type for field in options[kinds.StructType].fields}
+    fields = {field.encode_name: field.type for field in options[kinds.StructType].fields}
     # A key with nothing after it is left out, as when all of its lines are commented out.
     return {
         str(key): _adapt(each, fields[key], key) if key in fields else each

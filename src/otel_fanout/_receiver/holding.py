@@ -10,7 +10,7 @@ from .. import attributes as wire
 from .._model.history import run_key
 from .._model.span import Span
 from .._model.verdict import Outcome, State
-from .._runs.evaluation import OUTCOMES
+from .._runs.evaluation import OUTCOMES, merge_outcomes
 from .._sources.traces import Trace, TraceError, one_of
 from .losses import Key
 
@@ -160,6 +160,6 @@ def _one_of(known: Span, again: Span) -> Span:
     """Two copies of one span may differ in what the receiver added to them since it read each."""
     if known.start == again.start and known.end == again.end:
         if OUTCOMES in known.attributes and OUTCOMES in again.attributes:
-            known.attributes[OUTCOMES].update(again.attributes.pop(OUTCOMES))
+            known.attributes[OUTCOMES] = merge_outcomes(known.attributes[OUTCOMES], again.attributes.pop(OUTCOMES))
         known.attributes, again.attributes = again.attributes | known.attributes, known.attributes | again.attributes
     return one_of(known, again)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 
 from .. import attributes as wire
 from .._dialects.content import without_content
-from .._dialects.reading import read_record
 from .._model.manifest import FrozenManifest
 from .._model.schema import Selector
 from .._model.span import Span
@@ -35,7 +34,7 @@ class Redactor:
         """If the span has an inline manifest, its expressions are run on the spans that come from now on."""
         for manifest in _inline_manifests(span, self._catalog):
             if manifest.has_expressions and len(manifest.to_json()) <= _REMEMBERED_LENGTH:
-                key = _what_is_evaluated(manifest)
+                key = manifest.evaluation_key
                 self._remembered[key] = self._remembered.pop(key, manifest)
                 if len(self._remembered) > _REMEMBERED:
                     del self._remembered[next(iter(self._remembered))]
@@ -49,13 +48,9 @@ class Redactor:
             for key, value in span.attributes.items()
             if kept.get(key) is not value
         ]
-        if self._evaluated and (fitting := self._fitting(span)):
-            kept[OUTCOMES] = outcomes_of(span, fitting)
+        if self._evaluated and (outcomes := outcomes_of(span, self._evaluated)):
+            kept[OUTCOMES] = outcomes
         return copy
-
-    def _fitting(self, span: Span) -> list[FrozenManifest]:
-        record = read_record(span)
-        return [each for each in self._evaluated if each.attribute_keys or each.branch_of(record)]
 
 
 def has_manifest(span: Span) -> bool:
@@ -80,9 +75,3 @@ def _selected(manifest: FrozenManifest) -> Iterator[tuple[str, str]]:
     for selector in (*manifest.selectors.values(), manifest.join, *manifest.forbidden):
         if isinstance(selector, Selector):
             yield from ((key, attribute_text(value)) for key, value in selector.attributes.items())
-
-
-def _what_is_evaluated(manifest: FrozenManifest) -> object:
-    """Manifests that are built for each run, as with `items`, mostly agree in this."""
-    selectors = [(id, it.tool, it.agent, it.span, repr(it.attributes)) for id, it in manifest.selectors.items()]
-    return (*selectors, *[(id, terms.expressions) for id, terms in manifest.terms.items() if terms.expressions])

@@ -8,7 +8,7 @@ from .._dialects.table import AGENT_OPERATION, TOOL_OPERATION
 from .._model.manifest import FrozenManifest
 from .._model.matching import Index
 from .._model.record import SpanRecord
-from .._model.schema import ManifestError, suggest
+from .._model.schema import ManifestError, names_in, suggest
 from .._model.text import listing, quote
 from .._model.values import Attributes
 from .._model.verdict import Finding
@@ -32,11 +32,12 @@ class Catalog:
         self.has_selectors = bool(selectors)
         """Without any, only `auto` selects parents, and only outside every run."""
         self._has_patterns = bool(self.auto or (self.parents and self.parents.patterns))
-        self._names: set[str | None] = set()
+        self._names: set[str] = set()
         self._keys: set[str] = set()
         for selector in selectors.values():
-            named = selector.tool or selector.agent
-            self._names |= {selector.span, named, f"{TOOL_OPERATION if selector.tool else AGENT_OPERATION} {named}"}
+            operation = TOOL_OPERATION if selector.tool else AGENT_OPERATION
+            named = names_in(selector.tool or selector.agent)
+            self._names |= {*names_in(selector.span), *named, *(f"{operation} {name}" for name in named)}
             self._keys |= set() if selector.span else selector.attributes.keys() or IDENTITY_KEYS
 
     def may_select(self, name: str, attributes: Attributes) -> bool:

@@ -131,7 +131,7 @@ def _end_of_member(
         if record.tool and ended.scope in UNSEEN_SCOPES and node.registry.integrations:
             member.attributes[wire.REPLAY_DOUBT] = "ending_unseen"
             record = replace(record, doubt="ending_unseen")
-        if record.evaluation.name or member.content:
+        if record.evaluation.name or record.readings or member.content:
             member.attributes.update(_findings_in_content(record, ended))
         if member.heartbeat is not None:
             record = run.spans.stamp_stalls(member, record)
@@ -144,7 +144,7 @@ def _end_of_member(
 
 def _findings_in_content(record: SpanRecord, span: Span) -> sdk.AttributeDict:
     """The content is dropped now, so a replay must find on the span what it showed."""
-    findings = outcome_attributes(record)
+    findings = outcome_attributes(record, span)
     if record.doubt:
         findings[wire.REPLAY_DOUBT] = record.doubt
     if record.failed and not span.failed and not span.attributes.get(wire.REPLAY_ENDED_BY):
