@@ -116,7 +116,7 @@ def test_an_expectation_that_fails_without_a_trace_context_is_not_lost(app):
 
 def test_arguments_that_cannot_be_read_are_not_quoted(app, caplog):
     class Model:
-        def model_dump(self):
+        def model_dump(self, **options):
             raise RuntimeError("s3cret")
 
     with app.fan_out(SUPPORT):

@@ -7,8 +7,8 @@ from opentelemetry.semconv.attributes.exception_attributes import EXCEPTION_ESCA
 
 from .._model.values import Attributes, read_boolean
 from ..attributes import REPLAY_ENDED_BY
-from . import table
-from .table import CANCELLATION, CANCELLATION_EVENTS, CONTENT_EVENTS, EXCEPTION, PAUSE
+from .endings import ending_of_type
+from .table import CANCELLATION, CANCELLATION_EVENTS, CONTENT_EVENTS, PAUSE
 
 EVENT_NAMES = frozenset({"exception", *CANCELLATION_EVENTS, *CONTENT_EVENTS})
 """The events that matter. A source need not decode the others."""
@@ -30,16 +30,7 @@ def attributes_from_events(events: Iterable[tuple[str, Attributes]], failed: boo
     return found
 
 
-def ending_of(exception_type: object) -> str | None:
-    """What an exception means, if it is one that a framework uses as control flow."""
-    return table.CONTROL_FLOW.get(str(exception_type).rpartition(".")[2])
-
-
 def _ended_by(exception: Attributes, failed: bool) -> str | None:
     """How a span ended, as far as one of its exception events tells."""
-    kind = exception.get(EXCEPTION_TYPE)
-    if (ending := ending_of(kind)) == PAUSE:
-        return PAUSE
-    if failed or read_boolean(exception.get(EXCEPTION_ESCAPED)):
-        return ending or (CANCELLATION if str(kind).endswith(table.CANCELLATION_ERRORS) else EXCEPTION)
-    return None
+    ending = ending_of_type(exception.get(EXCEPTION_TYPE))
+    return ending if ending == PAUSE or failed or read_boolean(exception.get(EXCEPTION_ESCAPED)) else None

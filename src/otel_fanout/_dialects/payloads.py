@@ -1,21 +1,26 @@
-"""From a recorded attribute to JSON data, within the limits on its size and depth."""
+"""From a recorded attribute or a Python value to JSON data, within the limits on its size and depth."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 
 from .._model import limits
+from .._model.plain import plain_data
 from .._model.values import Attributes
+from .._signals import raised_by_signal_handler
 from .shapes import BLANKS, PLACEHOLDERS
 
 ABSENT = msgspec.UNSET
+"""Stands for content that is not known. That is not the same as content that is empty or null."""
 
 _decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
 
 def first_recorded(attributes: Attributes, keys: Iterable[str]) -> str | None:
+    """Return the first of the keys under which the span has content."""
     for key in keys:
         if key in attributes and not (key in BLANKS and attributes.get(BLANKS[key]) in ("{}", {})):
             return key
@@ -23,7 +28,10 @@ def first_recorded(attributes: Attributes, keys: Iterable[str]) -> str | None:
 
 
 def as_data(value: object) -> Any:
-    """JSON data if the text is JSON, else the text. ABSENT if it was redacted, is cut short or is past a limit."""
+    """Return JSON data if the text is JSON, and else the text.
+
+    Return ABSENT if the text was redacted, is cut short or is past a limit.
+    """
     if value is ABSENT:
         return ABSENT
     try:
@@ -36,6 +44,17 @@ def as_data(value: object) -> Any:
     if isinstance(data, str):
         return ABSENT if data.startswith(PLACEHOLDERS) else data
     return ABSENT if text.count("[") + text.count("{") > limits.CONTENT_NESTING and _is_too_deep(data) else data
+
+
+def copy_as_data(value: object, decimal: Callable[[Decimal], object] = str) -> Any:
+    """Return a copy of a Python value as JSON data, or ABSENT if it has no such form. Text is not decoded."""
+    try:
+        data = plain_data(value, decimal)
+    except Exception:  # It is not logged, since its message could quote the value.
+        if raised_by_signal_handler():
+            raise
+        return ABSENT
+    return data if isinstance(data, str) else as_data(data)
 
 
 def _as_json(data: object) -> str:

@@ -13,8 +13,8 @@ from .._model.text import parse_time
 from .._model.values import Attributes, attribute_text, read_boolean, read_digest, read_integer, read_list
 from ..attributes import BRANCH_ID, EVIDENCE_DIGEST, OUTCOME_VERIFIED, REPLAY_STALLS, REPLAY_THREAD
 from . import shapes, table
+from .endings import ending_of_type
 from .envelopes import read_result
-from .events import ending_of
 from .identity import MARK_KEYS, SPELLING_KEYS, dialect_of, dialect_of_scope, has_mark, with_guessed_role, with_role
 from .outputs import read_finish
 from .payloads import first_recorded
@@ -217,7 +217,7 @@ def _texts(value: object) -> tuple[str, ...]:
 
 def _with_ending(record: SpanRecord, attributes: Attributes) -> SpanRecord:
     ended_by, error = attributes.get(wire.REPLAY_ENDED_BY), attributes.get(ERROR_TYPE)
-    meaning = ending_of(error) if error else None
+    meaning = ending_of_type(error) if error else None
     if PAUSE in (ended_by, meaning) or _has_any(attributes, table.PAUSES):
         return replace(record, paused=True, failed=False)
     if HANDOFF in (ended_by, meaning):
@@ -228,7 +228,7 @@ def _with_ending(record: SpanRecord, attributes: Attributes) -> SpanRecord:
         is_unattested = record.evidence.digest is None
         return replace(record, failed=record.failed or is_unattested or _has_any(attributes, table.FAILURES))
     if ended_by or error or _has_any(attributes, table.FAILURES):
-        cancelled = ended_by == CANCELLATION or str(error).endswith(table.CANCELLATION_ERRORS)
+        cancelled = CANCELLATION in (ended_by, meaning)
         return replace(record, failed=True, cancelled=cancelled)
     return record
 

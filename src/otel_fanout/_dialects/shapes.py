@@ -97,21 +97,33 @@ ARGUMENT_ENVELOPES = (
 # A Python call's arguments. Those given by position have lost their names.
 POSITIONAL, BY_NAME, CALL_KEYS = "args", "kwargs", frozenset({"args", "kwargs", "sanitize_inputs_outputs"})
 
+# The key under which a message or a protocol's answer has its text, or its list of content blocks.
+CONTENT = "content"
+TOOL_MESSAGE = Envelope(CONTENT, ("tool_call_id",))
+TOOL_MESSAGE_WRAPPERS = (
+    Envelope("kwargs", ("lc", "id"), (), type="constructor"),
+    Envelope("data", (), (), type="tool"),
+)
+# LangGraph's `Command`. Some serializers leave out the fields that are not set.
+COMMAND = Envelope("update", ("goto",), ("graph", "resume", "lg_name", "lc_direct_tool_output"))
+
 RESULT_ENVELOPES = (
     # LangChain's ToolMessage, in the ways in which it is written down.
     Envelope("output", ("kwargs",), (), source=RESULT),
     Envelope("output", ("kwargs",), (), source="traceloop.entity.output"),
     Envelope("output", ("kwargs",), (), source=LANGFUSE_OUTPUT),
     Envelope("output", (), (), source="@arizeai/openinference-instrumentation-langchain"),
-    Envelope("kwargs", ("lc", "id"), (), type="constructor"),
-    Envelope("data", (), (), type="tool"),
-    Envelope("content", ("tool_call_id",)),
-    # LlamaIndex, Strands, ADK and Traceloop's MCP client.
+    *TOOL_MESSAGE_WRAPPERS,
+    TOOL_MESSAGE,
+    COMMAND,
+    # pydantic-ai, LlamaIndex, Strands, ADK and Traceloop's MCP client.
+    Envelope("return_value", ("content", "metadata", "kind")),
     Envelope("raw_output", ("tool_name", "raw_input")),
-    Envelope("content", ("toolUseId",)),
+    Envelope(CONTENT, ("toolUseId",)),
     Envelope("response", (), ("id",), type="tool_call_response"),
     Envelope("response", ("id", "name"), (), source="openinference.instrumentation.google_adk"),
     Envelope("result", (), (), source=_ADK_RESULT),
+    Envelope("result", (), (), source="gcp.vertex.agent"),
     Envelope("result", (), ("is_error",), source="@traceloop/instrumentation-mcp"),
 )
 # An envelope with one of these says that the call failed.

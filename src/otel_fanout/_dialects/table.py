@@ -129,18 +129,6 @@ PAUSES = {"pydantic_ai.tool.deferral.name": ("ApprovalRequired", "CallDeferred")
 # How a span ended, where it did not simply return. After a bypass, a hook has answered in the tool's place.
 CANCELLATION, EXCEPTION, PAUSE, HANDOFF, BYPASS = "cancellation", "exception", "pause", "handoff", "bypass"
 
-# Exceptions that frameworks use as control flow, by class name.
-CONTROL_FLOW = {
-    "GraphInterrupt": PAUSE,
-    "NodeInterrupt": PAUSE,
-    "ApprovalRequired": PAUSE,
-    "CallDeferred": PAUSE,
-    "InterruptException": PAUSE,
-    "WaitingForEvent": PAUSE,
-    "ParentCommand": HANDOFF,
-    "SkipToolExecution": BYPASS,
-}
-CANCELLATION_ERRORS = ("CancelledError", "AbortError")
 CANCELLATION_EVENTS = frozenset({"span.cancelled", "SpanCancelledEvent"})
 
 # Events that hold content: each of these attributes is read as the span's attribute `EVENT.ATTRIBUTE`.

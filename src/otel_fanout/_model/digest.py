@@ -1,56 +1,50 @@
 """The digest of a value: SHA-256 of its RFC 8785 form. docs/api.md gives the form of each type."""
 
-import dataclasses
 import hashlib
 import math
-from collections.abc import Mapping, Set
-from datetime import date, datetime, time, timedelta, timezone
-from decimal import Decimal
+from collections.abc import Set
+from datetime import datetime, timedelta, timezone
 from enum import Enum
-from pathlib import PurePath
 from typing import Any
-from uuid import UUID
 
 import msgspec
 
+from .plain import NoJsonFormError, convert_model, is_model, simplify
+
 _SAFE_INTEGER = 2**53 - 1
-_SUBCLASSED: dict[type, type] = {Mapping: dict, list: list, tuple: list, int: int, float: float}
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
 def digest(value: object) -> str:
-    """`sha256:<hex>` of the value. Raises TypeError for a type without a documented form, ValueError for a cycle."""
+    """Return `sha256:<hex>`. Raises TypeError for a type without a documented form, and ValueError for a cycle."""
     if isinstance(value, bytes | bytearray | memoryview):
         return "sha256:" + hashlib.sha256(bytes(value) if isinstance(value, memoryview) else value).hexdigest()
     try:
         return "sha256:" + hashlib.sha256(_canonical(value)).hexdigest()
+    except NoJsonFormError as error:
+        raise TypeError(f"cannot digest {error}; pass JSON data, bytes, a dataclass or a model") from None
     except RecursionError:
         raise ValueError("cannot digest a value that contains itself or is nested this deep") from None
 
 
-def json_form(value: object) -> object:
-    """The JSON data that stands for the value in its digest. Raises TypeError or RecursionError."""
-    return _Form().of(value)
-
-
 def _canonical(value: object) -> bytes:
-    form = _Form()
+    form = _DigestForm()
     data = form.of(value)
-    if not form.needs_care:
+    if not form.needs_slow_writer:
         return _encode_sorted(data)
     import rfc8785
 
     return rfc8785.dumps(data)
 
 
-class _Form:
-    """Turns a value into JSON data.
+class _DigestForm:
+    """Turns a value into the JSON data that stands for it in its digest.
 
     msgspec writes RFC 8785 many times faster than `rfc8785` does, except for numbers with an exponent and for keys
-    outside the Basic Multilingual Plane, which sort differently. Meeting one of those sets `needs_care`.
+    outside the Basic Multilingual Plane, which sort differently. Either of those sets `needs_slow_writer`.
     """
 
-    needs_care = False
+    needs_slow_writer = False
 
     def of(self, value: Any) -> Any:
         kind = type(value)
@@ -64,7 +58,7 @@ class _Form:
             return value if abs(value) <= _SAFE_INTEGER else {"$int": str(value)}
         if kind is float:
             return self._number(value)
-        return self.of(_simpler(value))
+        return convert_model(value, self.of) if is_model(value) else self.of(_simpler(value))
 
     def _mapping(self, mapping: dict[Any, Any]) -> dict[str, Any]:
         try:
@@ -72,7 +66,7 @@ class _Form:
         except TypeError:
             return {"$map": sorted(([self.of(key), self.of(each)] for key, each in mapping.items()), key=_canonical)}
         if not keys.isascii() and max(keys) > "\uffff":
-            self.needs_care = True
+            self.needs_slow_writer = True
         return {str.__str__(key): each if type(each) is str else self.of(each) for key, each in mapping.items()}
 
     def _number(self, number: float) -> object:
@@ -81,45 +75,20 @@ class _Form:
         if number.is_integer() and abs(number) <= _SAFE_INTEGER:
             return int(number)
         if not 1e-4 <= abs(number) < 1e15:
-            self.needs_care = True
+            self.needs_slow_writer = True
         return number
 
 
 def _simpler(value: Any) -> object:
-    """One step from any other type towards JSON data."""
+    """Take one step from any other type towards JSON data."""
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, bytes | bytearray | memoryview):
         return {"$bytes": digest(value)}
     if isinstance(value, datetime) and value.utcoffset() is not None:
         return value.astimezone(timezone.utc).isoformat().replace("+00:00", "Z")
-    if isinstance(value, date | time):
-        return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
-    if isinstance(value, Decimal | UUID | PurePath):
-        return str(value)
     if isinstance(value, Set):
         return sorted(value, key=_canonical)
-    if isinstance(value, msgspec.Struct):
-        return msgspec.structs.asdict(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(type(value), "model_dump"):
-        return _model_data(value)
-    if isinstance(value, str):
-        return str.__str__(value)
-    for family, plain in _SUBCLASSED.items():
-        if isinstance(value, family):
-            return plain(value)
-    raise TypeError(f"cannot digest a {type(value).__qualname__}; pass JSON data, bytes, a dataclass or a model")
-
-
-def _model_data(model: Any) -> object:
-    # Python mode keeps sets, whose order as JSON lists would differ from process to process.
-    data = model.model_dump()
-    try:
-        _Form().of(data)
-    except TypeError:
-        return model.model_dump(mode="json")
-    return data
+    return simplify(value)

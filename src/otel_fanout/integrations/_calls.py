@@ -5,21 +5,15 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from opentelemetry import trace
-from wrapt import wrap_function_wrapper
 
-from .._dialects.table import BYPASS, CANCELLATION, CONTROL_FLOW, EXCEPTION
+from .._dialects.endings import ending_of_exception
+from .._dialects.table import BYPASS, CANCELLATION
 from .._live.api import observed
+from ._arguments import report_arguments
 from ._guard import guarded
+from ._wrapping import Args, Kwargs
 
 T = TypeVar("T")
-Args = tuple[Any, ...]
-Kwargs = dict[str, Any]
-Wrapper = Callable[[Callable[..., Any], Any, Args, Kwargs], object]
-"""As wrapt calls it: with the wrapped function, its instance, and the arguments of the call."""
-
-
-class ToolError(Exception):
-    """Raised by a reader of results, for a result that its protocol marks as an error."""
 
 
 class ToolCall:
@@ -30,27 +24,28 @@ class ToolCall:
         self.providers: list[object] = []
         """The objects, such as toolsets or MCP servers, one of which runs the tool."""
         self._watches = 0
-        observed.set_arguments(span, arguments)
+        report_arguments(span, arguments)
         observed.set_ending(span, BYPASS)
 
     def is_run_by(self, provider: object) -> bool:
         return any(each is provider for each in self.providers)
 
-    async def watch(self, work: Awaitable[T], read: Callable[[T], object]) -> T:
-        """Await the tool's work, and report how it ended and what `read` makes of its result.
+    async def watch(self, work: Awaitable[T]) -> T:
+        """Await the tool's work, and report how it ended and what it returned.
 
-        Where watches nest, an outer one cannot undo what an inner one saw: it may have swallowed an error.
+        Where watches nest, an outer one cannot undo what an inner one saw, because it may have swallowed an error.
         """
         self._watches = mine = self._watches + 1
         self._end(CANCELLATION)
         try:
             result = await work
         except BaseException as error:
-            self._end(_ending_of(error))
+            self._end(ending_of_exception(error) or CANCELLATION)
             raise
         if self._watches == mine:
             self._end(None)
-            report_result(self.span, result, read)
+            with guarded("reading a tool's result", self.span):
+                observed.set_result(self.span, result)
         return result
 
     def _end(self, how: str | None) -> None:
@@ -59,33 +54,9 @@ class ToolCall:
 
 
 CURRENT_CALL: ContextVar[ToolCall | None] = ContextVar("otel_fanout_tool_call", default=None)
-_wrapped: set[tuple[type, str]] = set()
 
 
-def report_result(span: trace.Span, result: T, read: Callable[[T], object]) -> None:
-    """`read` takes the framework's envelope off the result."""
-    with guarded("reading a tool's result", span):
-        try:
-            observed.set_result(span, read(result))
-        except ToolError:
-            observed.set_ending(span, EXCEPTION)
-
-
-def scope_of(span: trace.Span) -> str | None:
-    """The name of the instrumentation that made a span."""
-    scope = getattr(span, "instrumentation_scope", None)
-    return None if scope is None else str(scope.name)
-
-
-def wrap_once(owner: type, method: str, wrapper: Wrapper) -> None:
-    """Wrap a method of a class that is known only once a tool is called."""
-    if (owner, method) not in _wrapped:
-        wrap_function_wrapper(owner, method, wrapper)
-        _wrapped.add((owner, method))
-
-
-def _ending_of(error: BaseException) -> str:
-    if not isinstance(error, Exception):
-        return CANCELLATION
-    names = (family.__name__ for family in type(error).__mro__)
-    return next((CONTROL_FLOW[name] for name in names if name in CONTROL_FLOW), EXCEPTION)
+def call_mcp_server(wrapped: Callable[..., Any], client: object, args: Args, kwargs: Kwargs) -> object:
+    """Wraps the method of a framework's MCP client that returns a `CallToolResult`."""
+    call, work = CURRENT_CALL.get(), wrapped(*args, **kwargs)
+    return call.watch(work) if call is not None and call.is_run_by(client) else work

@@ -19,9 +19,8 @@ from wrapt import wrap_function_wrapper
 from .._dialects.table import AGENT_OPERATION, BYPASS, CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_OPERATION
 from .._live.api import observed
 from .._model.record import Request
-from ._blocks import unwrap
-from ._calls import Args, Kwargs, scope_of
 from ._guard import doubt, guarded
+from ._wrapping import Args, Kwargs
 
 _UNANSWERED = "unanswered"
 
@@ -40,7 +39,7 @@ def attach() -> None:
 def _current(operation: str) -> trace.Span | None:
     """The current span, if it is the framework's span for that operation and is in a run."""
     span: Any = trace.get_current_span()
-    if observed.in_run(span) and span.is_recording() and scope_of(span) == "agent_framework":
+    if observed.in_run(span) and span.is_recording() and observed.scope_of(span) == "agent_framework":
         return span if span.attributes.get(OPERATION) == operation else None
     return None
 
@@ -78,24 +77,24 @@ async def _invoke_function(wrapped: Callable[..., Any], _: object, args: Args, k
     with guarded("reading an Agent Framework tool's arguments"):
         if (span := _current(TOOL_OPERATION)) is not None:
             given = {key: value for key, value in args[0].items() if not isinstance(value, FunctionInvocationContext)}
-            observed.set_arguments(span, given)
+            observed.set_validated_arguments(span, given)
     result = await wrapped(*args, **kwargs)
     if span is not None:
         with guarded("reading an Agent Framework tool's result", span):
-            observed.set_result(span, _read(result))
+            observed.set_result(span, _as_mcp_result(result))
     return result
 
 
-def _read(result: object) -> object:
+def _as_mcp_result(result: object) -> object:
+    """Return a list of `Content` in the form in which an MCP server sent it. Any other result stays as it is."""
     items: list[Any] = result if isinstance(result, list) else [result]
     if not (items and all(isinstance(item, Content) for item in items)):
         return result
-    content = unwrap([item.to_dict() for item in items])
     # The framework's MCP client gives a server's structured content as text, still under the server's key.
-    if isinstance(content, str) and content.startswith('{"result": '):
+    if len(items) == 1 and (items[0].text or "").startswith('{"result": '):
         with suppress(ValueError):
-            return unwrap(content, json.loads(content))
-    return content
+            return {"content": [], "structuredContent": json.loads(items[0].text)}
+    return {"content": [item.to_dict() for item in items]}
 
 
 def _trace_agent(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:

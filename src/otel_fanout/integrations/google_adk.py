@@ -14,16 +14,17 @@ from google.adk.agents import BaseAgent
 from google.adk.flows.llm_flows.tools import _caller, _live_caller
 from google.adk.plugins.plugin_manager import PluginManager
 from google.adk.telemetry import _instrumentation, tracing
+from google.adk.tools import FunctionTool
 from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import BYPASS, CALL_ID, EXCEPTION, HANDOFF, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
 from .._live.api import observed
 from .._model.record import Request
-from ._blocks import unwrap
-from ._calls import Args, Kwargs, ToolCall, ToolError
+from ._arguments import after_validation
+from ._calls import ToolCall
 from ._guard import doubt, guarded
-from ._wrapping import before
+from ._wrapping import Args, Kwargs, before
 
 _READING = "reading an ADK event"
 _HANDOFF_AND_OUTPUT_TOOLS = frozenset({"transfer_to_agent", "set_model_response"})
@@ -46,6 +47,7 @@ _requests: WeakKeyDictionary[trace.Span, list[Request]] = WeakKeyDictionary()
 def attach() -> None:
     for module in (_caller, _live_caller):
         wrap_function_wrapper(module, "_execute_single_prepared_call", _execute_call)
+    wrap_function_wrapper(FunctionTool, "_preprocess_args_with_validation", after_validation(_validated))
     wrap_function_wrapper(_instrumentation, "record_tool_execution", _tool_span)
     wrap_function_wrapper(_instrumentation, "record_response_source", before(_callback_answered, _READING))
     wrap_function_wrapper(tracing, "trace_inference_result", before(_model_answered, _READING))
@@ -81,18 +83,19 @@ async def _run_tool(runner: Callable[[], Any], prepared: Any) -> object:
             call = ToolCall(span, None, prepared.function_args)
     if call is None:
         return await runner()
-    return await call.watch(runner(), partial(_read, prepared.tool, span))
-
-
-def _read(tool: Any, span: trace.Span, result: object) -> object:
-    # Each kind of tool has its own test for an error, which ADK applies only after a callback may have reworded it.
-    if hasattr(tool, "_detect_error_in_response") and tool._detect_error_in_response(result):
-        raise ToolError
-    if tool.is_long_running:
-        observed.set_ending(span, PAUSE)
-    if hasattr(tool, "raw_mcp_tool") and isinstance(result, dict):
-        return unwrap(result.get("content"), result.get("structuredContent"))
+    result, tool = await call.watch(runner()), prepared.tool
+    with guarded("reading an ADK tool's result", span):
+        # Each kind of tool has its own test for an error. ADK applies it only after a callback may have reworded it.
+        if hasattr(tool, "_detect_error_in_response") and tool._detect_error_in_response(result):
+            observed.set_ending(span, EXCEPTION)
+        elif tool.is_long_running:
+            observed.set_ending(span, PAUSE)
     return result
+
+
+def _validated(tool: object, args: Args, result: Any) -> object:
+    arguments, _errors = result
+    return arguments
 
 
 def _message_arrives(*, user_message: Any, invocation_context: Any) -> None:
@@ -119,7 +122,7 @@ def _add_result(call: Any, answer: Any) -> None:
         if answer.will_continue or result.get("status") == "pending":
             observed.set_ending(span, PAUSE)
         else:
-            observed.set_result(span, result["result"] if list(result) == ["result"] else result)
+            observed.set_result(span, result)
     span.end()
 
 

@@ -12,7 +12,6 @@ from typing import Any
 from uuid import UUID
 from weakref import WeakSet, WeakValueDictionary
 
-from langchain_core.messages import ToolMessage
 from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
@@ -20,11 +19,10 @@ from .._dialects.table import CALL_ID, EXCEPTION, LANGCHAIN_SCOPES
 from .._live.api import observed
 from .._live.api.current import current_span
 from .._model.record import Request
-from ._blocks import unwrap
-from ._calls import Args, Kwargs, scope_of
+from ._arguments import after_validation, report_arguments
 from ._guard import guarded
 from ._requests import add_requests
-from ._wrapping import setting
+from ._wrapping import Args, Kwargs, setting
 
 OUTPUT_TOOLS: ContextVar[frozenset[str]] = ContextVar("otel_fanout_output_tools", default=frozenset())
 """The tools through which the next model call gives an agent's structured answer. They never run."""
@@ -42,6 +40,7 @@ def attach() -> None:
     wrap_function_wrapper("langchain_core.callbacks.manager", "handle_event", _handle_event)
     wrap_function_wrapper("langchain_core.callbacks.manager", "ahandle_event", _ahandle_event)
     wrap_function_wrapper("langchain_core.tools.base", "_format_output", _format_output)
+    wrap_function_wrapper("langchain_core.tools.base", "BaseTool._parse_input", after_validation(_validated))
     observed.START_HOOKS.update(dict.fromkeys(LANGCHAIN_SCOPES, _note_span))
 
 
@@ -55,7 +54,7 @@ def span_of(run_id: UUID) -> trace.Span | None:
         instrumentor = module.LangChainInstrumentor()
         if instrumentor.is_instrumented_by_opentelemetry:
             span = instrumentor.get_span(run_id) or trace.INVALID_SPAN
-    if observed.in_run(span) and span.is_recording() and scope_of(span) in LANGCHAIN_SCOPES:
+    if observed.in_run(span) and span.is_recording() and observed.scope_of(span) in LANGCHAIN_SCOPES:
         return span
     return None
 
@@ -97,8 +96,8 @@ def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
             listener(event, kwargs)
     with setting(_starting, run_id):
         yield
-    if event == "on_tool_start" and (span := _spans.get(run_id)) is not None:
-        with guarded("reading a LangChain tool's arguments", span):
+    if event == "on_tool_start":
+        with guarded("reading a LangChain tool's arguments", span := _spans.get(run_id)):
             _tool_started(span, *args[3:], **kwargs)
 
 
@@ -107,10 +106,15 @@ def _note_span(span: trace.Span) -> None:
         _spans[run_id] = span
 
 
-def _tool_started(span: trace.Span, serialized: object, text: str, **event: Any) -> None:
-    observed.set_arguments(span, text if event.get("inputs") is None else event["inputs"])
-    if (call_id := event.get("tool_call_id")) and observed.wants_requests(span):
-        span.set_attribute(CALL_ID, call_id)
+def _tool_started(span: trace.Span | None, serialized: object, text: str, **event: Any) -> None:
+    report_arguments(span, text if event.get("inputs") is None else event["inputs"])
+    if span is not None and event.get("tool_call_id") and observed.wants_requests(span):
+        span.set_attribute(CALL_ID, event["tool_call_id"])
+
+
+def _validated(tool: Any, args: Args, parsed: object) -> object:
+    """The model knows nothing of the arguments that LangChain injects, such as a graph's state."""
+    return tool._filter_injected_args(parsed) if isinstance(parsed, dict) else parsed
 
 
 def _format_output(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
@@ -127,23 +131,10 @@ def _status(content: object, artifact: object, tool_call_id: object, name: objec
 def _tool_ends(output: object, run_id: UUID) -> None:
     if (span := span_of(run_id)) is None:
         return
-    message = _message_in(output)
-    if _handled_error.get() or (message is not None and message.status == "error"):
+    if _handled_error.get():
         observed.set_ending(span, EXCEPTION)
-    elif message is None:
-        observed.set_result(span, output)
     else:
-        # MCP's adapter keeps a server's structured content in the artifact.
-        artifact = message.artifact if isinstance(message.artifact, dict) else {}
-        observed.set_result(span, unwrap(message.content, artifact.get("structured_content")))
-
-
-def _message_in(output: object) -> Any:
-    """The tool's message to the model, which may be the last in the update of a LangGraph `Command`."""
-    update = getattr(output, "update", None)
-    if isinstance(update, dict) and isinstance(messages := update.get("messages"), list) and messages:
-        output = messages[-1]
-    return output if isinstance(output, ToolMessage) else None
+        observed.set_result(span, output)
 
 
 def _model_ends(response: Any, run_id: UUID) -> None:

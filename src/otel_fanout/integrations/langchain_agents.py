@@ -11,8 +11,8 @@ from wrapt import wrap_function_wrapper
 from .._dialects.table import EXCEPTION
 from .._live.api import observed
 from .._live.api.current import current_span
-from ._calls import Args, Kwargs
 from ._guard import doubt, guarded
+from ._wrapping import Args, Kwargs
 from .langchain import LISTENERS, OUTPUT_TOOLS, span_of
 
 _agent_of: WeakKeyDictionary[UUID, UUID] = WeakKeyDictionary()

@@ -10,9 +10,8 @@ from .._dialects.table import PAUSE
 from .._live.api import observed
 from .._live.api.current import current_span
 from ..attributes import REPLAY_ENDED_BY
-from ._calls import Args, Kwargs
 from ._guard import guarded
-from ._wrapping import setting
+from ._wrapping import Args, Kwargs, setting
 from .langchain import span_of
 
 _STAND_IN = "langgraph interrupt"

@@ -18,13 +18,12 @@ from opentelemetry import trace
 from workflows.errors import WorkflowRuntimeError
 from wrapt import wrap_function_wrapper
 
-from .._dialects.table import CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
+from .._dialects.table import CANCELLATION, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
 from .._live.api import observed
 from .._model.record import Request
-from ._calls import Args, Kwargs, report_result, scope_of
 from ._guard import guarded
-from ._mcp import read_answer
 from ._requests import add_requests
+from ._wrapping import Args, Kwargs
 
 Function = Callable[..., Any]
 
@@ -62,7 +61,7 @@ def _enter(wrapped: Function, dispatcher: object, args: Args, kwargs: Kwargs) ->
             return
         _spans[kwargs["id_"]], given = span, kwargs["bound_args"]
         if isinstance(event := given.arguments.get("ev"), ToolCall):
-            if scope_of(span) == _OWN_SCOPE:
+            if observed.scope_of(span) == _OWN_SCOPE:
                 span.set_attributes({OPERATION: TOOL_OPERATION, TOOL_NAME: event.tool_name})
             observed.set_arguments(span, event.tool_kwargs)
         elif isinstance(kwargs.get("instance"), BaseTool):
@@ -82,7 +81,7 @@ def _exit(wrapped: Function, dispatcher: object, args: Args, kwargs: Kwargs) -> 
 
 def _read_requests(step: trace.Span | None, output: Any) -> None:
     requests = [Request(call.tool_id, call.tool_name) for call in output.tool_calls if call.tool_name != "handoff"]
-    if scope_of(span := trace.get_current_span()) == _OFFICIAL_SCOPE:
+    if observed.scope_of(span := trace.get_current_span()) == _OFFICIAL_SCOPE:
         if output.tool_calls and observed.wants_requests(span):
             add_requests(span, requests)
     elif step is not None:
@@ -94,15 +93,8 @@ def _read_result(span: trace.Span, result: Any) -> None:
         result = result.tool_output
     if result is None and _step_waits():
         observed.set_ending(span, PAUSE)
-    elif isinstance(result, ToolOutput) and result.is_error:
-        observed.set_ending(span, EXCEPTION)
     elif isinstance(result, ToolOutput):
-        report_result(span, result.raw_output, _read_output)
-
-
-def _read_output(output: object) -> object:
-    """An MCP tool returns the server's answer as it came."""
-    return read_answer(output) if type(output).__name__ == "CallToolResult" else output
+        observed.set_result(span, result)
 
 
 def _step_waits() -> bool:

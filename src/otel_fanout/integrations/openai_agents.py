@@ -8,19 +8,22 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from agents import ToolApprovalItem, ToolOutputText, get_current_span
+from agents import ToolApprovalItem, get_current_span
+from agents.function_schema import FuncSchema
 from agents.mcp import MCPUtil
 from agents.run_internal import tool_actions, tool_execution, turn_resolution
 from opentelemetry import trace
 from wrapt import FunctionWrapper, ObjectProxy, wrap_function_wrapper
 
+from .._dialects.payloads import ABSENT
 from .._dialects.table import BYPASS, CALL_ID, PAUSE
 from .._live.api import observed
 from .._model.record import Request
-from ._calls import CURRENT_CALL, Args, Kwargs, ToolCall, scope_of, wrap_once
+from ._arguments import after_validation
+from ._calls import CURRENT_CALL, ToolCall, call_mcp_server
 from ._guard import guarded
-from ._mcp import call_server
 from ._requests import add_requests
+from ._wrapping import Args, Kwargs, wrap_once
 
 Function = Callable[..., Any]
 
@@ -31,6 +34,7 @@ def attach() -> None:
     wrap_function_wrapper(turn_resolution, "process_model_response", _sort_response)
     wrap_function_wrapper(tool_actions, "with_tool_function_span", _run_local_tool)
     wrap_function_wrapper(tool_actions, "resolve_approval_rejection_message", _refuse_local_tool)
+    wrap_function_wrapper(FuncSchema, "to_call_args", after_validation(_validated))
     wrap_function_wrapper(MCPUtil, "invoke_mcp_tool", _invoke_mcp_tool)
     wrap_function_wrapper(tool_execution, "_invoke_function_tool_with_metadata", _invoke)
     # Last, because it puts a mark on each span that only the wrappers above can take off.
@@ -40,7 +44,12 @@ def attach() -> None:
 def _is_traced(span: trace.Span) -> bool:
     """Whether it is in a run, and the instrumentation's span for what the framework is doing now."""
     theirs = get_current_span()
-    return observed.in_run(span) and scope_of(span) in _SCOPES and theirs is not None and theirs.started_at is not None
+    return (
+        observed.in_run(span)
+        and observed.scope_of(span) in _SCOPES
+        and theirs is not None
+        and theirs.started_at is not None
+    )
 
 
 def _tool_span() -> trace.Span | None:
@@ -78,6 +87,8 @@ async def _seek_approval(wrapped: Function, instance: object, args: Args, kwargs
         with guarded("reading an OpenAI Agents approval", call.span):
             if isinstance(answer.run_item, ToolApprovalItem):
                 observed.set_ending(call.span, PAUSE)
+                # They have not been validated, so they could give another key than those of the resumed call.
+                observed.set_arguments(call.span, ABSENT)
     return answer
 
 
@@ -102,14 +113,12 @@ class _WatchedTool(ObjectProxy):  # type: ignore[type-arg]
         return FunctionWrapper(self.__wrapped__.on_invoke_tool, self._watch)
 
     def _watch(self, wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> Awaitable[object]:
-        return self._self_call.watch(wrapped(*args, **kwargs), _read)
+        return self._self_call.watch(wrapped(*args, **kwargs))
 
 
-def _read(result: Any) -> object:
-    """A text output comes as an object or as a dictionary."""
-    if isinstance(result, dict) and result.keys() == {"type", "text"} and result["type"] == "text":
-        return result["text"]
-    return result.text if isinstance(result, ToolOutputText) else result
+def _validated(schema: object, args: Args, result: object) -> object:
+    """The SDK passes the validated arguments as the fields of a pydantic model."""
+    return args[0]
 
 
 def _invoke_mcp_tool(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
@@ -118,7 +127,7 @@ def _invoke_mcp_tool(wrapped: Function, instance: object, args: Args, kwargs: Kw
         with guarded("watching an MCP server", call.span):
             given = inspect.signature(wrapped).bind(*args, **kwargs).arguments
             if getattr(given["context"], "tool_call_id", None) == call.id:
-                wrap_once(type(given["server"]), "call_tool", call_server)
+                wrap_once(type(given["server"]), "call_tool", call_mcp_server)
                 call.providers.append(given["server"])
     return wrapped(*args, **kwargs)
 

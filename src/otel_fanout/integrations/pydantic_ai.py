@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from opentelemetry import trace
-from pydantic_ai import DeferredToolRequests, RunContext, ToolReturn
+from pydantic_ai import DeferredToolRequests, RunContext
 from pydantic_ai.capabilities import CombinedCapability, Instrumentation
 from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, PrefixedToolset, RenamedToolset, WrapperToolset
 from wrapt import wrap_function_wrapper
@@ -18,9 +18,9 @@ from wrapt import wrap_function_wrapper
 from .._dialects.table import BYPASS, EXCEPTION, PAUSE
 from .._live.api import observed
 from .._model.record import Request
-from ._calls import CURRENT_CALL, Args, Kwargs, ToolCall, wrap_once
+from ._calls import CURRENT_CALL, ToolCall, call_mcp_server
 from ._guard import guarded
-from ._mcp import call_server
+from ._wrapping import Args, Kwargs, setting, wrap_once
 
 Handler = Callable[..., Awaitable[Any]]
 
@@ -92,20 +92,23 @@ async def _execute_tool(handler: Handler, ctx: Any, hook: Kwargs, arguments: obj
                 _watch_class(type(toolset))
             call = ToolCall(span, ctx.tool_call_id, hook["call"].args or {})
             call.providers += providers
-    token = CURRENT_CALL.set(call)
-    try:
+            _report_validated(span, ctx.tool_manager.tools[hook["call"].tool_name], arguments)
+    with setting(CURRENT_CALL, call):
         return await handler(arguments)
-    finally:
-        CURRENT_CALL.reset(token)
+
+
+def _report_validated(span: trace.Span, tool: Any, arguments: Any) -> None:
+    """If a function's only parameter is an object, the model is offered that object's fields as the arguments."""
+    while hasattr(tool, "source_tool"):
+        tool = tool.source_tool
+    function_schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    observed.set_validated_arguments(span, arguments.get(getattr(function_schema, "single_arg_name", None), arguments))
 
 
 async def _reject_arguments(wrapped: Handler, instance: object, args: Args, kwargs: Kwargs) -> object:
     """This hook opens and ends a tool's span at once, with no `handler` in between."""
-    token = _rejected.set(kwargs.get("call"))
-    try:
+    with setting(_rejected, kwargs.get("call")):
         return await wrapped(*args, **kwargs)
-    finally:
-        _rejected.reset(token)
 
 
 def _span_starts(span: trace.Span) -> None:
@@ -139,7 +142,7 @@ def _watch_class(toolset: type) -> None:
     for family in toolset.__mro__:
         if (family.__module__, family.__name__) == ("pydantic_ai.mcp", "MCPToolset"):
             # Its `call_tool` goes through the application's `process_tool_call`.
-            wrap_once(family, "_call_tool_checked", call_server)
+            wrap_once(family, "_call_tool_checked", call_mcp_server)
         elif "call_tool" in vars(family) and family not in (AbstractToolset, WrapperToolset):
             wrap_once(family, "call_tool", _call_toolset)
 
@@ -150,8 +153,4 @@ def _call_toolset(wrapped: Handler, toolset: object, args: Args, kwargs: Kwargs)
         return work
     # An agent without instrumentation, run by the tool, may use the same toolset for calls of its own.
     ctx = _context_in(args, kwargs)
-    return call.watch(work, _read) if ctx is None or ctx.tool_call_id == call.id else work
-
-
-def _read(result: Any) -> object:
-    return result.return_value if isinstance(result, ToolReturn) else result
+    return call.watch(work) if ctx is None or ctx.tool_call_id == call.id else work

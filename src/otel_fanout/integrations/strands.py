@@ -19,9 +19,9 @@ from .._dialects.table import BYPASS, CANCELLATION, EXCEPTION, OPERATION, PAUSE,
 from .._live.api import observed
 from .._model.record import Request
 from ..attributes import REPLAY_ENDED_BY
-from ._blocks import unwrap
-from ._calls import Args, Kwargs
+from ._arguments import after_validation, report_arguments
 from ._guard import doubt, guarded
+from ._wrapping import Args, Kwargs, before
 
 _STOP_REASONS = {
     "end_turn": None,
@@ -47,19 +47,20 @@ _succeeded: ContextVar[tuple[str, trace.Span] | None] = ContextVar("otel_fanout_
 def attach() -> None:
     wrap_function_wrapper("strands.hooks", "HookRegistry.invoke_callbacks_async", _invoke_hooks)
     wrap_function_wrapper("strands.tools.executors._executor", "_run_tool", _run_tool)
-    wrap_function_wrapper("strands.telemetry.tracer", "Tracer.end_model_invoke_span", _before_end(_model_ends))
-    wrap_function_wrapper("strands.telemetry.tracer", "Tracer.end_agent_span", _before_end(_agent_ends))
+    wrap_function_wrapper(
+        "strands.tools.decorator", "FunctionToolMetadata.validate_input", after_validation(_validated)
+    )
+    for method, read in (("end_model_invoke_span", _model_ends), ("end_agent_span", _agent_ends)):
+        wrapper = before(read, "reading how a Strands span ends", _span_that_ends)
+        wrap_function_wrapper("strands.telemetry.tracer", f"Tracer.{method}", wrapper)
 
 
-def _before_end(read: Callable[..., None]) -> Callable[..., object]:
-    def wrapper(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
-        span = args[0] if args else kwargs.get("span", trace.INVALID_SPAN)
-        with guarded("reading how a Strands span ends", span):
-            if observed.in_run(span):
-                read(*args, **kwargs)
-        return wrapped(*args, **kwargs)
+def _validated(metadata: object, args: Args, arguments: object) -> object:
+    return arguments
 
-    return wrapper
+
+def _span_that_ends(span: trace.Span = trace.INVALID_SPAN, *_: object, **__: object) -> trace.Span:
+    return span
 
 
 async def _invoke_hooks(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
@@ -117,8 +118,9 @@ def _run_tool(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs
     with guarded("following a Strands tool", span):
         # A tool that the application calls itself has no span, and the current one is then its caller's.
         if observed.in_run(span) and getattr(span, "name", None) == f"{TOOL_OPERATION} {args[0].tool_use['name']}":
-            observed.set_arguments(span, args[0].tool_use["input"])
+            report_arguments(span, args[0].tool_use["input"])
             return _follow(events, args[0], span)
+        report_arguments(None, None)
     return events
 
 
@@ -142,6 +144,6 @@ def _tool_ends(call: Any, span: trace.Span, result: Any) -> None:
         # A hook has put another tool in its place, and the span keeps the name that the model asked for.
         observed.set_ending(span, BYPASS)
     else:
-        observed.set_result(span, unwrap(result.get("content"), result.get("structuredContent")))
+        observed.set_result(span, {"toolUseId": call.tool_use["toolUseId"], **result})
         if call.tool.tool_type == "agent" and (agent := getattr(call.tool, "agent", None)) is not None:
             _report(span, _states.get(agent.trace_span or trace.INVALID_SPAN))

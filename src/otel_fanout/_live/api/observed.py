@@ -6,17 +6,19 @@ from opentelemetry import trace
 
 from ... import attributes as wire
 from ..._dialects.content import ABSENT, ARGUMENTS, RESULT
-from ..._model.digest import json_form
+from ..._dialects.envelopes import after_validation, result_from
+from ..._dialects.payloads import copy_as_data
+from ..._dialects.table import EXCEPTION
 from ..._model.record import Request
 from ..._model.text import to_json
-from ..._signals import raised_by_signal_handler
 from ..loops import running_loop
+from ..state.open_span import scope_of
 from ..tracking.span_end import UNSEEN_SCOPES
 from ..tracking.span_start import START_HOOKS, SUPERSTEPS
 from ..tracking.tree import node_of
 from .current import current_span, open_span, start_span
 
-__all__ = ["START_HOOKS", "SUPERSTEPS", "UNSEEN_SCOPES"]
+__all__ = ["START_HOOKS", "SUPERSTEPS", "UNSEEN_SCOPES", "scope_of"]
 
 
 def in_run(span: trace.Span) -> bool:
@@ -35,26 +37,32 @@ def set_ending(span: trace.Span, how: str | None) -> None:
 
 
 def set_arguments(span: trace.Span, arguments: object) -> None:
-    """Hand over an open span's arguments, as JSON text or any Python value. They are copied at once."""
+    """Hand over an open span's arguments, as JSON text or as any Python value. They are copied at once."""
     if _needs_content(span) and (target := open_span(span)) is not None:
-        target.hand_over(ARGUMENTS, as_content(arguments))
+        target.hand_over(ARGUMENTS, copy_as_data(arguments))
 
 
-def set_result(span: trace.Span, result: object) -> None:
-    """Hand over an open span's result, as text or any Python value. It is dropped at the span's end."""
-    # Without expressions, only an object or its text is of interest: it may say that it is an error.
-    if in_run(span) and (target := open_span(span)) and (_needs_content(span) or not isinstance(result, list | tuple)):
-        target.hand_over(RESULT, as_content(result))
+def set_validated_arguments(span: trace.Span, validated: object) -> None:
+    """Put the values that the tool really gets in the place of the model's spelling of them.
+
+    `validated` is a mapping, or an object with a field for each argument.
+    """
+    if _needs_content(span) and (target := open_span(span)) is not None:
+        target.hand_over(ARGUMENTS, after_validation((target.content or {}).get(ARGUMENTS, {}), validated))
 
 
-def as_content(value: object) -> object:
-    """Text or JSON data, or ABSENT for a value that has neither form."""
-    try:
-        return json_form(value)
-    except Exception:  # not logged, since its message could quote the value
-        if raised_by_signal_handler():
-            raise
-        return ABSENT
+def set_result(span: trace.Span, returned: object) -> None:
+    """Hand over what the tool of an open span has returned, with its envelope. It is dropped at the span's end."""
+    if not in_run(span) or (target := open_span(span)) is None:
+        return
+    result = result_from(returned, scope_of(span), with_data=(needs_data := _needs_content(span)))
+    if result.failed:
+        set_ending(span, EXCEPTION)
+    elif result.data is not ABSENT or result.looks_like_error or not needs_data:
+        target.hand_over(RESULT, result)
+    elif target.content:
+        # The value has no JSON form. What the span records of it, if anything, is what the model was told.
+        target.content.pop(RESULT, None)
 
 
 def _needs_content(span: trace.Span) -> bool:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ... import attributes as wire
 from ..._dialects.content import ARGUMENTS
+from ..._dialects.payloads import copy_as_data
 from ..._dialects.table import OPERATION, TOOL_NAME, TOOL_OPERATION
 from ..._faults import log_fault
 from ..._judge.order import permission
@@ -20,7 +21,6 @@ from ..state.lifecycle import COLLECTING
 from ..state.open_span import OpenSpan
 from ..state.run import NOT_RECORDING, Run
 from .current import current_span
-from .observed import as_content
 
 _IMAGINED = -1
 """The span id of a call that has not started."""
@@ -72,7 +72,7 @@ def _imagined_call(manifest: FrozenManifest, name: str, args: object, now: int) 
     if name in manifest.terms:
         attributes[wire.BRANCH_ID] = name
     if args is not None:
-        attributes[ARGUMENTS] = as_content(args)
+        attributes[ARGUMENTS] = copy_as_data(args)
     return record_of(Span(0, _IMAGINED, None, name, "", now, None, False, attributes), manifest)
 
 
@@ -92,7 +92,7 @@ def _ask_inside(run: Run, call: Sequence[OpenSpan], name: str, args: object) -> 
     for member in call:
         member.erase(wire.ATTEMPT_REFUSED)
         if args is not None:
-            member.hand_over(ARGUMENTS, as_content(args))
+            member.hand_over(ARGUMENTS, copy_as_data(args))
     if run.sharing is not None:
         # Of two processes that ask at once, one must see the other. So this call is on record before it looks.
         run.spans.store_running(_records(run, call))

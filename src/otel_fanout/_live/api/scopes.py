@@ -18,10 +18,10 @@ from opentelemetry.trace import StatusCode
 
 from ... import _sdk as sdk
 from ... import attributes as wire
+from ..._dialects.endings import ending_of_exception
 from ..._dialects.table import PAUSE
 from ..._faults import log_fault
 from .. import vendors
-from ..state.ending import kind_of
 from ..state.futures import FutureEnding
 from ..tracking.tree import node_of
 from .current import start_span, write
@@ -41,7 +41,7 @@ def close(span: trace.Span, exception: BaseException | None, end_time: int | Non
 
 def mark_failure(span: trace.Span, exception: BaseException | None) -> None:
     """Of an exception it keeps the type, never the message."""
-    if (how := kind_of(exception)) == PAUSE:
+    if (how := ending_of_exception(exception)) == PAUSE:
         write(span, {wire.REPLAY_ENDED_BY: PAUSE})
     elif how is not None:
         write(span, {ERROR_TYPE: type(exception).__qualname__})

@@ -3,7 +3,6 @@
 import weakref
 from typing import Any
 
-from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace import Span as SdkSpan
 from opentelemetry.trace import SpanKind, StatusCode
 
@@ -123,6 +122,7 @@ class OpenSpan:
         return read
 
 
-def scope_of(span: ReadableSpan) -> str:
-    scope = span.instrumentation_scope
+def scope_of(span: object) -> str:
+    """Return the name of the instrumentation that made the span, or an empty string."""
+    scope = getattr(span, "instrumentation_scope", None)
     return scope.name if scope is not None else ""
