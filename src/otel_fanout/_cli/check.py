@@ -10,17 +10,19 @@ from pathlib import Path
 from .._files import Manifest, catalog_of, load_catalog, load_contract, load_either, manifest_files
 from .._model.schema import ManifestError, json_schema
 from .._model.text import plural, printable
+from .._model.verdict import Finding
 from .._reports import html
 from .._reports.baseline import compare
 from .._reports.junit import as_junit
 from .._reports.markdown import as_markdown
 from .._reports.plain import report_lines
 from .._reports.report import Report, as_json, check_traces, invalid_input
-from .._reports.terminal import progress, show
+from .._reports.terminal import Progress, progress, show
 from .._runs.replay import judge_runs
 from .._sources.inputs import load
 from .._sources.traces import TraceError
 from .main import OUT_OF_MEMORY
+from .sources import Sources, tell
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
 _WRITERS: dict[str, Callable[[Report], bytes]] = {
@@ -39,12 +41,16 @@ def check(arguments: Namespace) -> int:
         if arguments.format == "html":
             html.template()  # fails at once if the extra is missing
         with progress() as doing:
-            report = _checked(arguments, doing)
+            report, sources = _checked(arguments, doing)
         is_invalid = report.problem is not None and report.problem.code == "invalid_input"
         if is_invalid:
             print(f"otel-fanout: {report.totals()}", file=sys.stderr)
         if arguments.format != "text" or not is_invalid:
             write(report, arguments.format, arguments.all)
+        if sources and arguments.write_back:
+            with progress() as doing:
+                written = sources.write_back(report.runs, doing)
+            tell(written)
         return EXIT_CODES[report.status]
     finally:
         if collecting:
@@ -52,21 +58,23 @@ def check(arguments: Namespace) -> int:
             gc.enable()
 
 
-def _checked(arguments: Namespace, doing: Callable[[str], None]) -> Report:
+def _checked(arguments: Namespace, doing: Progress) -> tuple[Report, Sources | None]:
     try:
+        sources = Sources(arguments, doing)
         catalog = load_catalog(arguments.manifest, arguments.auto)
         if len(contracts := arguments.contract or []) > 1:
             raise ManifestError("--contract was given more than once; put the groups in one file")
         contract = load_contract(contracts[0]) if contracts else None
-        report = check_traces(load(arguments.traces, doing), catalog, contract, doing)
+        report = check_traces(load(sources.traces, doing), catalog, contract, doing)
         if arguments.baseline:
-            earlier = judge_runs(load(arguments.baseline, doing), catalog, doing)
+            earlier = judge_runs(load(sources.baseline, doing), catalog, doing)
             report.baseline = compare([run.verdict for run in earlier], [run.verdict for run in report.runs])
-        return report
+        report.notes += [Finding("backend_window", None, note) for note in sources.notes()]
+        return report, sources
     except (ManifestError, TraceError) as error:
-        return invalid_input(error)
+        return invalid_input(error), None
     except MemoryError:
-        return invalid_input(TraceError(OUT_OF_MEMORY))
+        return invalid_input(TraceError(OUT_OF_MEMORY)), None
 
 
 def write(report: Report, format: str, everything: bool) -> None:
@@ -83,8 +91,9 @@ def init(arguments: Namespace) -> int:
     from .._drafting.draft import draft
 
     with progress() as doing:
-        drafted = draft(load(arguments.traces, doing), arguments.name, doing)
-    sys.stderr.writelines(f"otel-fanout: {warning}\n" for warning in drafted.warnings)
+        sources = Sources(arguments, doing)
+        drafted = draft(load(sources.traces, doing), arguments.name, doing)
+    tell([*sources.notes(), *drafted.warnings])
     text = drafted.text.encode()
     if arguments.output is None:
         sys.stdout.buffer.write(text)

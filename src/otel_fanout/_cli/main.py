@@ -15,6 +15,18 @@ from .._model.verdict import State
 from .._sources.traces import TraceError
 
 OUT_OF_MEMORY = "the input does not fit in memory; give it in parts"
+_TRACE_HELP = "a file, a folder, - for standard input, or a backend such as phoenix+http://localhost:6006/my-project"
+
+
+def _add_window(command: argparse.ArgumentParser) -> None:
+    since = "read a backend's traces that started since then, such as 24h or 2027-01-03; default: 1h"
+    command.add_argument("--since", metavar="WHEN", help=since)
+    command.add_argument("--until", metavar="WHEN", help="and that started before then; default: now")
+
+
+def _add_backend_outputs(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--write-back", action="store_true", help="store each verdict in the backend of its trace")
+    command.add_argument("--trace-url", metavar="URL", help="link each run to this, with {trace_id} filled in")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -35,7 +47,8 @@ def _parser() -> argparse.ArgumentParser:
     check = command("check", "check", "judge the runs in trace files", exits)
     init = command("init", "check", "draft a manifest from the traces of good runs")
     for each in (check, init):
-        each.add_argument("traces", nargs="+", metavar="TRACE", help="a file, a folder, or - for standard input")
+        each.add_argument("traces", nargs="+", metavar="TRACE", help=_TRACE_HELP)
+        _add_window(each)
     check.add_argument("-m", "--manifest", action="append", metavar="PATH", help="a file or folder; may be repeated")
     check.add_argument("--auto", action="store_true", help="need no manifest: check the calls that the model asked for")
     check.add_argument(
@@ -44,6 +57,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--contract", action="append", metavar="FILE", help="overlap limits for spans that name their group"
     )
+    check.add_argument("--baseline-since", metavar="WHEN", help="the window of a baseline that is a backend")
+    check.add_argument("--baseline-until", metavar="WHEN", help="likewise; default: now")
+    _add_backend_outputs(check)
     init.add_argument("--name", help="default: from the parent span")
     init.add_argument("-o", "--output", metavar="FILE", help="a new file; default: standard output")
     command("validate", "check", "check manifests and contracts").add_argument("paths", nargs="+", metavar="PATH")

@@ -1,8 +1,9 @@
 """Colour and progress, on a terminal only."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 from .._extras import MissingExtraError, require
 
@@ -28,16 +29,35 @@ def show(lines: Iterable[Line]) -> None:
     sys.stderr.write(hint)
 
 
+class Progress(Protocol):
+    def __call__(self, doing: str, done: int = 0, total: int = 0) -> None:
+        """Say what is being done and, if it can be counted, how far it is."""
+
+
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
-    """Yields a function that says what is being done."""
+def progress() -> Iterator[Progress]:
+    """Show a bar on standard error until the block ends, if that is a terminal."""
     try:
-        console = require("rich.console", "progress").Console(stderr=True) if sys.stderr.isatty() else None
+        bars = require("rich.progress", "progress") if sys.stderr.isatty() else None
     except MissingExtraError:
-        console = None
-    if console is None:
-        yield lambda doing: None
+        bars = None
+    if bars is None:
+        yield lambda doing, done=0, total=0: None
         return
-    text = require("rich.text", "progress").Text
-    with console.status("") as status:
-        yield lambda doing: status.update(text(doing))
+    columns = (
+        bars.SpinnerColumn(),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TextColumn("{task.fields[count]}"),
+    )
+    console = require("rich.console", "progress").Console(stderr=True)
+    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
+        # A bar without a total pulses, and cannot go back to that once it has had one.
+        counted, uncounted = (display.add_task("", total=None, visible=False, count="") for _ in range(2))
+
+        def update(doing: str, done: int = 0, total: int = 0) -> None:
+            count = f"{done:,} of {total:,}"
+            display.update(counted, description=doing, completed=done, total=total, visible=total > 0, count=count)
+            display.update(uncounted, description=doing, visible=total == 0)
+
+        yield update

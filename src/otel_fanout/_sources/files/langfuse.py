@@ -82,9 +82,9 @@ def _span(given: _Observation) -> Span:
         original[REPLAY_FROZEN_AT] = frozen_at - frozen_at % 1_000_000
     start = parse_time(given.start_time)
     return Span(
-        _id(given.trace_id, 16),
-        _id(given.id, 8),
-        _id(given.parent_observation_id, 8) if given.parent_observation_id else None,
+        id_of(given.trace_id, 16),
+        id_of(given.id, 8),
+        id_of(given.parent_observation_id, 8) if given.parent_observation_id else None,
         given.name or "",
         str(scope.get("name") or ""),
         start,
@@ -107,7 +107,7 @@ def _take(metadata: dict[str, Any], name: str) -> dict[str, Any]:
     return _object(as_data(nested) if isinstance(nested, str) else nested) | flat
 
 
-def _id(text: str, size: int) -> int:
+def id_of(text: str, size: int) -> int:
     """Ids that did not come from OpenTelemetry can be any text."""
     try:
         return read_id(text, size, "id")

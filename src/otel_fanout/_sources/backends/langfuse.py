@@ -1,0 +1,141 @@
+"""Langfuse, through version 2 of its observations API, or through the traces API of a Langfuse 3."""
+
+import json
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote
+
+import msgspec
+
+from ..._model.text import MS
+from ..files.langfuse import id_of
+from .address import Address
+from .base import RESULT_NAME, AnnotatingBackend, Cursors, Item, Page, Result, Search, read_spans
+from .client import StatusError, decode
+from .credentials import basic
+from .window import Window, rfc_3339
+
+_OBSERVATIONS = "/api/public/v2/observations"
+_TRACES = "/api/public/traces"
+_PAGE_SIZE = 1000
+_OLD_PAGE_SIZE = 100
+_REMEMBERED_TRACES = 1_000_000
+
+
+class _Meta(msgspec.Struct, rename="camel"):
+    cursor: str | None = None
+    total_pages: int = 0
+
+
+class _Row(msgspec.Struct, rename="camel"):
+    """An observation or, from the traces API, a trace."""
+
+    id: str
+    trace_id: str | None = None
+    environment: str | None = None
+
+
+class _Rows(msgspec.Struct):
+    data: list[_Row]
+    meta: _Meta
+
+
+class Langfuse(AnnotatingBackend):
+    credential_variables = "LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY"
+    # Langfuse's cloud allows as few as 30 requests a minute.
+    batch_size = 50
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        self._is_version_3 = False
+        self._unusual: dict[int, tuple[str, str]] = {}
+        """The id and environment of each trace whose id is not OpenTelemetry's, or which is not in `default`."""
+
+    def credentials(self) -> dict[str, str]:
+        return basic("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
+
+    def search(self, search: Search) -> Page:
+        if not self._is_version_3:
+            try:
+                return self._search_observations(search.window, search.cursor)
+            except StatusError as error:
+                if error.status != 404 or search.cursor:
+                    raise
+        page = self._search_traces(search.window, int(search.cursor or 1))
+        self._is_version_3, self.lists_empty_traces, self.batch_size = True, True, 1
+        return page
+
+    def _search_observations(self, window: Window, cursor: str | None) -> Page:
+        # It lists all observations, since a trace whose process crashed has no root.
+        query = {
+            "fromStartTime": rfc_3339(window.since),
+            "toStartTime": rfc_3339(window.until + MS),
+            "fields": "core,basic",
+            "limit": _PAGE_SIZE,
+            "cursor": cursor,
+        }
+        rows = decode(self.client.get(_OBSERVATIONS, query), _Rows)
+        environments = {row.trace_id: row.environment for row in rows.data if row.trace_id}
+        self._remember(environments)
+        return Page(list(environments), [Search(window, rows.meta.cursor)] if rows.meta.cursor else [])
+
+    def _search_traces(self, window: Window, number: int) -> Page:
+        query = {
+            "fromTimestamp": rfc_3339(window.since),
+            "toTimestamp": rfc_3339(window.until + MS),
+            "orderBy": "timestamp.asc",
+            "fields": "core",
+            "limit": _OLD_PAGE_SIZE,
+            "page": number,
+        }
+        rows = decode(self.client.get(_TRACES, query), _Rows)
+        environments = {row.id: row.environment for row in rows.data}
+        self._remember(environments)
+        return Page(list(environments), [Search(window, str(number + 1))] if number < rows.meta.total_pages else [])
+
+    def fetch(self, ids: Sequence[str]) -> Iterator[Item]:
+        if self._is_version_3:
+            for id in ids:
+                yield from read_spans(self.client.get(f"{_TRACES}/{quote(id, safe='')}"))
+            return
+        condition = {"type": "stringOptions", "column": "traceId", "operator": "any of", "value": ids}
+        # Asking for `io` also keeps Langfuse from cutting metadata, where a span's attributes are, at 200 characters.
+        query = {"filter": json.dumps([condition]), "fields": "core,basic,io,metadata", "limit": _PAGE_SIZE}
+        for cursor in (cursors := Cursors()):
+            answer = self.client.get(_OBSERVATIONS, query | {"cursor": cursor})
+            cursors.follow(decode(answer, _Rows).meta.cursor)
+            yield from read_spans(answer)
+
+    def number_of(self, id: str) -> int:
+        return id_of(id, 16)
+
+    def _remember(self, environments: dict[str, str | None]) -> None:
+        if len(self._unusual) > _REMEMBERED_TRACES:
+            self._unusual = dict(list(self._unusual.items())[_REMEMBERED_TRACES // 2 :])
+        for id, environment in environments.items():
+            number, place = self.number_of(id), (id, environment or "default")
+            if place != self._place_of(number):
+                self._unusual[number] = place
+
+    def _place_of(self, trace_id: int) -> tuple[str, str]:
+        return self._unusual.get(trace_id) or (f"{trace_id:032x}", "default")
+
+    def write(self, results: Sequence[Result]) -> None:
+        for result in results:
+            trace_id, environment = self._place_of(result.trace_id)
+            score = {
+                "id": result.id,
+                "traceId": trace_id,
+                "environment": environment,
+                "name": RESULT_NAME,
+                "dataType": "CATEGORICAL",
+                "value": result.label,
+                "comment": result.explanation,
+                "metadata": result.metadata,
+            }
+            # Without OpenTelemetry's ids the observation's is not known, and the score is the trace's.
+            if trace_id == f"{result.trace_id:032x}":
+                score["observationId"] = f"{result.span_id:016x}"
+            self.client.send("POST", "/api/public/scores", score)
+
+    def trace_url(self, trace_id: int) -> str:
+        return f"{self.address.server}/trace/{quote(self._place_of(trace_id)[0], safe='')}"
