@@ -17,6 +17,7 @@ from ..traces import Partial, Reject, TraceError, note_events, read_id, read_lin
 from .documents import at, decode_all, explain, refuse_strangers
 
 IS_REMOTE = 0x200
+_JAEGER_MARK = "internal.span.format"
 SERVER, CLIENT, CONSUMER = 2, 3, 5
 _UNSET_CODES = (None, 0, "0", "UNSET", "STATUS_CODE_UNSET")
 _ERROR_CODES = (2, "2", "ERROR", "STATUS_CODE_ERROR")
@@ -258,10 +259,10 @@ def _span(given: _Span, scope: str, origin: Origin, trace_ids: dict[str, int]) -
     if trace is None:
         trace = trace_ids[given.trace_id] = read_id(given.trace_id, 16, "traceId")
     above = given.parent_span_id
-    code = given.status.code if given.status else None
-    if isinstance(code, str):
-        code = code.upper()
     attributes = _attributes(given.attributes)
+    # The early versions of Jaeger's api_v3 leave the status among the attributes.
+    code = given.status.code if given.status else attributes.get("otel.status_code")
+    code = code.upper() if isinstance(code, str) else code if isinstance(code, int) else None
     span = Span(
         trace,
         read_id(given.span_id, 8, "spanId"),
@@ -285,10 +286,20 @@ def _span(given: _Span, scope: str, origin: Origin, trace_ids: dict[str, int]) -
     )
     if given.links and span.parent_id is None:
         span.links = read_links((link.trace_id or "", link.span_id or "") for link in given.links)
-    if given.events:
+    if given.events and _JAEGER_MARK in attributes:
+        note_events(span, map(_jaeger_event, given.events))
+    elif given.events:
         events = (event for event in given.events if event.name in EVENT_NAMES)
         note_events(span, ((event.name or "", _attributes(_decode_pairs(event.attributes))) for event in events))
     return span
+
+
+def _jaeger_event(given: _Event) -> tuple[str, dict[str, Any]]:
+    """The early versions of Jaeger's api_v3 leave an event's name in `event`, and put its `message` in its place."""
+    attributes = _attributes(_decode_pairs(given.attributes))
+    if "event" not in attributes:
+        return given.name or "", attributes
+    return str(attributes.pop("event")), ({"message": given.name} if given.name else {}) | attributes
 
 
 def _attributes(pairs: list[_Pair] | None) -> dict[str, Any]:
