@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+from base64 import b64encode
 from datetime import datetime, timedelta, timezone
 
 from tests.support import pairs
@@ -157,6 +159,55 @@ def langfuse(trace, as_text=False):
     return json.dumps({"trace": summary, "observations": observations})
 
 
+def langfuse_4(trace):
+    """Version 4 puts the name of each group of metadata before its keys."""
+    observations = list(langfuse_observations(trace))
+    for each in observations:
+        groups = each["metadata"].items()
+        each["metadata"] = {f"{name}.{key}": value for name, group in groups for key, value in group.items()}
+    return json.dumps({"data": observations, "meta": {}})
+
+
+def langfuse_sdk(trace):
+    """What Langfuse's Python SDK saves of a trace."""
+    observations = [
+        {re.sub("[A-Z]", lambda found: f"_{found[0].lower()}", key): value for key, value in each.items()}
+        for each in langfuse_observations(trace)
+    ]
+    for each in observations:
+        each.update({key: each[key].replace("T", " ") for key in ("start_time", "end_time")})
+    return json.dumps({"id": "t", "timestamp": "", "input": {"batches": [1]}, "observations": observations})
+
+
+def mlflow_spans(trace, version=3):
+    def encoded(id):
+        return None if not id else f"0x{id}" if version == 2 else b64encode(bytes.fromhex(id)).decode()
+
+    spans = []
+    for span, _, _ in spans_of(trace):
+        ids = {"trace_id": encoded(span["traceId"]), "span_id": encoded(span["spanId"])}
+        parent, start, end = (
+            encoded(span.get("parentSpanId")),
+            int(span["startTimeUnixNano"]),
+            int(span["endTimeUnixNano"]),
+        )
+        if version == 2:
+            fields = {
+                "context": ids,
+                "parent_id": parent,
+                "start_time": start,
+                "end_time": end,
+                "status_code": status(span),
+            }
+        else:
+            fields = ids | {"parent_span_id": parent, "start_time_unix_nano": start, "end_time_unix_nano": end}
+            fields["status"] = {"code": f"STATUS_CODE_{status(span)}"}
+        values = attributes(span) | {"mlflow.traceRequestId": f"tr-{span['traceId']}"}
+        texts = {key: json.dumps(value) for key, value in values.items()}
+        spans.append({"name": span["name"], **fields, "attributes": texts, "events": events(span)})
+    return spans
+
+
 WITHOUT_SCOPE = {
     "fastapi": lambda trace: filed_under(trace, "opentelemetry.instrumentation.fastapi"),
     "no-scope": lambda trace: filed_under(trace, ""),
@@ -174,4 +225,10 @@ BACKENDS = {
     "langfuse-as-text": lambda trace: langfuse(trace, as_text=True),
     "langfuse-rest": lambda trace: json.dumps({"data": list(langfuse_observations(trace)), "meta": {"page": 1}}),
     "langfuse-lines": lambda trace: "\n".join(map(json.dumps, langfuse_observations(trace))),
+    "langfuse-4": langfuse_4,
+    "langfuse-sdk": langfuse_sdk,
+    "mlflow": lambda trace: json.dumps({"info": {"trace_id": "tr-1"}, "data": {"spans": mlflow_spans(trace)}}),
+    "mlflow-2": lambda trace: json.dumps({"info": {"request_id": "1"}, "data": {"spans": mlflow_spans(trace, 2)}}),
+    "mlflow-artifact": lambda trace: json.dumps({"spans": mlflow_spans(trace)}),
+    "mlflow-api": lambda trace: f'{{"traces": [{{"trace_info": {{}}, "spans": {phoenix_otlp_spans(trace)}}}]}}',
 }

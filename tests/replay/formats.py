@@ -109,6 +109,7 @@ FORMATS = {
     "jaeger": lambda spans: as_json({"data": [jaeger(spans)], "errors": None}),
     "jaeger-bare-from-zipkin": lambda spans: as_json(jaeger(spans, text_only=True)),
     "console": console,
+    "console-without-0x": lambda spans: b"[%b]" % console(spans, between=",").replace(b'"0x', b'"')[1:],
     "console-amid-prints": lambda spans: console(spans, between="INFO {'progress': 1} [ok]\n"),
     **{name: lambda spans, export=export: export(otlp(spans)).encode() for name, export in BACKENDS.items()},
 }
