@@ -1,75 +1,82 @@
 """The one file that touches the SDK's private parts. Each use says which public call is lacking.
 
-CI runs these on the oldest and the newest SDK.
+Importing this file touches none of them. `is_supported` tries them all once, and nothing else here may be used on spans
+unless it says yes. CI runs them on the oldest and the newest SDK.
 """
 
-import gc
 import inspect
 import logging
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor, TracerProvider, _Span
+from opentelemetry.sdk import trace as sdk_trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanLimits, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.sdk.version import __version__
 
+from ._faults import logger
 from ._ids import random_bits
 
 SCOPE = InstrumentationScope("otel_fanout")
 AttributeDict = dict[str, Any]
+SpanKey = tuple[int, int]
+"""A span's trace id and span id. A span id alone may occur in several traces."""
+
+# Reading a span. These run for every span of the application, so each is one call into C.
+
+key_of: Callable[[trace.SpanContext], SpanKey] = itemgetter(0, 1)
+"""A span context is a tuple that begins with the two ids. Its properties take several times as long."""
 
 attributes_of: Callable[[ReadableSpan], AttributeDict] = attrgetter("_attributes._dict")
-"""The attributes themselves. `set_attribute` cannot get past the limits, which drop the manifest or the verdict, and
-`attributes` makes a new view for each call. It raises AttributeError for another processor's copy of a span."""
+"""Return the dict that holds a span's attributes.
+
+`set_attribute` cannot get past the limits, which would drop the manifest or the verdict, and `attributes` makes a new
+view for each call. This raises AttributeError for a copy of a span that another processor has made.
+"""
 
 identify: Callable[[ReadableSpan], tuple[trace.SpanContext, trace.SpanContext | None, AttributeDict]] = attrgetter(
     "_context", "_parent", "_attributes._dict"
 )
-"""A span's context, its parent's and its attributes. It runs for every span, and no public call gives all three."""
+"""Return a span's context, its parent's context and its attributes. No public call gives all three."""
 
+describe: Callable[[ReadableSpan], tuple[Any, Any, Any, trace.StatusCode, trace.SpanKind, int]] = attrgetter(
+    "_name", "_instrumentation_scope", "_start_time", "_status._status_code", "_kind", "_attributes.dropped"
+)
+"""Return a span's name, scope, start, status, kind and count of dropped attributes. No public call gives them all."""
 
-def _replaces_a_full_dict() -> bool:
-    store: Any = BoundedAttributes(1, {"first": 1}, immutable=False)
-    before = store._dict
-    sdk_logger = logging.getLogger(BoundedAttributes.__module__)
-    was_disabled, sdk_logger.disabled = sdk_logger.disabled, True  # newer SDKs warn that the dict is full
-    store["second"] = 2
-    sdk_logger.disabled = was_disabled
-    return store._dict is not before
+# The properties `events` and `links` take a lock and make a copy, even where there are none.
+has_events: Callable[[ReadableSpan], object] = attrgetter("_events._dq")
+has_links: Callable[[ReadableSpan], object] = attrgetter("_links._dq")
+
+length_limit: Callable[[Span], int | None] = attrgetter("_limits.max_span_attribute_length")
+"""A span does not tell its limits."""
 
 
 def _identify_with_a_lasting_dict(span: Any) -> tuple[trace.SpanContext, trace.SpanContext | None, AttributeDict]:
-    """Older SDKs copy a full span's attributes into an OrderedDict, unless they are in one. We keep the original."""
+    """Older SDKs move a full span's attributes to an OrderedDict. Move them now, so that our reference stays valid."""
     store = span._attributes
     if type(store._dict) is dict:
         store._dict = OrderedDict(store._dict)
     return span._context, span._parent, store._dict
 
 
-if _replaces_a_full_dict():
-    identify = _identify_with_a_lasting_dict
-
-describe: Callable[[ReadableSpan], tuple[Any, Any, Any, trace.StatusCode, trace.SpanKind, int]] = attrgetter(
-    "_name", "_instrumentation_scope", "_start_time", "_status._status_code", "_kind", "_attributes.dropped"
-)
-"""Its name, scope, start, status, kind and count of dropped attributes. No public call gives them together."""
-
-has_events: Callable[[ReadableSpan], object] = attrgetter("_events._dq")
-has_links: Callable[[ReadableSpan], object] = attrgetter("_links._dq")
-"""`events` and `links` take a lock and copy, even where there are none."""
-
-length_limit: Callable[[Span], int | None] = attrgetter("_limits.max_span_attribute_length")
-"""A span does not tell its limits."""
+# Writing on a span.
 
 
 def write(span: Span, attributes: Mapping[str, object]) -> None:
-    """Set attributes on a span that goes on. `set_attributes` would use up the application's limit, or cut them."""
+    """Set attributes on an open span. `set_attributes` would use up the application's limit, or cut the values."""
     store: Any = span._attributes
     if store.maxlen:
         store.maxlen += len(attributes.keys() - store._dict.keys())
@@ -83,21 +90,51 @@ def add_event(span: Span, name: str, attributes: AttributeDict, timestamp: int) 
 
 
 def set_trace_state(span: Span, key: str, value: str) -> None:
-    """Only a sampler can set it, and the application owns that."""
+    """Only a sampler can set a span's trace state, and the sampler belongs to the application."""
     old = span.get_span_context()
     if old.trace_state.get(key) != value:
         state = trace.TraceState([(key, value), *[pair for pair in old.trace_state.items() if pair[0] != key][:31]])
         span._context = trace.SpanContext(old.trace_id, old.span_id, False, old.trace_flags, state)
 
 
+# Providers. A span does not tell its provider, but the two share the object that holds the provider's processors.
+
+_providers: weakref.WeakKeyDictionary[object, weakref.ref[TracerProvider]] = weakref.WeakKeyDictionary()
+
+
+def remember_provider(provider: object) -> None:
+    """Let `provider_of` find a provider that is not the global one. Anything but an SDK provider is ignored."""
+    if isinstance(provider, TracerProvider) and is_supported():
+        _providers[provider._active_span_processor] = weakref.ref(provider)
+
+
+def remembered_providers() -> list[TracerProvider]:
+    """Return those that are still alive, the oldest first."""
+    return [provider for reference in _providers.copy().values() if (provider := reference()) is not None]
+
+
+def provider_of(span: Span) -> TracerProvider | None:
+    """Return the span's provider, if that is the global one or has been remembered."""
+    if (reference := _providers.get(span._span_processor)) is not None:
+        return reference()
+    default = trace.get_tracer_provider()
+    is_its_own = isinstance(default, TracerProvider) and default._active_span_processor is span._span_processor
+    return default if is_its_own else None  # type: ignore[return-value]
+
+
+def processors_of(provider: TracerProvider) -> tuple[object, ...]:
+    """A provider does not list its processors."""
+    return getattr(provider._active_span_processor, "_span_processors", ())
+
+
 def start_child(
     parent: Span, name: str, attributes: AttributeDict, context: Context | None = None, start_time: int | None = None
 ) -> Span:
-    """A span below `parent`, from the same provider and sampled as it is. A span does not tell its provider."""
+    """Start a span below `parent`, from the same provider and with the same sampling decision."""
     above = parent.get_span_context()
-    span = _Span(
+    span = sdk_trace._Span(
         name=name,
-        context=trace.SpanContext(above.trace_id, random_bits(64) or 1, False, above.trace_flags, above.trace_state),
+        context=trace.SpanContext(above.trace_id, _new_span_id(parent), False, above.trace_flags, above.trace_state),
         parent=above,
         resource=parent.resource,
         span_processor=parent._span_processor,
@@ -109,16 +146,15 @@ def start_child(
     return span
 
 
-def processors_of(holder: Span | TracerProvider) -> tuple[object, ...]:
-    """A provider does not list its processors."""
-    active = getattr(holder, "_span_processor", None) or getattr(holder, "_active_span_processor", None)
-    return getattr(active, "_span_processors", (active,))
+def _new_span_id(parent: Span) -> int:
+    provider = provider_of(parent)
+    # The default generator draws from `random`. Ids that are as good can be had without disturbing a seeded sequence.
+    if provider is None or type(provider.id_generator) is RandomIdGenerator:
+        return random_bits(64) or 1
+    return provider.id_generator.generate_span_id()
 
 
-def search_provider(processor: SpanProcessor) -> TracerProvider | None:
-    """A last resort, as it goes through every object: a processor is never told which provider it was added to."""
-    providers = (each for each in gc.get_objects() if issubclass(type(each), TracerProvider))
-    return next((each for each in providers if processor in processors_of(each)), None)
+# The end of a span.
 
 
 def replace_end(span: Span, end: Callable[..., None]) -> None:
@@ -160,11 +196,84 @@ class EndingProcessor(SpanProcessor):
         own = vars(processors).get("on_end")
 
         def on_end(span: Any) -> None:
-            if type(span._attributes) is BoundedAttributes:  # another library may pass on a copy of its own
+            if type(span._attributes) is BoundedAttributes:  # Another library may pass on a copy of its own.
                 self._on_ending(span)
             own(span) if own else type(processors).on_end(processors, span)
 
         processors.on_end = on_end
+
+    def switch_off(self) -> None:
+        """Make every hook do nothing."""
+        vars(self).update(dict.fromkeys(("on_start", "_on_ending", "on_end"), lambda *args, **options: None))
+
+
+# Trying all of the above.
+
+
+@cache
+def is_supported() -> bool:
+    """Return whether the SDK's private parts work as this file expects. If they do not, log one line."""
+    global identify
+    try:
+        if _replaces_a_full_dict():
+            identify = _identify_with_a_lasting_dict
+        _try_private_parts()
+    except Exception as error:
+        logger.error(
+            "otel-fanout is off and its gates stay shut, because opentelemetry-sdk %s has changed in a way that it "
+            "cannot follow (%r). Upgrade otel-fanout, or install an earlier SDK.",
+            __version__,
+            error,
+        )
+        return False
+    return True
+
+
+def _replaces_a_full_dict() -> bool:
+    store: Any = BoundedAttributes(1, {"first": 1}, immutable=False)
+    before = store._dict
+    sdk_logger = logging.getLogger(BoundedAttributes.__module__)
+    was_disabled, sdk_logger.disabled = sdk_logger.disabled, True  # Newer SDKs warn that the dict is full.
+    store["second"] = 2
+    sdk_logger.disabled = was_disabled
+    return store._dict is not before
+
+
+def _try_private_parts() -> None:
+    """Use each private part on spans that no exporter sees, and compare the result with what the public API shows."""
+    make_holder: Any = sdk_trace.SynchronousMultiSpanProcessor
+    processor, holder = SpanProcessor(), make_holder()
+    holder.add_span_processor(processor)
+    # The spans do not come from this provider, since a vendor may add its exporter to every new one.
+    provider = TracerProvider(ALWAYS_ON, Resource.get_empty(), False, holder)
+    limits = SpanLimits(max_events=8, max_span_attributes=8, max_span_attribute_length=8)
+    parent = sdk_trace._Span("parent", trace.SpanContext(1, 2, False), span_processor=make_holder(), limits=limits)
+    span = start_child(parent, "child", {"written": 1}, start_time=3)
+    span.set_attribute("set", 2)
+    add_event(span, "event", {}, 4)
+    set_trace_state(span, "key", "value")
+    ends: list[int] = []
+    replace_end(span, ends.append)
+    span.end(5)
+    restore_end(span)
+    both = {"written": 1, "set": 2}
+    comparisons = {
+        "ids": (key_of(parent.context), (1, 2)),
+        "context": (identify(span), (span.context, parent.context, both)),
+        "attributes": (dict(span.attributes or {}), both),
+        "description": (describe(span), ("child", SCOPE, 3, trace.StatusCode.UNSET, trace.SpanKind.INTERNAL, 0)),
+        "events": ((bool(has_events(parent)), bool(has_events(span)), len(span.events)), (False, True, 1)),
+        "links": (bool(has_links(span)), False),
+        "limits": (length_limit(span), 8),
+        "trace state": (span.get_span_context().trace_state.get("key"), "value"),
+        "end": ((ends, span.end_time), ([5], None)),
+        "processors": (processor in processors_of(provider), True),
+    }
+    if changed := [part for part, (found, expected) in comparisons.items() if found != expected]:
+        raise ValueError(f"a span's {', '.join(changed)} did not read as expected")
+
+
+# Log events.
 
 
 def context_of(span: trace.SpanContext) -> Context:
@@ -172,13 +281,14 @@ def context_of(span: trace.SpanContext) -> Context:
 
 
 EmitEvent = Callable[[str, bool, str | None, AttributeDict, trace.SpanContext, int], None]
-"""Takes the event's name, whether it is a warning, its body, attributes, span and time."""
+"""Emits an event, given its name, whether it is a warning, its body, its attributes, its span and its time."""
 
 
 def event_emitter(logger_provider: Any) -> tuple[EmitEvent, Callable[[], bool]]:
-    """How to emit an event, and whether a provider would get it. The global one may be set at any time.
+    """Return a function that emits an event, and one that says whether any provider would get it now.
 
-    The logs API is public only from 1.46, and has had three shapes since 1.30.
+    The global provider may be set at any time. The logs API is public only from 1.46, and has had three shapes
+    since 1.30.
     """
     logs = import_module("opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs")
     logger = (logger_provider or logs.get_logger_provider()).get_logger(SCOPE.name)

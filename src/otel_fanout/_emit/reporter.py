@@ -40,11 +40,13 @@ class Reporter:
         except Exception:
             log_fault("creating its logger")
 
-    def joined_with(self, other: Reporter) -> Reporter:
+    def extended(
+        self, meter_provider: MeterProvider | None, logger_provider: Any, callback: Callable[[Verdict], object] | None
+    ) -> Reporter:
+        """Return a reporter that also has this callback, and these providers where it had none."""
+        added = [] if callback is None or callback in self._callbacks else [callback]
         return Reporter(
-            self._meter_provider or other._meter_provider,
-            self._logger_provider or other._logger_provider,
-            self._callbacks + [callback for callback in other._callbacks if callback not in self._callbacks],
+            self._meter_provider or meter_provider, self._logger_provider or logger_provider, self._callbacks + added
         )
 
     def observe(self, open_runs: OpenRuns) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
-from .. import _sdk as sdk
 from .._emit.reporter import LISTENERS
 from .._files import Sources, load_catalog
 from .._ledger.opening import open_ledger
-from .._live.setup.processor import FanoutProcessor
+from .._live.setup.processor import FanoutProcessor, processor_of
 from .._live.state.registry import RunRegistry
 from .._live.state.run import Run
 from .._live.tracking.hooks import all_registries
@@ -26,9 +25,9 @@ class Capture:
         """Whether the test has taken the verdicts into its own hands."""
 
     def __enter__(self) -> Capture:
-        self._runs = registry = _global_runs()
+        self._registry = registry = _global_registry()
         # Neither manifests nor run ids carry over from one test to the next.
-        self._before = registry.catalog, registry.ledger
+        self._before = registry.catalog, registry.ledger, registry.processes
         if not registry.ledger.shared:
             registry.ledger = open_ledger(None)
         self._older = set(_open_runs())
@@ -37,15 +36,17 @@ class Capture:
 
     def __exit__(self, *exception: object) -> None:
         LISTENERS.remove(self._verdicts.append)
-        self._runs.catalog, self._runs.ledger = self._before
+        if self._registry.processes is not self._before[2]:  # The test has installed a shared ledger.
+            self._registry.processes.shutdown()
+        self._registry.catalog, self._registry.ledger, self._registry.processes = self._before
 
     def load(self, manifests: Sources) -> None:
         """Make manifests known by name on the global provider, for this test."""
-        self._runs.catalog = Catalog([*self._runs.catalog.manifests, *load_catalog(manifests).manifests])
+        self._registry.catalog = Catalog([*self._registry.catalog.manifests, *load_catalog(manifests).manifests])
 
     @property
     def verdicts(self) -> list[Verdict]:
-        """All so far, in order. A test that reads them is not failed for them."""
+        """All the verdicts so far, in order. A test that reads them is not failed for them."""
         self.looked = True
         return list(self._verdicts)
 
@@ -73,12 +74,11 @@ def _open_runs() -> list[Run]:
     return [run for registry in all_registries() for run in registry.open.copy()]
 
 
-def _global_runs() -> RunRegistry:
+def _global_registry() -> RunRegistry:
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         trace.set_tracer_provider(TracerProvider(shutdown_on_exit=False))
     provider = trace.get_tracer_provider()
-    held = sdk.processors_of(provider) if isinstance(provider, TracerProvider) else ()
-    processor = next((each for each in held if isinstance(each, FanoutProcessor)), None)
+    processor = processor_of(provider) if isinstance(provider, TracerProvider) else None
     if processor is None:
         processor = FanoutProcessor(ledger="memory")
         if hasattr(provider, "add_span_processor"):

@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerPro
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
+from .. import _sdk as sdk
 from .. import attributes as wire
 from .._dialects.content import without_content
 from .._files import Sources, StrPath, load_catalog, load_contract
@@ -35,19 +36,24 @@ class _OneTrace(RandomIdGenerator):
         return self._trace_id
 
 
-class _Keeper(SpanProcessor):
+def _key_of(context: trace.SpanContext) -> sdk.SpanKey:
+    return context.trace_id, context.span_id
+
+
+class _SpanStore(SpanProcessor):
     def __init__(self) -> None:
-        self.spans: dict[int, Span] = {}
-        self.in_flight: dict[int, BaseException | None] = {}
-        self.endings: dict[int, dict[str, Any]] = {}
+        self.spans: dict[sdk.SpanKey, Span] = {}
+        self.in_flight: dict[sdk.SpanKey, BaseException | None] = {}
+        self.endings: dict[sdk.SpanKey, dict[str, Any]] = {}
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        self.spans[span.context.span_id], self.in_flight[span.context.span_id] = span, sys.exc_info()[1]
+        key = _key_of(span.context)
+        self.spans[key], self.in_flight[key] = span, sys.exc_info()[1]
 
     def on_end(self, span: ReadableSpan) -> None:
-        id, exception = span.context.span_id, sys.exc_info()[1]
-        exception = None if exception is self.in_flight.pop(id, None) else exception
-        self.endings[id] = ending_attributes(span, exception)
+        key, exception = _key_of(span.context), sys.exc_info()[1]
+        exception = None if exception is self.in_flight.pop(key, None) else exception
+        self.endings[key] = ending_attributes(span, exception)
 
 
 class Recorder:
@@ -61,8 +67,8 @@ class Recorder:
         self.provider = provider or TracerProvider(ALWAYS_ON, shutdown_on_exit=False, id_generator=_OneTrace())
         """Hand it to the code under test, or add a FanoutProcessor to it."""
         self.tracer = self.provider.get_tracer("otel_fanout.testing")
-        self._keeper = _Keeper()
-        self.provider.add_span_processor(self._keeper)
+        self._store = _SpanStore()
+        self.provider.add_span_processor(self._store)
         self._origin = time.time_ns() - time.perf_counter_ns()
         self._labels: set[str] = set()
 
@@ -75,9 +81,9 @@ class Recorder:
         return _Recorded(self, name, {**labels, **attributes})
 
     def trace(self) -> dict[str, Any]:
-        """All spans so far, as OTLP/JSON. One that is still open has no end time."""
+        """Return all spans so far, as OTLP/JSON. One that is still open has no end time."""
         by_scope: dict[str, list[dict[str, Any]]] = {}
-        for span in list(self._keeper.spans.values()):
+        for span in list(self._store.spans.values()):
             by_scope.setdefault(scope_of(span), []).append(self._encode(span))
         scopes = [{"scope": {"name": scope}, "spans": spans} for scope, spans in by_scope.items()]
         return {"resourceSpans": [{"resource": {"attributes": []}, "scopeSpans": scopes}]}
@@ -86,7 +92,7 @@ class Recorder:
         return self._origin + time.perf_counter_ns()
 
     def _encode(self, span: Span) -> dict[str, Any]:
-        given = self._keeper.endings.get(span.context.span_id, {}) | dict(span.attributes or {})
+        given = self._store.endings.get(_key_of(span.context), {}) | dict(span.attributes or {})
         whole = SpanData(0, 0, None, span.name, scope_of(span), 0, span.end_time, not span.status.is_ok, given)
         labels = without_content(whole, frozenset(self._labels)).attributes
         return {
@@ -110,7 +116,7 @@ class _Recorded(Scope[trace.Span]):
     def _open(self) -> tuple[trace.Span, trace.Span]:
         recorder = self._recorder
         # A current span of another provider would not be in the trace.
-        inside = trace.get_current_span().get_span_context().span_id in recorder._keeper.spans
+        inside = _key_of(trace.get_current_span().get_span_context()) in recorder._store.spans
         context = None if inside else trace.set_span_in_context(trace.INVALID_SPAN)
         span = recorder.tracer.start_span(self._name, context, attributes=self._attributes, start_time=recorder._now())
         return span, span
@@ -144,7 +150,7 @@ def check(
     manifests: Sources | None = None,
     auto: bool = False,
 ) -> dict[str, Any]:
-    """The JSON report of `otel-fanout check`. Invalid input is `inconclusive`, with the cause in `findings`.
+    """Return the JSON report of `otel-fanout check`. Invalid input is `inconclusive`, with the cause in `findings`.
 
     Args:
         trace: OTLP/JSON or Jaeger's JSON, as a dict.

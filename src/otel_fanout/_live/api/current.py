@@ -1,7 +1,6 @@
-"""Where the helpers are: the span that they belong to, and the provider that they start spans with."""
+"""Finds the span that a helper belongs to, and the provider with which it starts spans."""
 
 import sys
-import weakref
 from contextlib import suppress
 
 from opentelemetry import trace
@@ -11,29 +10,30 @@ from opentelemetry.sdk.trace import Span, TracerProvider
 from ... import _sdk as sdk
 from ..._dialects.table import SPAN_FINDERS
 from ..._emit.vendors import langfuse_marks
-from ..._faults import log_fault
+from ..._faults import log_fault, warn
 from ...attributes import MANIFEST
 from .. import vendors
 from ..state.open_span import OpenSpan
 from ..state.run import Run
 from ..tracking.hooks import all_registries, trackers
-from ..tracking.span_start import peek, remote_run, run_above
+from ..tracking.span_start import run_above, run_of_context, running_record_of
 from ..tracking.tree import node_of
 
-_SEARCHES = 3
-_found: weakref.WeakKeyDictionary[object, weakref.ref[TracerProvider] | int] = weakref.WeakKeyDictionary()
-"""For each processor its provider, or how often that was sought in vain."""
+_UNKNOWN_PROVIDER = (
+    "otel-fanout does not know which provider has its processor, so this span is not judged. "
+    "Use install(tracer_provider=provider), or pass tracer_provider= to fan_out()."
+)
 
 
 def sdk_span_of(span: trace.Span) -> Span | None:
-    """The SDK's span behind a proxy or a bare context."""
+    """Return the SDK's span behind a proxy or a bare context. Return None if the SDK is not supported."""
     node = node_of(span)
     found = node() if node is not None else None
-    return found or (span if isinstance(span, Span) else None)
+    return found or (span if isinstance(span, Span) and sdk.is_supported() else None)
 
 
 def open_span(span: trace.Span) -> OpenSpan | None:
-    """Of a span that is open and in a run, or the parent of one."""
+    """Return what a run keeps of one of its open spans, or of its open parent."""
     node = node_of(span)
     if node is None or node.attributes is None:
         return None
@@ -44,8 +44,8 @@ def write(span: trace.Span, attributes: sdk.AttributeDict) -> None:
     """Set attributes so that the SDK's limits neither cut nor drop them."""
     if (target := open_span(span)) is not None:
         target.write(attributes)
-    elif (whole := sdk_span_of(span)) is not None and whole.is_recording():
-        sdk.write(whole, attributes)
+    elif (sdk_span := sdk_span_of(span)) is not None and sdk_span.is_recording():
+        sdk.write(sdk_span, attributes)
     else:
         span.set_attributes(attributes)
 
@@ -53,11 +53,13 @@ def write(span: trace.Span, attributes: sdk.AttributeDict) -> None:
 def run_around(span: trace.Span) -> Run | None:
     if (node := node_of(span)) is not None:
         return run_above(node)
-    return next(filter(None, (remote_run(registry, span.get_span_context()) for registry in all_registries())), None)
+    return next(
+        filter(None, (run_of_context(registry, span.get_span_context()) for registry in all_registries())), None
+    )
 
 
 def current_span() -> trace.Span:
-    """The current span or, under an instrumentation that does not make a tool's span current, that tool's."""
+    """Return the current span. Under an instrumentation that never makes a tool's span current, return that span."""
     current = trace.get_current_span()
     for module, instrumentor, function in SPAN_FINDERS:
         if module not in sys.modules:
@@ -78,12 +80,12 @@ def current_span() -> trace.Span:
 
 
 def _opened_within(current: trace.Span, outer: Span) -> bool:
-    """Whether the application has opened a branch, a tool or a run of its own since `outer` started."""
+    """Return whether the application has opened a branch, a tool or a run of its own since `outer` started."""
     node = node_of(current)
     while node is not None and (span := node()) is not None and span is not outer:
         if (span.start_time or 0) < (outer.start_time or 0):
             return False
-        if node.own_run is not None or ((record := peek(node)) is not None and not record.is_plain):
+        if node.own_run is not None or ((record := running_record_of(node)) is not None and not record.is_plain):
             return True
         node = node.parent
     return node is not None and node() is outer
@@ -102,10 +104,11 @@ def start_span(
         attributes = attributes | langfuse_marks()
         if provider is None and (above := sdk_span_of(parent)) is not None:
             return sdk.start_child(above, name, attributes, context)
+        sdk.remember_provider(provider and vendors.unwrapped(provider))
         tracer = (provider or _provider()).get_tracer(sdk.SCOPE.name)
         span = tracer.start_span(name, trace.set_span_in_context(parent, context), attributes=attributes)
         if (started := sdk_span_of(span)) is not None:
-            # Whole again, had a length limit cut them. A manifest stays as the limit allows: it can be large.
+            # Restore what a length limit has cut. A manifest can be large, so it stays as the limit allows.
             write(started, {key: value for key, value in attributes.items() if key != MANIFEST})
         return span
     except Exception:
@@ -121,23 +124,20 @@ def note_fault(doing: str, span: trace.Span | None = None) -> None:
             run.assembly.note(finding)
 
 
-def remember_provider(processor: object, provider: TracerProvider) -> None:
-    _found[processor] = weakref.ref(provider)
-
-
 def _provider() -> trace.TracerProvider:
-    """The global provider if it has a FanoutProcessor, else MLflow's, else the provider of the newest processor."""
-    processors, default = trackers(), trace.get_tracer_provider()
-    inner = vendors.unwrapped(default)
-    if isinstance(inner, TracerProvider) and any(each in processors for each in sdk.processors_of(inner)):
+    """Return the global provider if it has a FanoutProcessor, else MLflow's, else the newest known one that has."""
+    default, active = trace.get_tracer_provider(), trackers()
+    if not sdk.is_supported():
+        return default
+
+    def is_tracked(provider: trace.TracerProvider) -> bool:
+        return isinstance(provider, TracerProvider) and any(each in active for each in sdk.processors_of(provider))
+
+    if is_tracked(vendors.unwrapped(default)):
         return default
     if vendors.mlflow and vendors.mlflow.has_processor:
         return vendors.mlflow.provider()
-    for processor in reversed(processors):
-        known = _found.get(processor, 0)
-        if isinstance(known, int) and known < _SEARCHES:
-            holder = sdk.search_provider(processor)
-            known = _found[processor] = weakref.ref(holder) if holder else known + 1
-        if not isinstance(known, int) and (provider := known()) is not None:
-            return provider
-    return default
+    known = next(filter(is_tracked, reversed(sdk.remembered_providers())), None)
+    if known is None and active:
+        warn(_UNKNOWN_PROVIDER)
+    return known or default

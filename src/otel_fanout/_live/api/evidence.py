@@ -22,7 +22,7 @@ from ..tracking.tree import node_of
 from .current import current_span, note_fault, open_span, sdk_span_of, start_span
 
 _UNREADABLE = "unreadable"
-"""In place of a check's result that is neither true nor false."""
+"""Stands in for a check's result that is neither true nor false."""
 
 
 def attest(evidence: object, verified: object = None, observed_at: datetime | str | int | None = None) -> None:
@@ -54,13 +54,13 @@ def _put(span: trace.Span, attributes: sdk.AttributeDict, *, new_result: bool) -
     if node is not None and node.own_run is not None and node.run is None:
         node.own_run.assembly.note(lost_evidence([str(getattr(span, "name", "the parent"))]))
         return
-    whole = sdk_span_of(span)
-    if whole is None:
+    sdk_span = sdk_span_of(span)
+    if sdk_span is None:
         span.set_attributes(attributes)
         return
-    target = open_span(span) or OpenSpan(whole, 0, None, sdk.attributes_of(whole))
+    target = open_span(span) or OpenSpan(sdk_span, 0, None, sdk.attributes_of(sdk_span))
     earlier = target.get(wire.OUTCOME_VERIFIED)
-    # What was said in favour of an earlier result says nothing of this one.
+    # A check that an earlier result passed says nothing of this result.
     if new_result and target.get(wire.EVIDENCE_DIGEST) not in (None, attributes.get(wire.EVIDENCE_DIGEST)):
         for key in (wire.EVIDENCE_DIGEST, wire.OUTCOME_VERIFIED, wire.EVIDENCE_OBSERVED_AT):
             target.erase(key)
@@ -130,7 +130,7 @@ def _read_check(result: object, helper: str) -> bool | str:
         # NumPy's and PyTorch's booleans give Python's as their item.
         if result is True or (getattr(result, "shape", None) == () and result.item() is True):  # type: ignore[attr-defined]
             return True
-    except Exception:  # an array has no one truth
+    except Exception:  # An array is neither true nor false.
         if raised_by_signal_handler():
             raise
     warn(f"{helper}() got a {type(result).__qualname__} where a check's result belongs; await it, or use bool()")
@@ -142,7 +142,7 @@ def _evidence(evidence: object, verified: bool | str | None, helper: str) -> sdk
     if evidence is not None and (hashed := _digest(evidence, helper)):
         attributes[wire.EVIDENCE_DIGEST] = hashed
     elif evidence is not None and verified is True:
-        return attributes  # a pass for something that cannot be named must not go to another result
+        return attributes  # A pass for evidence that has no digest must not be credited to another result.
     if verified is not None:
         attributes[wire.OUTCOME_VERIFIED] = verified
     return attributes

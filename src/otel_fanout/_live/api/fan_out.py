@@ -36,24 +36,24 @@ class FanOut:
         """Give it to `fan_out` to resume the run."""
 
     def verdict(self) -> Verdict:
-        """The verdict now or, once the parent has ended, the one given then."""
+        """Return the verdict now or, once the parent has ended, the verdict that was given then."""
         conclusion = self._run and self._run.conclusion
         return conclusion.verdict if conclusion else verdict_of(self._run, self.id)
 
     async def averdict(self) -> Verdict:
-        """`verdict`, without blocking the event loop on a ledger."""
+        """Like `verdict`, but it never blocks the event loop on a ledger."""
         return await without_blocking(self._run, self.verdict)
 
     def allows(self, branch: str, args: object = None) -> Permission:
-        """Like `allows`, and also where the trace context is missing."""
+        """Like the function `allows`, but it also works where the trace context is missing."""
         return permission_of(self._run, branch, args)
 
     async def aallows(self, branch: str, args: object = None) -> Permission:
-        """`allows`, without blocking the event loop on a ledger."""
+        """Like `allows`, but it never blocks the event loop on a ledger."""
         return await without_blocking(self._run, partial(self.allows, branch, args))
 
     def branch(self, id: str, attempt: str | int | None = None) -> Branch:
-        """Like `branch`, and also where the trace context is missing, as in a thread pool."""
+        """Like the function `branch`, but it also works where the trace context is missing, as in a thread pool."""
         return Branch(id, attempt, self._parent_of_branch)
 
     def _parent_of_branch(self) -> trace.Span:
@@ -89,7 +89,7 @@ class FanOut:
             parent.write({wire.PARENT_OUTCOME: "failure", wire.PARENT_FAILURE: clip(str(reason), 300)})
 
 
-class _Opening(Scope[FanOut]):
+class _RunScope(Scope[FanOut]):
     def __init__(
         self, manifest: FrozenManifest | str, run_id: str | None, provider: trace.TracerProvider | None
     ) -> None:
@@ -111,9 +111,9 @@ class _Opening(Scope[FanOut]):
 
     async def __aenter__(self) -> FanOut:
         span = self._start(begins_itself=True)
-        node, whole = node_of(span), sdk_span_of(span)
-        if node is not None and whole is not None and (run := node.own_run) is not None:
-            begin = partial(node.registry.begin, run, whole, has_id=bool(self._run_id))
+        node, sdk_span = node_of(span), sdk_span_of(span)
+        if node is not None and sdk_span is not None and (run := node.own_run) is not None:
+            begin = partial(node.registry.begin, run, sdk_span, has_id=bool(self._run_id))
             if run.ledger.shared:
                 await awaited(begin, if_cancelled=partial(close, span, GeneratorExit()))
             else:
@@ -123,11 +123,11 @@ class _Opening(Scope[FanOut]):
 
     async def __aexit__(self, kind: object, exception: BaseException | None, traceback: TracebackType | None) -> None:
         span, end = self._leave(), time.time_ns()
-        node, whole = node_of(span), sdk_span_of(span)
+        node, sdk_span = node_of(span), sdk_span_of(span)
         run = node.own_run if node is not None else None
-        if node is None or whole is None or run is None or run.stage is not Stage.OPEN or not run.ledger.shared:
+        if node is None or sdk_span is None or run is None or run.stage is not Stage.OPEN or not run.ledger.shared:
             close(span, exception)
-        elif isinstance(exception, GeneratorExit):  # a coroutine that is being closed cannot await
+        elif isinstance(exception, GeneratorExit):  # A coroutine that is being closed cannot await.
             TIMER.soon(partial(close, span, exception, end))
         else:
             mark_failure(span, exception)
@@ -135,7 +135,7 @@ class _Opening(Scope[FanOut]):
 
             def conclude() -> None:
                 run.spans.await_futures(end)
-                node.registry.conclude(run, parent_record(run, whole, end, None))
+                node.registry.conclude(run, parent_record(run, sdk_span, end, None))
 
             await awaited(conclude, if_cancelled=finish)
             finish()
@@ -149,6 +149,6 @@ def fan_out(
     Args:
         manifest: A `Manifest`, or a loaded one's `name` or `name@version`.
         run_id: The same id resumes the run.
-        tracer_provider: Default: that of the current span, else the one that has a FanoutProcessor.
+        tracer_provider: Default: that of the current span, else the global one or the one given to `install`.
     """
-    return _Opening(manifest, run_id, tracer_provider)
+    return _RunScope(manifest, run_id, tracer_provider)

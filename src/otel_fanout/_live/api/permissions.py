@@ -20,6 +20,7 @@ from ..._runs.evaluation import record_of
 from ..state.lifecycle import COLLECTING
 from ..state.open_span import OpenSpan
 from ..state.run import NOT_RECORDING, Run
+from ..tracking.tree import node_of
 from .current import current_span
 
 _IMAGINED = -1
@@ -55,7 +56,7 @@ def _refused(problem: Finding) -> Permission:
 def _enclosing_call(run: Run, name: str) -> list[OpenSpan]:
     """The open spans around the caller that are a call of this branch or tool."""
     manifest, call = run.assembly.manifest, []
-    id: int | None = current_span().get_span_context().span_id
+    id = node.id if (node := node_of(current_span())) is not None else None
     while id is not None and (member := run.spans.open.get(id)) and (record := run.spans.running_record(id)):
         if name in (record.tool, record.agent, record.branch, manifest and manifest.branch_of(record)):
             call.append(member)
@@ -93,7 +94,7 @@ def _ask_inside(run: Run, call: Sequence[OpenSpan], name: str, args: object) -> 
         member.erase(wire.ATTEMPT_REFUSED)
         if args is not None:
             member.hand_over(ARGUMENTS, copy_as_data(args))
-    if run.sharing is not None:
+    if run.ledger.shared and run.journal is not None:
         # Of two processes that ask at once, one must see the other. So this call is on record before it looks.
         run.spans.store_running(_records(run, call))
         if trouble := run.sync():

@@ -40,7 +40,7 @@ def close(span: trace.Span, exception: BaseException | None, end_time: int | Non
 
 
 def mark_failure(span: trace.Span, exception: BaseException | None) -> None:
-    """Of an exception it keeps the type, never the message."""
+    """Record how an exception ended the span. Only its type is kept, never its message."""
     if (how := ending_of_exception(exception)) == PAUSE:
         write(span, {wire.REPLAY_ENDED_BY: PAUSE})
     elif how is not None:
@@ -62,13 +62,16 @@ class Scope(Generic[T]):
         return None
 
     def _make_current(self, span: trace.Span) -> None:
-        if not span.is_recording():  # it may be an object that all callers share
+        if not span.is_recording():  # Such a span may be one object that all callers share.
             span = trace.NonRecordingSpan(span.get_span_context())
         mlflow_token = vendors.mlflow and vendors.mlflow.attach(span)
         self._entered[id(span)] = span, context.attach(trace.set_span_in_context(span)), mlflow_token
 
     def _leave(self) -> trace.Span:
-        """A generator may be closed from another context. Its entry is then taken to be the latest."""
+        """Restore the context, and return the block's span.
+
+        A generator may be closed from another context. Its span is then taken to be the latest that was entered.
+        """
         current = id(trace.get_current_span())
         span, token, mlflow_token = (
             self._entered.pop(current) if current in self._entered else self._entered.popitem()[1]
@@ -108,7 +111,7 @@ class Branch(Scope[trace.Span]):
     def __call__(self, function: F) -> F:
         """Each call of the function is one attempt, which lasts until its work is done."""
         wrapper: Callable[..., Any]
-        # Frameworks tell how to call a function by its kind, so the wrapper is of the same.
+        # Frameworks tell how to call a function by its kind, so the wrapper must be of the same kind.
         if inspect.iscoroutinefunction(function):
 
             async def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -130,7 +133,7 @@ class Branch(Scope[trace.Span]):
         return cast(F, functools.wraps(function)(wrapper))
 
     def _call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """What the function hands back may have its work still to come."""
+        """Call the function within a span. If it returns a future or a generator, the span lasts as long as that."""
         span = self._open()[0]
         try:
             with _current(span):
@@ -162,7 +165,7 @@ def _end_with(future: Any, span: trace.Span) -> None:
 def _relay(
     begin: Callable[..., tuple[AsyncGenerator[Any, Any], trace.Span]],
 ) -> Callable[..., AsyncGenerator[Any, Any]]:
-    """An async generator function that runs another within a span. There is no `yield from` for these."""
+    """Return an async generator function that runs another within a span. Python has no `yield from` for these."""
 
     async def relay(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         items, span = begin(*args, **kwargs)
@@ -188,7 +191,7 @@ def _relay(
 
 def _iterated(span: trace.Span, items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
     with _ending(span):
-        return (yield from _Within(span, items))
+        return (yield from _GeneratorInSpan(span, items))
 
 
 @contextmanager
@@ -211,13 +214,13 @@ async def _awaited(span: trace.Span, work: Awaitable[T]) -> T:
         return await work
 
 
-class _Within:
+class _GeneratorInSpan:
     """A generator whose span is current while it runs, and not while its consumer does."""
 
     def __init__(self, span: trace.Span, generator: Generator[Any, Any, Any]) -> None:
         self._span, self._generator = span, generator
 
-    def __iter__(self) -> _Within:
+    def __iter__(self) -> _GeneratorInSpan:
         return self
 
     def __next__(self) -> Any:

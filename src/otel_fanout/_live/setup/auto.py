@@ -1,14 +1,11 @@
 """The entry point for `opentelemetry-instrument`, which has none for span processors."""
 
-from functools import partial
-from typing import Any
-
+from ... import _sdk as sdk
 from ..._faults import logger
-from ..._files import load_catalog
 from ..._ledger.base import LedgerError
 from ..._model.schema import ManifestError
 from .install import add_to_application
-from .processor import AUTO_VARIABLE, FanoutProcessor, is_switched_on, manifests_in_environment
+from .settings import AUTO_VARIABLE, Settings, is_switched_on, load_manifests, manifests_in_environment
 
 
 class FanoutInstrumentor:
@@ -19,14 +16,14 @@ class FanoutInstrumentor:
 
     def instrument(self, **_: object) -> None:
         paths = manifests_in_environment()
-        if not (paths or is_switched_on(AUTO_VARIABLE, default=False)):
+        if not (paths or is_switched_on(AUTO_VARIABLE, default=False)) or not sdk.is_supported():
             return
-        manifests: list[Any] = []
+        manifests = []
         try:
-            manifests = load_catalog(paths).manifests
+            manifests = load_manifests(paths)
         except ManifestError as error:
             logger.error("no manifest was loaded, so runs will be uncertain: %s", error)
         try:
-            add_to_application(partial(FanoutProcessor, manifests), later=lambda: True)
-        except LedgerError as error:
+            add_to_application(Settings(manifests), later=lambda: True)
+        except (LedgerError, ManifestError) as error:
             logger.error("otel-fanout is off: %s", error)

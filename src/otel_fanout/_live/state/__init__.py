@@ -1,1 +1,1 @@
-"""The state of the runs in this process."""
+"""One run, its open spans, and the registry of a processor's runs. Nothing here knows of other processes."""

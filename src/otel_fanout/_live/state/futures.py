@@ -40,4 +40,4 @@ class FutureEnding:
         while not self.is_over and time.monotonic() < self._give_up:
             time.sleep(_POLL)
         if self._give_up and not self.is_over:
-            self._seen_done_at = None  # the verdict goes ahead, so the span is still running
+            self._seen_done_at = None  # The verdict goes ahead, so the span is still running.

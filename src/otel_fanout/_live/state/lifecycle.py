@@ -45,4 +45,4 @@ TRANSITIONS: dict[Stage, dict[Event, Stage]] = {
 COLLECTING = (Stage.OPEN, Stage.SERVING, Stage.FREEZING, Stage.ENDING, Stage.SUSPENDED, Stage.JOINING)
 """The stages in which a span that starts below the run becomes a part of it."""
 WITH_PARENT = (Stage.OPEN, Stage.FREEZING, Stage.REFUSED)
-"""Those in which its parent span is open in this process."""
+"""The stages in which the run's parent span is open in this process."""

@@ -18,13 +18,16 @@ _ERROR, _CLIENT = StatusCode.ERROR, SpanKind.CLIENT
 
 
 class OpenSpan:
+    """`id` and `parent_id` are the ids that its record will have. `attributes` is the span's own dict of them."""
+
     __slots__ = (
+        "_backup",
         "_cancellations",
-        "_held",
-        "_kept",
+        "_strong_reference",
         "_task",
         "attributes",
         "content",
+        "counts_from",
         "heartbeat",
         "id",
         "is_allowed",
@@ -35,13 +38,13 @@ class OpenSpan:
     )
 
     def __init__(
-        self, span: SdkSpan, id: int, parent_id: int | None, values: sdk.AttributeDict, hold: bool = False
+        self, span: SdkSpan, id: int, parent_id: int | None, attributes: sdk.AttributeDict, keep_alive: bool = False
     ) -> None:
-        """With `hold`, a span that is dropped without ending stays here as one that still runs."""
-        self.id, self.parent_id, self.attributes = id, parent_id, values
-        self.span, self._held = weakref.ref(span), span if hold else None
+        """With `keep_alive`, a span that the application drops without ending it counts as one that still runs."""
+        self.id, self.parent_id, self.attributes = id, parent_id, attributes
+        self.span, self._strong_reference = weakref.ref(span), span if keep_alive else None
         # Up to 1.45 the SDK evicts the oldest attributes of a full span, and with them its identity.
-        self._kept = values.copy()
+        self._backup = attributes.copy()
         self.heartbeat: Heartbeat | None = None
         self.stalled = 0
         """The total stalled time of its event loop when it started."""
@@ -51,32 +54,34 @@ class OpenSpan:
         """Whether it is also the parent of a run of its own."""
         self.is_allowed = False
         """Whether `allows` has said yes inside it."""
+        self.counts_from: int | None = None
+        """The time that its record gets in place of its start, if it raced a late freeze."""
         self._task: Any = None
         self._cancellations = 0
 
     def become_parent(self) -> None:
-        self.is_parent, self._kept = True, self._kept | self.attributes
+        self.is_parent, self._backup = True, self._backup | self.attributes
 
     def let_go(self) -> None:
-        self._held = self._task = None
+        self._strong_reference = self._task = None
 
     def write(self, attributes: sdk.AttributeDict) -> None:
         if (span := self.span()) is not None:
-            self._kept.update(attributes)
+            self._backup.update(attributes)
             sdk.write(span, attributes)
 
     def erase(self, key: str) -> None:
-        self._kept.pop(key, None)
+        self._backup.pop(key, None)
         self.attributes.pop(key, None)
 
     def get(self, key: str) -> Any:
-        return self.attributes.get(key, self._kept.get(key))
+        return self.attributes.get(key, self._backup.get(key))
 
     def hand_over(self, key: str, value: object) -> None:
         self.content = {**(self.content or {}), key: value}
 
     def watch_task(self, task: Any) -> None:
-        """Code in the span may swallow a cancellation of its asyncio task. From Python 3.11 the task counts them."""
+        """Code in the span may swallow a cancellation of its asyncio task. From Python 3.11, the task counts those."""
         if hasattr(task, "cancelling"):
             self._task, self._cancellations = task, task.cancelling()
 
@@ -86,16 +91,14 @@ class OpenSpan:
 
     def as_running(self) -> Span | None:
         span = self.span()
-        return self._as_span(span, None, self._kept | self.attributes | (self.content or {})) if span else None
+        return self._as_span(span, None, self._backup | self.attributes | (self.content or {})) if span else None
 
     def as_ended(self, span: SdkSpan, end: int, exception: BaseException | None) -> Span:
-        """It also writes on the span what a trace file would lack. `exception` is the one that is in flight."""
-        attributes = values = self.attributes
-        if not self._kept.keys() <= values.keys():
-            attributes = self._kept | values
-            values.update(
-                (key, attributes[key]) for key in self._kept if key in LABEL_KEYS or key.startswith("fanout.")
-            )
+        """Read the span, and write on it what a trace file would lack. `exception` is the one that is in flight."""
+        attributes = own = self.attributes
+        if not self._backup.keys() <= own.keys():
+            attributes = self._backup | own
+            own.update((key, attributes[key]) for key in self._backup if key in LABEL_KEYS or key.startswith("fanout."))
         # A framework closes the generator of a step that paused or handed off, as an integration has said.
         if isinstance(exception, GeneratorExit) and attributes.get(REPLAY_ENDED_BY) in (PAUSE, HANDOFF):
             exception = None
@@ -106,7 +109,7 @@ class OpenSpan:
         if (attributes.get(REPLAY_ENDED_BY), added.get(REPLAY_ENDED_BY)) == (EXCEPTION, BYPASS):
             del added[REPLAY_ENDED_BY]
         if REPLAY_ENDED_BY in added:
-            values[REPLAY_ENDED_BY] = attributes[REPLAY_ENDED_BY] = added[REPLAY_ENDED_BY]
+            own[REPLAY_ENDED_BY] = attributes[REPLAY_ENDED_BY] = added[REPLAY_ENDED_BY]
         if added or self.content:
             attributes = added | attributes | (self.content or {})
         return self._as_span(span, int(end), attributes)
@@ -115,9 +118,8 @@ class OpenSpan:
         name, scope, start, status, kind, dropped = sdk.describe(span)
         failed = end is not None and status is _ERROR
         # The SDK takes a name and times of any type.
-        read = Span(
-            0, self.id, self.parent_id, str(name), scope.name if scope else "", int(start), end, failed, attributes
-        )
+        start = self.counts_from or int(start)
+        read = Span(0, self.id, self.parent_id, str(name), scope.name if scope else "", start, end, failed, attributes)
         read.client, read.dropped = kind is _CLIENT, dropped > 0
         return read
 

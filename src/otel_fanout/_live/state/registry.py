@@ -16,7 +16,7 @@ from ... import attributes as wire
 from ..._emit import annotate
 from ..._emit.reporter import Reporter
 from ..._faults import log_fault
-from ..._ledger.base import Ledger, LedgerError
+from ..._ledger.base import LedgerError
 from ..._ledger.journal import unavailable
 from ..._ledger.opening import open_ledger
 from ..._model import limits
@@ -27,63 +27,41 @@ from ..._model.verdict import Finding, State, Verdict
 from ..._runs.catalog import Catalog
 from ..._timer import TIMER, Alarm
 from ..offload import off_loop, outside_the_collector
-from ..workers.sharing import NO_RUN, TRACE_STATE_KEY
-from ..workers.workers import Workers
 from .lifecycle import Event, Stage
+from .processes import OtherProcesses
 from .replay_attributes import write_replay_attributes
 from .run import FORKED, Run
 
 _MOMENT = 50 * MS
-_LAST_WORK = 2.0
-"""Seconds that a shutdown gives to each kind of work that is left for other processes' runs."""
-RUN_OF_SPAN: dict[int, Run] = {}
-"""For every span of a run that goes on. Its context may arrive in a carrier long after the span itself is gone."""
+RUN_OF_SPAN: dict[sdk.SpanKey, Run] = {}
+"""The run of every span of a run that goes on. A span's context may arrive in a carrier long after the span is gone."""
 
 
 class RunRegistry:
-    def __init__(
-        self, catalog: Catalog, ledger: Ledger, reporter: Reporter, *, placeholders: bool, integrations: bool
-    ) -> None:
-        self.catalog, self.ledger, self.reporter = catalog, ledger, reporter
+    """`begin`, `revise`, `finish` and `abandon` take a run through its life, and the timer reports its deadline."""
+
+    def __init__(self, catalog: Catalog, reporter: Reporter, *, placeholders: bool, integrations: bool) -> None:
+        self.catalog, self.reporter, self.ledger = catalog, reporter, open_ledger(None)
         self.placeholders, self.integrations = placeholders, integrations
         self.open: dict[Run, Alarm | None] = {}
-        """Each with the alarm for its deadline."""
+        """The runs that go on, each with the alarm for its deadline."""
         self.has_expressions = False
-        """Whether any run so far has had them."""
+        """Whether the manifest of any run so far has had expressions."""
         self.newest: deque[weakref.ref[Run]] = deque(maxlen=16)
         self.suspended: dict[str, list[Run]] = {}
-        """By run id, under each parent so far. With a shared ledger none are kept, as any process may resume them."""
+        """For each run id, the run under each of its parents so far. With a shared ledger, any process may resume a
+        run, so none is kept here."""
         self._counted: weakref.WeakKeyDictionary[Run, tuple[State, str]] = weakref.WeakKeyDictionary()
-        """What was counted of a run before its parent ended."""
+        """The state and reason with which a run was counted before its parent ended."""
         self._deadline_reported: weakref.WeakSet[Run] = weakref.WeakSet()
-        self._absorbed: weakref.WeakSet[RunRegistry] = weakref.WeakSet([self])
-        self.workers = self._workers()
-        reporter.observe(self._states)
+        self.processes = OtherProcesses()
+        reporter.observe(self.open_states)
         _ALL.add(self)
 
-    def _workers(self) -> Workers | None:
-        return (
-            Workers(self.ledger, self._report_for_another, self._has_reported_deadline) if self.ledger.shared else None
-        )
-
-    def absorb(self, other: "RunRegistry") -> bool:
-        """Do the work of a second processor on the provider too, so that nothing is done twice. False if it does."""
-        if other in self._absorbed:
-            return False
-        self._absorbed.add(other)
-        self.catalog = Catalog([*self.catalog.manifests, *other.catalog.manifests])
-        self.reporter = self.reporter.joined_with(other.reporter)
-        self.reporter.observe(self._states)
-        self.placeholders &= other.placeholders
-        self.integrations &= other.integrations
-        if other.ledger.shared and not self.ledger.shared:
-            self.ledger, self.workers = other.ledger, other.workers
-        return True
-
     def is_busy(self) -> bool:
-        return bool(self.open or (self.workers and self.workers.serving))
+        return bool(self.open or self.processes.serving)
 
-    def _states(self) -> Iterator[tuple[str | None, bool, State]]:
+    def open_states(self) -> Iterator[tuple[str | None, bool, State]]:
         for run in self.open.copy():
             manifest = run.assembly.manifests[-1]
             yield manifest.label, self.catalog.loaded(manifest.label, manifest.digest) is not None, run.state()
@@ -100,8 +78,8 @@ class RunRegistry:
                 self._follow(run, span)
         except Exception:
             run.refuse(log_fault("freezing a manifest"))
-        if run.refusal and TRACE_STATE_KEY in span.get_span_context().trace_state:
-            sdk.set_trace_state(span, TRACE_STATE_KEY, NO_RUN)
+        if run.refusal is not None:
+            run.propagate(span)
 
     def _enter_in_ledger(self, run: Run, span: Span) -> None:
         offered, at = run.assembly.manifests[-1], run.assembly.frozen_at
@@ -109,16 +87,15 @@ class RunRegistry:
             run.refuse(refusal)
         if run.journal is not None and len(manifests := run.assembly.manifests) > 1:
             freeze = run.journal.history.freezes.get(offered.version)
-            if freeze is not None and freeze.at == at:  # this parent brought the revision
+            if freeze is not None and freeze.at == at:  # This parent brought the revision.
                 self._report_revision(span, manifests[-2], manifests[-1])
 
     def _follow(self, run: Run, span: Span) -> None:
         """Begin to follow a run, or go on under a revised manifest."""
-        if run.sharing is not None:
-            run.sharing.mark(span)
+        run.propagate(span)
         for earlier in self.suspended.get(run.id, ()):
             self._stop_following(earlier)
-        RUN_OF_SPAN[span.get_span_context().span_id] = run
+        RUN_OF_SPAN[sdk.key_of(run.context)] = run
         self.newest.append(weakref.ref(run))
         self.has_expressions |= run.assembly.manifests[-1].has_expressions
         self._set_alarm(run)
@@ -129,7 +106,7 @@ class RunRegistry:
         # A parent that is recorded after the fact, with times in the past, gets a moment to end.
         delay = max(run.assembly.deadline_at - run.now(), min(manifest.deadline_ns, _MOMENT))
         self._deadline_reported.discard(run)
-        self.open[run] = None  # the alarm may go off at once
+        self.open[run] = None  # The alarm may go off at once.
         self.open[run] = TIMER.after(delay / SECOND, partial(self._expire, run, manifest))
 
     def _stop_following(self, run: Run) -> None:
@@ -142,13 +119,13 @@ class RunRegistry:
         self._report_revision(span, replaced, manifest)
 
     def _report_revision(self, span: Span, old: FrozenManifest, new: FrozenManifest) -> None:
-        facts, now = annotate.revision_attributes(old, new), time.time_ns()
-        sdk.add_event(span, wire.REVISION_EVENT, facts, now)
+        attributes, now = annotate.revision_attributes(old, new), time.time_ns()
+        sdk.add_event(span, wire.REVISION_EVENT, attributes, now)
         body = f"{old.label} was revised to version {new.version}"
-        self.reporter.log_event(wire.REVISION_EVENT, False, body, facts, span.get_span_context(), now)
+        self.reporter.log_event(wire.REVISION_EVENT, False, body, attributes, span.get_span_context(), now)
 
     def conclude(self, run: Run, parent: SpanRecord) -> None:
-        """The first half of a parent's end, and the only one that may wait for the ledger. It happens once."""
+        """Work out the verdict at a parent's end, once. Only this part of `finish` may wait for the ledger."""
         if run.advance(Event.END):
             try:
                 run.conclude(parent)
@@ -156,13 +133,13 @@ class RunRegistry:
                 run.conclude_with(log_fault("judging a run"), "failure" if parent.failed else "success")
 
     def finish(self, run: Run, span: Span, parent: SpanRecord, end: int) -> Verdict:
-        """The parent is about to end."""
+        """Judge a run whose parent is about to end, write the verdict on that span, and report it."""
         self.conclude(run, parent)
         if run.conclusion is None:
             run.conclude_with(Finding("internal_error", None, "the parent was ended twice at once"), "failure")
         assert run.conclusion is not None
         verdict = run.conclusion.verdict
-        self._part(run, suspended=verdict.outcome == "suspended" and run.refusal is None)
+        self._release(run, suspended=verdict.outcome == "suspended" and run.refusal is None)
         if run.refusal is FORKED:
             return verdict
         try:
@@ -176,8 +153,8 @@ class RunRegistry:
         self.correct(run)
         return verdict
 
-    def _part(self, run: Run, *, suspended: bool) -> None:
-        """The parent is gone. Only a suspended run goes on."""
+    def _release(self, run: Run, *, suspended: bool) -> None:
+        """Let go of a run whose parent is over. Only a suspended run goes on."""
         run.spans.release()
         run.advance(Event.SUSPEND if suspended else Event.CLOSE)
         if suspended and not self.ledger.shared and run in self.open and run not in self._deadline_reported:
@@ -190,9 +167,9 @@ class RunRegistry:
     def _forget(self, run: Run) -> None:
         for each in (run, *(self.suspended.pop(run.id, ()) if run in self.open else ())):
             self._stop_following(each)
-            for id in (*each.spans.ids, each.parent.id if each.parent else 0):
-                if RUN_OF_SPAN.get(id) is each:
-                    RUN_OF_SPAN.pop(id, None)
+            for key in each.spans.keys.copy().values():
+                if RUN_OF_SPAN.get(key) is each:
+                    RUN_OF_SPAN.pop(key, None)
 
     def correct(self, run: Run) -> None:
         """Report a final verdict again if facts that came late change its state."""
@@ -203,20 +180,21 @@ class RunRegistry:
                     self._report(run, verdict, time.time_ns())
 
         if run.has_late_facts():
-            off_loop(work) if run.sharing else work()
+            off_loop(work) if run.ledger.shared else work()
 
     def abandon(self, run: Run) -> None:
-        """The parent span was collected without having ended. A run with a ledger can still be resumed."""
+        """Report a run whose parent span was collected without having ended. It can still be resumed from a ledger."""
         if run.refusal is FORKED or not run.advance(Event.END):
             return
         verdict = run.verdict(run.sync() if run.refusal is None else (), outcome="failure")
         if run.journal is not None and run.refusal is None:
             with suppress(LedgerError):
                 run.journal.claim("lost", verdict, run.now())
-        self._part(run, suspended=False)
+        self._release(run, suspended=False)
         self._report(run, verdict, time.time_ns())
 
     def _expire(self, run: Run, manifest: FrozenManifest) -> None:
+        """Report the run at its deadline, unless it has ended or has been revised."""
         if run not in self.open or run.stage not in (Stage.OPEN, Stage.SUSPENDED):
             return
         # Waiting for a ledger that is away would make the deadlines of other runs late.
@@ -236,7 +214,7 @@ class RunRegistry:
         if first:
             self._report(run, verdict, time.time_ns(), count=not verdict.ok)
 
-    def _has_reported_deadline(self, run_id: str) -> bool:
+    def has_reported_deadline(self, run_id: str) -> bool:
         return any(run.id == run_id and run in self._deadline_reported for run in self.open.copy())
 
     def _report(self, run: Run, verdict: Verdict, at: int, *, count: bool = True, final: bool = False) -> None:
@@ -246,7 +224,8 @@ class RunRegistry:
             self._counted[run] = verdict.state, verdict.reason
         self._send(verdict, run.context, at, count=count, final=final)
 
-    def _report_for_another(self, verdict: Verdict) -> None:
+    def report_without_parent(self, verdict: Verdict) -> None:
+        """Report a verdict that was worked out from the ledger alone."""
         self._send(
             verdict, INVALID_SPAN_CONTEXT, time.time_ns(), count=verdict.corrected or not verdict.ok, final=False
         )
@@ -256,12 +235,7 @@ class RunRegistry:
         outside_the_collector(partial(self.reporter.send, verdict, loaded, parent, at, count=count, final=final))
 
     def flush(self, timeout: float) -> bool:
-        if self.workers is None:
-            return self.ledger.flush(timeout)
-        give_up = time.monotonic() + timeout
-        if stored := self.workers.await_joins(timeout) and self.ledger.flush(give_up - time.monotonic()):
-            self.workers.review(give_up - time.monotonic())
-        return stored
+        return self.processes.flush(self.ledger, timeout)
 
     def shutdown(self) -> None:
         for run in self.open.copy():
@@ -269,19 +243,15 @@ class RunRegistry:
             if run.stage is Stage.OPEN:
                 self._report(run, run.verdict(() if self.ledger.down else run.sync()), time.time_ns())
             self._forget(run)
-        if self.workers:
-            self.workers.stop()
-            self.workers.await_joins(_LAST_WORK)
-            self.workers.review(_LAST_WORK)
+        self.processes.shutdown()
         self.ledger.close()
 
     def _after_fork(self) -> None:
         for run in self.open:
             run.disown()
         self.open, self.suspended = {}, {}
-        if self.workers:
-            self.workers.after_fork()
-        else:
+        self.processes.after_fork()
+        if not self.ledger.shared:
             self.ledger = open_ledger(None)
 
 

@@ -14,7 +14,8 @@ RUNNING_RECORDED = 200
 def write_replay_attributes(span: Span, run: Run) -> None:
     attributes, assembly, conclusion = sdk.attributes_of(span), run.assembly, run.conclusion
     if run.journal is not None or assembly.frozen_at != span.start_time:
-        attributes[wire.REPLAY_FROZEN_AT] = assembly.frozen_at
+        head_start = run.late_freeze.head_start if run.late_freeze else 0
+        attributes[wire.REPLAY_FROZEN_AT] = assembly.frozen_at - head_start
     if conclusion is None or (snapshot := conclusion.snapshot) is None:
         return
     if conclusion.until != snapshot.now:

@@ -1,7 +1,7 @@
 """One run as this process sees it: its stage, its dealings with the ledger, and its verdicts."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -20,12 +20,10 @@ from ..._model.snapshot import Snapshot
 from ..._model.text import MS, show_duration
 from ..._model.verdict import Finding, Outcome, State, Verdict
 from ..._runs.assembly import Assembly, declared_by, gave_up, outcome_of, with_outcome
-from ..workers.sharing import Sharing
 from .lifecycle import COLLECTING, TRANSITIONS, WITH_PARENT, Event, Stage
 from .open_span import OpenSpan
 from .spans import RunSpans
 
-_LONGEST_FREEZE = 2.0
 _CHANGED = Finding(
     "manifest_changed", None, "fanout.manifest was changed after the freeze; set it once, or use run.revise()"
 )
@@ -35,6 +33,9 @@ NOT_RECORDING = Finding(
     None,
     "no open run is being recorded here; check that a span above has a manifest, that install() was "
     "called, that the trace context got here, and that the sampler records the trace",
+)
+_NOT_FETCHED = Finding(
+    "not_recording", None, "the ledger has no run for this trace context; give every process one ledger"
 )
 FORKED = Finding("not_recording", None, "the run belongs to the process that this one was forked from")
 
@@ -49,13 +50,44 @@ class Conclusion(msgspec.Struct, frozen=True):
     verdict: Verdict
     snapshot: Snapshot | None = None
     until: int = 0
-    """What had ended by then counted. It is past the parent's end if a worker's receipt was."""
+    """The spans that had ended by this time counted. It is after the parent's end if a worker's receipt was."""
     changes: int = 0
-    """The assembly's count of them when the snapshot was taken."""
+    """The assembly's count of changes when the snapshot was taken."""
+
+
+class LateFreeze(msgspec.Struct, gc=False):
+    """The manifest was set after the parent had started, so the start of the next span below it froze the run."""
+
+    at: int
+    thread: int
+    head_start: int = 0
+    """How long before that moment a span on another thread had started, which also found the manifest."""
 
 
 class Run:
-    """Only its own methods change it. No lock is held across a wait."""
+    """A run whose spans are all in this process. workers/ has subclasses for the others.
+
+    No lock is held across a wait.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_clock_gap",
+        "_last_state",
+        "_lock",
+        "assembly",
+        "conclusion",
+        "context",
+        "deciding",
+        "late_freeze",
+        "ledger",
+        "parent",
+        "reference",
+        "refusal",
+        "spans",
+        "stage",
+    )
+    spans_class = RunSpans
 
     def __init__(
         self,
@@ -64,23 +96,26 @@ class Run:
         parent: OpenSpan | None = None,
         context: SpanContext = INVALID_SPAN_CONTEXT,
     ) -> None:
-        """A worker has neither the parent span nor its context."""
+        """`parent` is the run's parent span, and `context` is that span's context."""
         self.assembly, self.ledger, self.parent, self.context = assembly, ledger, parent, context
-        self.spans = RunSpans(assembly, in_worker=parent is None)
-        self.stage = Stage.JOINING if parent is None else Stage.FREEZING
+        self.spans = self.spans_class(assembly)
+        self.stage = Stage.FREEZING
         self.refusal: Finding | None = None
-        """Why its spans are not judged at all."""
+        """Why the run's spans are not judged at all."""
         self.reference: object = parent and parent.get(wire.MANIFEST)
-        """The attribute `fanout.manifest` at the freeze."""
-        self.journal: Journal | None = None
-        """A run that has no id of the application's needs none until it is suspended, unless the ledger is shared."""
-        self.sharing: Sharing | None = None
+        """The value that the attribute `fanout.manifest` had at the freeze."""
+        self.late_freeze: LateFreeze | None = None
         self.conclusion: Conclusion | None = None
         self._lock = native.RLock()
         self.deciding = native.RLock()
         """Held while `allows` decides, so that calls which ask at once do not all turn one another down."""
         self._clock_gap = time.time_ns() - time.monotonic_ns()
         self._last_state: tuple[object, State] | None = None
+
+    @property
+    def journal(self) -> Journal | None:
+        """A run needs one only if the application gave it an id, if it is suspended, or if the ledger is shared."""
+        return self.spans.journal
 
     @property
     def id(self) -> str:
@@ -90,7 +125,7 @@ class Run:
         return time.time_ns() - self.ledger.offset
 
     def advance(self, event: Event) -> bool:
-        """False if the event cannot happen at this stage, as when another thread was first."""
+        """Return False if the event cannot happen at this stage, as when another thread was first."""
         with self._lock:
             stage = TRANSITIONS[self.stage].get(event)
             self.stage = stage or self.stage
@@ -101,13 +136,13 @@ class Run:
         self.advance(Event.REFUSE)
 
     def await_freeze(self) -> None:
-        """Another thread is storing the manifest. Until it is done, a span could not carry the run to workers."""
-        give_up = time.monotonic() + _LONGEST_FREEZE
-        while self.stage is Stage.FREEZING and self.ledger.shared and time.monotonic() < give_up:
-            time.sleep(0.001)
+        """Another thread is still storing the manifest. Wait for that, if a span that starts now needs it."""
+
+    def propagate(self, parent: Span) -> None:
+        """Make the parent's context carry this run to other processes, or no run at all if it was refused."""
 
     def collects(self, span: Span) -> bool:
-        """Whether a span that has started below it is a part of it. One that is recorded after the fact can be."""
+        """Return whether a new span below the run is a part of it. One that is recorded after the fact can be."""
         if self.stage in COLLECTING:
             return self.refusal is None
         return (
@@ -117,18 +152,15 @@ class Run:
         )
 
     def disown(self) -> None:
-        """In a forked child, where the run's spans and its lock are only copies."""
-        self._lock, self.journal, self.sharing = native.RLock(), None, None
-        self.spans = RunSpans(self.assembly)
+        """Give the run up in a forked child, where its spans and its lock are only copies."""
+        self._lock, self.spans = native.RLock(), self.spans_class(self.assembly)
         self.refuse(FORKED)
 
     def use_journal(self, journal: Journal) -> None:
-        self.journal = journal
-        self.sharing = Sharing(journal, self.parent.id if self.parent else None) if self.ledger.shared else None
-        self.spans.store_in(journal, self.sharing)
+        self.spans.journal = journal
 
     def enter_in_ledger(self) -> Finding | None:
-        """Freeze the run there, or resume it. Returns the reason if that is refused."""
+        """Freeze the run in the ledger, or resume it. Return the reason if that is refused."""
         journal, earlier = Journal(self.ledger, run_key(self.id), self.assembly), self.assembly.records()
         try:
             refusal = journal.open()
@@ -140,18 +172,16 @@ class Run:
         return refusal
 
     def sync(self) -> tuple[Finding, ...]:
-        """Take in what the ledger has. Returns the finding if it does not answer."""
+        """Take in what the ledger has. Return a finding if it does not answer."""
         try:
             if self.journal is not None:
                 self.journal.sync()
         except LedgerError as error:
             return (unavailable(error),)
-        if self.spans.unread and self.assembly.manifests:
-            self.spans.read_postponed()
         return ()
 
     def revise(self, manifest: FrozenManifest) -> FrozenManifest:
-        """Returns the manifest that was replaced."""
+        """Put a revised manifest in force, and return the one that it replaces."""
         if self.stage not in WITH_PARENT:
             raise RevisionError("the parent has ended; resume the run with the revised manifest instead")
         if self.refusal and self.refusal is not FINALIZED:
@@ -173,15 +203,21 @@ class Run:
         return current
 
     def gate(self) -> Verdict:
-        """The verdict now, with all that the ledger has. Results from workers get a moment to reach it."""
+        """Return the verdict now, with all that the ledger has."""
         self.spans.await_futures(time.time_ns())
-        verdict = self.verdict(self.sync() if self.refusal is None else ())
-        if self.sharing is not None and self.refusal is None and self.assembly.manifests:
-            return self.sharing.await_workers(verdict, lambda: self.verdict(self.sync()), gate=True)
+        if self.refusal is not None:
+            return self.verdict()
+        verdict = self.verdict(self.sync())
+        if not self.assembly.manifests:
+            return verdict
+        return self._await_results(verdict, lambda: self.verdict(self.sync()), at_gate=True)
+
+    def _await_results(self, verdict: Verdict, judge_again: Callable[[], Verdict], *, at_gate: bool) -> Verdict:
+        """Give results that are on their way to the ledger a moment to arrive. In one process there are none."""
         return verdict
 
     def verdict(self, notes: Sequence[Finding] = (), *, outcome: Outcome | None = None, at_least: int = 0) -> Verdict:
-        """The verdict on what this process knows while the run goes on."""
+        """Judge what this process knows while the run goes on, as of now or of the time `at_least`."""
         outcome = outcome or self._outcome_so_far()
         if problem := self.refusal or (None if self.assembly.manifests else [*notes, _NOT_FETCHED][0]):
             return unjudged(self.id, outcome, problem, self.assembly.manifest)
@@ -195,10 +231,10 @@ class Run:
         return self._with_own_doubts(self.assembly.snapshot(outcome, now, running=self.spans.running(), notes=notes))
 
     def state(self) -> State:
-        """For the metric of open runs, most of which have not changed since the last collection."""
-        signs = self.assembly.changes, len(self.spans.ids), self.stage, self.now() > self.assembly.deadline_at
-        if self._last_state is None or self._last_state[0] != signs:
-            self._last_state = signs, self.verdict().state
+        """Return the state for the metric of open runs. It is cached, since most runs change between few readings."""
+        version = self.assembly.changes, len(self.spans.keys), self.stage, self.now() > self.assembly.deadline_at
+        if self._last_state is None or self._last_state[0] != version:
+            self._last_state = version, self.verdict().state
         return self._last_state[1]
 
     def _outcome_so_far(self) -> Outcome:
@@ -207,7 +243,7 @@ class Run:
         return "failure" if self.parent and self.parent.get(wire.PARENT_FAILURE) is not None else "open"
 
     def _with_own_doubts(self, snapshot: Snapshot) -> Snapshot:
-        """Adds what only this process can notice. Once noticed, it stays."""
+        """Add the problems that only this process can notice. Once noticed, they stay."""
         manifest, doubts = snapshot.manifests[-1], []
         if self.parent is not None and self.parent.get(wire.MANIFEST) != self.reference and self.conclusion is None:
             doubts.append(_CHANGED)
@@ -243,13 +279,13 @@ class Run:
         self.spans.store_running(running)
         conclusion = self._judge_at_end(parent, running, trouble := self.sync())
 
-        def again() -> Verdict:
+        def judge_again() -> Verdict:
             nonlocal conclusion
             conclusion = self._judge_at_end(parent, running, self.sync())
             return conclusion.verdict
 
-        if self.sharing is not None and not trouble:
-            self.sharing.await_workers(conclusion.verdict, again, gate=False)
+        if not trouble:
+            self._await_results(conclusion.verdict, judge_again, at_gate=False)
         if problem := self._claim(conclusion):
             return self._judge_at_end(parent, running, (problem,))
         return conclusion
@@ -266,7 +302,7 @@ class Run:
         return Conclusion(judge(snapshot), snapshot, until, changes)
 
     def _claim(self, conclusion: Conclusion) -> Finding | None:
-        """Store the verdict, unless another parent was first."""
+        """Store the verdict. Return a finding if another parent was first, or if the ledger does not answer."""
         verdict, journal = conclusion.verdict, self.journal
         if journal is None or any(finding.code == "ledger_unavailable" for finding in verdict.findings):
             return None
@@ -277,15 +313,19 @@ class Run:
             return unavailable(error)
         return None if won else FINALIZED
 
+    def span_has_ended(self, start: int, end: int) -> bool:
+        """Take note that one of the run's spans has ended. Return whether the final verdict should have counted it."""
+        return self.conclusion is not None and start <= end <= self.conclusion.until + self.ledger.offset
+
     def has_late_facts(self) -> bool:
-        """Whether anything has come in since the final verdict was worked out."""
+        """Return whether anything has come in since the final verdict was worked out."""
         conclusion = self.conclusion
         if conclusion is None or conclusion.snapshot is None or conclusion.verdict.outcome == "suspended":
             return False
         return self.assembly.changes != conclusion.changes
 
     def correct(self) -> Verdict | None:
-        """The final verdict again, if late facts have changed its state. It may wait for the ledger."""
+        """Return the final verdict again if late facts have changed it. This may wait for the ledger."""
         assert self.conclusion is not None
         before = self.conclusion.snapshot
         assert before is not None
@@ -299,8 +339,3 @@ class Run:
         if verdict is not None:
             self.conclusion = replace(self.conclusion, verdict=verdict)
         return verdict
-
-
-_NOT_FETCHED = Finding(
-    "not_recording", None, "the ledger has no run for this trace context; give every process one ledger"
-)

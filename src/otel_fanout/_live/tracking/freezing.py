@@ -1,5 +1,7 @@
 """Makes a span the parent of a run."""
 
+import threading
+
 from opentelemetry.sdk.trace import Span
 
 from ... import _sdk as sdk
@@ -12,7 +14,7 @@ from ..._model.verdict import Finding
 from ..._runs.assembly import Assembly
 from ..loops import running_loop
 from ..state.open_span import OpenSpan
-from ..state.run import Run
+from ..state.run import LateFreeze, Run
 from .tree import Node
 
 _lock = native.RLock()
@@ -26,22 +28,30 @@ def freeze(
     *,
     refusal: Finding | None = None,
     begin: bool = True,
+    is_late: bool = False,
 ) -> Run:
-    """Without a `manifest`, the span's attribute names one. Without `begin`, the caller begins the run."""
-    registry, values = node.registry, sdk.attributes_of(span)
-    for processor in sdk.processors_of(span):
-        if (other := getattr(processor, "_registry", None)) is not None and other is not registry:
-            registry.absorb(other)
+    """Make the span the parent of a run that begins at the time `at`.
+
+    Args:
+        manifest: Default: the one that the span's attribute names.
+        refusal: Why the run cannot be judged, if that is known already.
+        begin: If false, the caller will call `RunRegistry.begin` itself.
+        is_late: Whether it is the start of a span below this one that has brought the manifest to light.
+    """
+    registry, attributes = node.registry, sdk.attributes_of(span)
     try:
-        manifest = manifest or registry.catalog.resolve(values.get(wire.MANIFEST))
+        manifest = manifest or registry.catalog.resolve(attributes.get(wire.MANIFEST))
     except Exception:
         manifest = log_fault("freezing a manifest")
-    given_id = values.get(wire.RUN_ID)
+    given_id = attributes.get(wire.RUN_ID)
     has_id = given_id is not None and given_id != ""
     manifests = [] if isinstance(manifest, Finding) else [manifest]
     assembly = Assembly(str(given_id) if has_id else new_run_id(), manifests, int(at) - registry.ledger.offset)
-    parent = node.open_span or OpenSpan(span, node.id, None, values)
-    run = Run(assembly, registry.ledger, parent, span.get_span_context())
+    parent = node.open_span or OpenSpan(span, node.id, None, attributes)
+    run = registry.processes.run_class(assembly, registry.ledger, parent, span.get_span_context())
+    run.spans.keys[node.id] = node.key
+    if is_late:
+        run.late_freeze = LateFreeze(int(at), threading.get_ident())
     # Two threads may start the first spans after a late manifest together.
     with _lock:
         if node.own_run is not None:
@@ -59,3 +69,11 @@ def freeze(
     if begin:
         registry.begin(run, span, has_id=has_id)
     return run
+
+
+def count_from_late_freeze(freeze: LateFreeze, member: OpenSpan, start: int) -> None:
+    """Let a span count that started just before the span which froze the run, but was slower to reach the processor."""
+    if start < freeze.at and threading.get_ident() != freeze.thread:
+        member.counts_from = freeze.at
+        with _lock:
+            freeze.head_start = max(freeze.head_start, freeze.at - start)

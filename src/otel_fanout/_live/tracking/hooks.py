@@ -12,8 +12,8 @@ from ...attributes import MANIFEST
 from ..state.registry import RunRegistry
 from . import span_end
 from .lost_context import note_root_span
-from .span_start import follow
-from .tree import NODES
+from .span_start import track_start
+from .tree import node_for
 
 
 class SpanTracker(sdk.EndingProcessor):
@@ -23,34 +23,37 @@ class SpanTracker(sdk.EndingProcessor):
 
     def __init__(self, registry: RunRegistry) -> None:
         self._registry = registry
-        TRACKERS[id(self)] = self
+        if sdk.is_supported():
+            TRACKERS[id(self)] = self
+        else:
+            self.switch_off()
 
     def on_start(self, span: Any, parent_context: Context | None = None) -> None:
-        follow(self._registry, span, parent_context)
+        track_start(self._registry, span, parent_context)
         if not self.has_hook:
             self.ensure_hook(span)
 
     def before_export(self, span: ReadableSpan) -> None:
         """A manifest that comes this late may be on a span whose `end` was not replaced."""
-        node = NODES.get(span.context.span_id)
-        if node is not None and node.attributes is sdk.attributes_of(span) and (whole := node()) is not None:
-            span_end.read(node, whole, span.end_time or 0, None)
+        node = node_for(span.context)
+        if node is not None and node.attributes is sdk.attributes_of(span) and (sdk_span := node()) is not None:
+            span_end.read(node, sdk_span, span.end_time or 0, None)
 
     def on_end(self, span: ReadableSpan) -> None:
         try:
-            _, parent, values = sdk.identify(span)
-            if MANIFEST in values:
+            _, parent, attributes = sdk.identify(span)
+            if MANIFEST in attributes:
                 self.before_export(span)
             elif parent is None and self._registry.is_busy():
                 note_root_span(self._registry, span)
         except AttributeError:
-            pass  # a processor in front of this one has passed on a copy of its own
+            pass  # A processor in front of this one has passed on a copy of its own.
         except Exception:
             log_fault("reading a span")
 
 
 TRACKERS: weakref.WeakValueDictionary[int, SpanTracker] = weakref.WeakValueDictionary()
-"""Those that are not shut down, oldest first."""
+"""The trackers that are at work, oldest first."""
 
 
 def trackers() -> list[SpanTracker]:

@@ -54,7 +54,7 @@ def note_failed_check(registry: RunRegistry, branch: str | None) -> None:
 
 
 def _all_runs(registry: RunRegistry) -> Iterable[Run]:
-    return [*registry.open.copy(), *(registry.workers.serving.copy() if registry.workers else ())]
+    return [*registry.open.copy(), *registry.processes.serving]
 
 
 def _add(run: Run, record: SpanRecord) -> None:

@@ -20,7 +20,7 @@ from ..state.lifecycle import Stage
 from ..state.open_span import OpenSpan
 from ..state.run import Run
 from .freezing import freeze
-from .tree import NODES, Node, leave
+from .tree import Node, node_of
 
 UNSEEN_SCOPES: set[str] = set()
 """The scopes of frameworks whose integration could not attach. Their tools are `ending_unseen`."""
@@ -31,7 +31,10 @@ _UNREAD = Finding("internal_error", None, "an interrupt kept otel-fanout from re
 
 
 def hook_end(node: Node, span: SdkSpan, handled: BaseException | None = None) -> None:
-    """`handled` is the exception that was being handled when the span started. It is no business of the span's."""
+    """Have the span read just before it ends.
+
+    `handled` is the exception that was being handled when the span started, which says nothing of how the span ends.
+    """
     if not node.is_hooked:
         node.is_hooked = True
         sdk.replace_end(span, partial(_read_and_end, node, span, [span.end], handled))
@@ -46,19 +49,19 @@ def _read_and_end(
 ) -> None:
     end = time.time_ns() if end_time is None else end_time
     try:
-        end_span = own_end.pop()  # of several threads, one wins
+        end_span = own_end.pop()  # If several threads end the span at once, only one gets here.
     except IndexError:
         return
     try:
         exception = sys.exc_info()[1]
         read(node, span, end, None if exception is handled else exception)
     finally:
-        sdk.restore_end(span)  # the span and its hook refer to each other
+        sdk.restore_end(span)  # The span and its hook refer to each other.
         end_span(end)
 
 
 def read(node: Node, span: SdkSpan, end: int, exception: BaseException | None) -> None:
-    """It never raises an exception of its own: a fault makes the runs that the span touches `uncertain`."""
+    """Read an ending span once. This raises no exception of its own: a fault makes the span's run `uncertain`."""
     if node.is_read:
         return
     node.is_read = True
@@ -80,23 +83,22 @@ def read(node: Node, span: SdkSpan, end: int, exception: BaseException | None) -
         if problem is not None and run is not None:
             run.assembly.note(problem)
             run.spans.forget(node.id)
-        if node.is_entry:
-            leave(node)
+        if node.when_over is not None:
+            node.when_over()
 
 
 def parent_record(run: Run, span: SdkSpan, end: int, exception: BaseException | None) -> SpanRecord:
     assert run.parent is not None
     try:
-        if run.sharing is not None:
-            run.sharing.stamp(run.parent.attributes, end)
-        return record_of(run.parent.as_ended(span, end, exception), None)
+        return record_of(run.spans.read_ended(run.parent, span, end, exception), None)
     except Exception:
         run.assembly.note(log_fault("reading a span"))
         return SpanRecord(run.parent.id, None, "", int(span.start_time or 0), int(end))
 
 
 def _end_of_parent(node: Node, run: Run, span: SdkSpan, end: int, exception: BaseException | None) -> bool:
-    node.parent = None  # a straggler below it is no span of an outer run
+    """Finish the run, and return whether it is complete."""
+    node.parent = None  # A span that starts below it from now on belongs to no outer run.
     _catch_up(run, end)
     verdict = node.registry.finish(run, span, parent_record(run, span, end, exception), int(end))
     return verdict.state is State.COMPLETE
@@ -107,38 +109,31 @@ def _catch_up(run: Run, end: int) -> None:
     if run.stage is not Stage.OPEN or not run.spans.open:
         return
     run.spans.await_futures(end)
-    for id, member in run.spans.open.copy().items():
+    for member in run.spans.open.copy().values():
         # Something has called the class's `end`, or replaced the hook.
-        if (span := member.span()) is not None and span.end_time is not None and (node := NODES.get(id)) is not None:
+        if (span := member.span()) is not None and span.end_time is not None and (node := node_of(span)) is not None:
             read(node, span, span.end_time, None)
 
 
 def _end_of_member(
     node: Node, run: Run, member: OpenSpan, span: SdkSpan, end: int, exception: BaseException | None, inner: bool | None
 ) -> None:
-    if run.sharing is not None:
-        run.sharing.stamp(member.attributes, end)
-    ended = member.as_ended(span, end, exception)
+    """`inner` says whether the span's own run is complete, if it is the parent of one."""
+    ended = run.spans.read_ended(member, span, end, exception)
     manifest = run.assembly.manifest
-    if manifest is None and run.stage is Stage.JOINING and inner is None:
-        run.spans.postpone(ended)
-        if run.stage is not Stage.JOINING:  # the manifest has come meanwhile
-            run.spans.read_postponed()
-    else:
-        record = record_of(ended, manifest)
+    if manifest is not None or inner is not None or not run.spans.postpone(ended):
+        record = record_of(ended, manifest or run.assembly.manifest)  # A worker may have got it just now.
         if inner is not None:
             record = replace(record, inner=inner)
         if record.tool and ended.scope in UNSEEN_SCOPES and node.registry.integrations:
             member.attributes[wire.REPLAY_DOUBT] = "ending_unseen"
             record = replace(record, doubt="ending_unseen")
-        if record.evaluation.name or record.readings or member.content:
+        if record.evaluation.name or member.content:
             member.attributes.update(_findings_in_content(record, ended))
         if member.heartbeat is not None:
-            record = run.spans.stamp_stalls(member, record)
+            record = run.spans.with_stalls(member, record)
         run.spans.add(record)
-    if run.parent is None and run.journal is not None and node.registry.workers is not None:
-        node.registry.workers.review_later(run.journal.key)
-    elif run.conclusion is not None and ended.start <= end <= run.conclusion.until + run.ledger.offset:
+    if run.span_has_ended(ended.start, end):
         node.registry.correct(run)
 
 

@@ -17,18 +17,16 @@ from ..._faults import log_fault
 from ..._model.manifest import FrozenManifest
 from ..._model.record import SpanRecord
 from ...attributes import MANIFEST, REPLAY_SUPERSTEPS
-from ..loops import running_loop
 from ..state.lifecycle import Stage
 from ..state.open_span import OpenSpan, scope_of
 from ..state.registry import RUN_OF_SPAN, RunRegistry
 from ..state.run import Run
-from ..workers.sharing import TRACE_STATE_KEY
-from .freezing import freeze
+from .freezing import count_from_late_freeze, freeze
 from .span_end import hook_end
-from .tree import NODES, Node, new_node
+from .tree import Node, new_node, node_for
 
 START_HOOKS: dict[str, Callable[[trace.Span], None]] = {}
-"""By instrumentation scope: called with each span of a run as it starts, perhaps on a pool's thread."""
+"""For an instrumentation scope, a function that gets each span of a run as it starts, perhaps on a pool's thread."""
 SUPERSTEPS: ContextVar[tuple[str, ...]] = ContextVar("otel_fanout_supersteps", default=())
 """The tasks of graphs that the code runs in, outermost first, each as `superstep/task`."""
 HANDOVER = create_key("fanout-handover")
@@ -40,123 +38,117 @@ class Handover(NamedTuple):
     """What `fan_out` puts in the context with which it starts a parent."""
 
     manifest: FrozenManifest | None
-    """So that it is neither parsed again nor cut by a length limit."""
+    """Handing it over keeps it from being parsed again, or cut by a length limit."""
     begins_itself: bool
     """Whether `fan_out` will call `RunRegistry.begin`, off the event loop."""
 
 
-def follow(registry: RunRegistry, span: Span, context: Context | None) -> None:
-    """It runs for every span of the application. A fault makes the span's run `uncertain`."""
+def track_start(registry: RunRegistry, span: Span, context: Context | None) -> None:
+    """This runs for every span of the application. A fault makes the span's run `uncertain`."""
     run = None
     try:
-        own, parent, values = sdk.identify(span)
-        node = new_node(span, own.span_id, values, registry)
-        if NODES.setdefault(node.id, node) is not node and _is_followed(node, span, context):
+        own, parent, attributes = sdk.identify(span)
+        if (node := new_node(span, sdk.key_of(own), attributes, registry)) is None:
             return
         if parent is None:
-            run, parent = _linked_run(node, span) if sdk.has_links(span) else (None, None)
-        elif (above := NODES.get(parent.span_id)) is None:
-            run = _distant_run(node, parent)
+            run, parent_id = _linked_run(node, span) if sdk.has_links(span) else (None, 0)
+        elif (above := node_for(parent)) is None:
+            run, parent_id = _run_of_absent_span(node, parent)
         else:
             node.parent = above
-            run = above.own_run or run_above(above, span)
+            run, parent_id = above.own_run or run_above(above, span), above.id
         if (handled := sys.exc_info()[1]) is not None or run is not None:
             hook_end(node, span, handled)
-        if run is not None and parent is not None:
-            _join(node, run, span, parent.span_id, values)
-        if MANIFEST in values or (registry.catalog.parents and registry.catalog.may_select(span.name, values)):
+        if run is not None:
+            _join(node, run, span, parent_id, attributes)
+        if MANIFEST in attributes:
             _consider_as_parent(node, span, context)
-        if registry.catalog.parents and node.own_run is None and scope_of(span) in LATE_ROLE_SCOPES:
-            _await_role(node, span)
-        if (
-            START_HOOKS
-            and (run or node.own_run)
-            and registry.integrations
-            and (hook := START_HOOKS.get(scope_of(span)))
-        ):
-            hook(span)
+        elif registry.catalog.parents:
+            _try_selectors(node, span, attributes)
+        if START_HOOKS and (run or node.own_run) and registry.integrations:
+            _call_start_hook(span)
     except Exception:
         finding = log_fault("following a span's start")
         if run is not None:
             run.assembly.note(finding)
 
 
-def _is_followed(node: Node, span: Span, context: Context | None) -> bool:
-    """The span's id is held by an older span or, if this returns True, by this one for another processor."""
-    known = NODES.get(node.id)
-    if known is None or known() is not span:
-        NODES[node.id] = node
-        return False
-    node.attributes = None
-    if known.registry.absorb(node.registry) and known.own_run is None:
-        _consider_as_parent(known, span, context)
-    return True
+def _try_selectors(node: Node, span: Span, attributes: sdk.AttributeDict) -> None:
+    if node.registry.catalog.may_select(span.name, attributes):
+        _consider_as_parent(node, span, None)
+    if node.own_run is None and scope_of(span) in LATE_ROLE_SCOPES:
+        _await_role(node, span)
+
+
+def _call_start_hook(span: Span) -> None:
+    if (hook := START_HOOKS.get(scope_of(span))) is not None:
+        hook(span)
 
 
 def run_above(above: Node, starting: Span | None = None) -> Run | None:
-    """The nearest run at or above a node. A manifest that was set after its span had started is frozen here."""
+    """Return the nearest run at or above a node. A manifest that was set after its span's start is frozen here."""
     if above.awaits_role:
         _reconsider(above)
     node = above
     for _ in _LEVELS:
         if node.own_run is not None:
             return node.own_run
-        if (values := node.attributes) is None:
+        if (attributes := node.attributes) is None:
             node.skip_ended()
-        elif MANIFEST in values and (parent := node()) is not None:
+        elif MANIFEST in attributes and (parent := node()) is not None:
             hook_end(node, parent)
-            return freeze(node, parent, None, (starting and starting.start_time) or time.time_ns())
+            return freeze(node, parent, None, (starting and starting.start_time) or time.time_ns(), is_late=True)
         if node.parent is None:
             break
         node = node.parent
     return above.run
 
 
-def remote_run(registry: RunRegistry, parent: trace.SpanContext) -> Run | None:
-    """The run that a context belongs to whose span is gone, or in another process."""
-    if (run := RUN_OF_SPAN.get(parent.span_id)) is not None or registry.workers is None:
-        return run
-    mark = parent.trace_state.get(TRACE_STATE_KEY) if parent.trace_state else None
-    return registry.workers.enter(mark) if mark else None
+def run_of_context(registry: RunRegistry, context: trace.SpanContext) -> Run | None:
+    """Return the run of a span that is gone, or that is in another process."""
+    return RUN_OF_SPAN.get(sdk.key_of(context)) or registry.processes.run_of(context)
 
 
-def _distant_run(node: Node, parent: trace.SpanContext) -> Run | None:
-    run = remote_run(node.registry, parent)
-    if run is not None and run.parent is None and node.registry.workers is not None:
-        node.is_entry, node.registry.workers.serving[run] = True, None
-    return run
+def _run_of_absent_span(node: Node, parent: trace.SpanContext) -> tuple[Run | None, int]:
+    """Return the run that the node enters below `parent`, and the id that `parent` has in that run."""
+    if (run := run_of_context(node.registry, parent)) is None:
+        return None, 0
+    node.when_over = node.registry.processes.serve(run)
+    return run, run.spans.id_of(sdk.key_of(parent))
 
 
-def _linked_run(node: Node, span: Span) -> tuple[Run | None, trace.SpanContext | None]:
+def _linked_run(node: Node, span: Span) -> tuple[Run | None, int]:
     """A span without a parent that links to spans of one run belongs to that run, below the first of them."""
-    targets: dict[object, tuple[Run | None, trace.SpanContext]] = {}
+    targets: dict[object, tuple[Run | None, Node | None, trace.SpanContext]] = {}
     for context in (link.context for link in span.links):
-        above = NODES.get(context.span_id)
-        run = run_above(above, span) if above is not None else RUN_OF_SPAN.get(context.span_id)
-        mark = context.trace_state.get(TRACE_STATE_KEY) if context.trace_state and node.registry.workers else None
-        if run is not None or mark:
-            targets.setdefault(mark.partition(".")[0] if mark else run and run.id, (run, context))
+        above = node_for(context)
+        run = run_above(above, span) if above is not None else RUN_OF_SPAN.get(sdk.key_of(context))
+        if (run_key := node.registry.processes.run_key_in(context) or (run and run.id)) is not None:
+            targets.setdefault(run_key, (run, above, context))
     if len(targets) != 1:
-        return None, None
-    ((run, context),) = targets.values()
-    return run or _distant_run(node, context), context
+        return None, 0
+    ((run, above, context),) = targets.values()
+    return (run, above.id) if run is not None and above is not None else _run_of_absent_span(node, context)
 
 
-def _join(node: Node, run: Run, span: Span, parent_id: int, values: sdk.AttributeDict) -> None:
+def _join(node: Node, run: Run, span: Span, parent_id: int, attributes: sdk.AttributeDict) -> None:
     node.run = run
-    if run.stage is Stage.FREEZING and running_loop() is None:
+    if run.stage is Stage.FREEZING:
         run.await_freeze()
-    if run.collects(span):
-        node.open_span = run.spans.admit(span, node.id, parent_id, values)
-        if (supersteps := SUPERSTEPS.get()) and node.open_span is not None and _may_have_join(run):
-            node.open_span.write({REPLAY_SUPERSTEPS: supersteps})
-        if run in node.registry.open or run.id in node.registry.suspended:
-            RUN_OF_SPAN[node.id] = run
+    if not run.collects(span) or (member := run.spans.admit(span, node.key, parent_id, attributes)) is None:
+        return
+    node.open_span, node.id = member, member.id
+    if run.late_freeze is not None:
+        count_from_late_freeze(run.late_freeze, member, int(span.start_time or 0))
+    if (supersteps := SUPERSTEPS.get()) and _may_have_join(run):
+        member.write({REPLAY_SUPERSTEPS: supersteps})
+    if run in node.registry.open or run.stage is Stage.FREEZING or run.id in node.registry.suspended:
+        RUN_OF_SPAN[node.key] = run
 
 
 def _may_have_join(run: Run) -> bool:
     manifest = run.assembly.manifest
-    return manifest is None or manifest.join is not None  # a worker may not have the manifest yet
+    return manifest is None or manifest.join is not None  # A worker may not have the manifest yet.
 
 
 def _consider_as_parent(node: Node, span: Span, context: Context | None) -> None:
@@ -164,8 +156,10 @@ def _consider_as_parent(node: Node, span: Span, context: Context | None) -> None
     catalog, handover = node.registry.catalog, get_value(HANDOVER, context) if context else None
     manifest, begin = None, True
     if MANIFEST not in sdk.attributes_of(span):
-        record = peek(node, catalog.parents.attribute_keys) if catalog.parents else None
-        between: Iterator[SpanRecord] = filter(None, map(peek, node.parent.up_to_a_run() if node.parent else ()))
+        record = running_record_of(node, catalog.parents.attribute_keys) if catalog.parents else None
+        between: Iterator[SpanRecord] = filter(
+            None, map(running_record_of, node.parent.up_to_a_run() if node.parent else ())
+        )
         outer = node.run and node.run.assembly.manifest
         enclosing = None if node.run is None else outer.name if outer else ""
         if record is None or (manifest := catalog.select(record, enclosing, between)) is None:
@@ -177,7 +171,7 @@ def _consider_as_parent(node: Node, span: Span, context: Context | None) -> None
 
 
 def _await_role(node: Node, span: Span) -> None:
-    """The span says only after its start that it is an agent. Look again at its first child, or else at its end."""
+    """This span says only after its start that it is an agent. So look again at its first child, or at its end."""
     node.awaits_role = True
     hook_end(node, span)
     read_and_end = span.end
@@ -199,7 +193,8 @@ def _reconsider(node: Node) -> None:
     node.awaits_role = False
 
 
-def peek(node: Node, wanted: frozenset[str] = frozenset()) -> SpanRecord | None:
+def running_record_of(node: Node, wanted: frozenset[str] = frozenset()) -> SpanRecord | None:
+    """Read any open span, whether it is in a run or not. `wanted` are the attributes to keep."""
     if (span := node()) is None or node.attributes is None:
         return None
     running = OpenSpan(span, node.id, None, node.attributes).as_running()

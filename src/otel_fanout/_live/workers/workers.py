@@ -1,185 +1,101 @@
-"""Runs whose parent is in another process: serving their branches, correcting them, and reporting a parent's death."""
+"""Lets a process work for runs whose parent is in another process."""
 
-import re
 import time
-import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
-from math import inf
+from functools import partial
 
-from ..._background import BackgroundThread
-from ..._faults import log_fault
-from ..._judge.judge import judge
+from opentelemetry.trace import SpanContext
+
 from ..._ledger.base import Ledger, LedgerError
-from ..._ledger.journal import Journal
-from ..._model.history import Fact, History, Report
-from ..._model.text import SECOND
-from ..._model.verdict import Outcome, Verdict
-from ..._runs.assembly import Assembly
+from ..._model.history import History
 from ..._timer import TIMER
 from ..loops import running_loop
 from ..offload import in_background
-from ..state.lifecycle import Event, Stage
+from ..state.lifecycle import Stage
+from ..state.processes import OtherProcesses
+from ..state.registry import RunRegistry
 from ..state.run import Run
+from . import propagation
+from .parent import SharedRun
+from .watchdog import Watchdog
+from .worker import WorkerRun
 
-SWEEP_INTERVAL = 1.0
-SWEEP_GRACE = SECOND
-"""A parent that is alive reports its own deadline within this time."""
-_KNOWN_RUNS = 64
-_REVIEWS_PER_READ = 64
-_is_mark = re.compile(r"[0-9a-f]{32}\.[0-9]{1,10}").fullmatch
+_CACHED_RUNS = 64
+_LAST_WORK = 2.0
+"""How many seconds a shutdown gives to each kind of work that is left for the runs of other processes."""
 
 
-class Workers:
-    """`report` sends a verdict, and `has_parent` tells whether a run id's parent is open in this process."""
+class Workers(OtherProcesses):
+    run_class = SharedRun
+    serving: dict[Run, None]
 
-    def __init__(self, ledger: Ledger, report: Callable[[Verdict], None], has_parent: Callable[[str], bool]) -> None:
-        self._ledger = ledger
-        self._report, self._has_parent = weakref.WeakMethod(report), weakref.WeakMethod(has_parent)
-        self._known: OrderedDict[str, History] = OrderedDict()
-        """By `tracestate` mark."""
-        self._to_review: dict[str, None] = {}
-        """The keys of runs for which this process has stored facts, perhaps after their final verdict."""
-        self.serving: dict[Run, None] = {}
-        self._joining: set[Future[None]] = set()
-        # Not the timer's thread, where many reviews would make deadlines late.
-        self._reviewer = BackgroundThread(self._review_step, cooperative=True)
-        self._sweeping = True
-        self.schedule_sweep()
+    def __init__(self, registry: RunRegistry) -> None:
+        self._ledger, self._watchdog = registry.ledger, Watchdog(registry)
+        self.serving = {}
+        self._histories: OrderedDict[str, History] = OrderedDict()
+        """The manifests of recent runs, by their mark."""
+        self._fetches: set[Future[None]] = set()
 
-    def enter(self, mark: str) -> Run | None:
-        """The run that a `tracestate` mark names. An event loop does not wait for its manifest."""
-        if not _is_mark(mark):
+    def run_key_in(self, context: SpanContext) -> str | None:
+        mark = propagation.mark_in(context)
+        return mark and propagation.key_in(mark)
+
+    def run_of(self, context: SpanContext) -> Run | None:
+        """An event loop does not wait for the run's manifest."""
+        if (mark := propagation.mark_in(context)) is None:
             return None
         TIMER.start()
-        key = mark.partition(".")[0]
-        run = Run(Assembly(key), self._ledger)
-        run.use_journal(Journal(self._ledger, key, run.assembly))
-        if mark in self._known or running_loop() is None:
-            self._join(run, mark)
+        run = WorkerRun(propagation.key_in(mark), self._ledger, self._watchdog.review_later)
+        if mark in self._histories or running_loop() is None:
+            run.begin(self._history(mark))
         else:
-            self._joining.add(joining := in_background(lambda: self._join(run, mark)))
-            joining.add_done_callback(self._joining.discard)
+            self._fetches.add(fetch := in_background(lambda: run.begin(self._history(mark))))
+            fetch.add_done_callback(self._fetches.discard)
         return None if run.stage is Stage.CLOSED else run
 
-    def _join(self, run: Run, mark: str) -> None:
-        assert run.journal is not None
-        # In an outage, its receipts are kept for the ledger's return all the same.
-        with suppress(LedgerError):
-            history = self._known.get(mark) or self._fetch(run.journal.key, mark)
-            if not history.manifests:
-                run.advance(Event.CLOSE)
-                run.spans.store_in(None, None)
-                return
-            run.journal.share_freezes(history)
-        run.advance(Event.ADMIT)
-        run.spans.read_postponed()
-        for id in run.spans.open.copy():
-            run.spans.announce(id, again=True)
-
-    def _fetch(self, key: str, mark: str) -> History:
+    def _history(self, mark: str) -> History | None:
+        """Return None if the ledger does not answer."""
+        if (history := self._histories.get(mark)) is not None:
+            return history
         history = History()
-        history.learn(self._ledger.exchange(key, None, None)[0])
-        # Version 0 comes from a worker that had no manifest yet, so it would not change with a revision.
+        try:
+            history.learn(self._ledger.exchange(propagation.key_in(mark), None, None)[0])
+        except LedgerError:
+            return None
+        # Version 0 comes from a worker that had no manifest yet, so that mark would not change with a revision.
         if history.manifests and not mark.endswith(".0"):
-            self._known[mark] = history
-            if len(self._known) > _KNOWN_RUNS:
-                self._known.popitem(last=False)
+            self._histories[mark] = history
+            if len(self._histories) > _CACHED_RUNS:
+                self._histories.popitem(last=False)
         return history
 
-    def review_later(self, key: str) -> None:
-        self._to_review[key] = None
-        self._reviewer.start()
+    def serve(self, run: Run) -> Callable[[], None] | None:
+        if not isinstance(run, WorkerRun):
+            return None
+        self.serving[run] = None
+        return partial(self._leave, run)
 
-    def _review_step(self) -> float:
-        if not self._sweeping:
-            return inf
-        self.review(inf)
-        return SWEEP_INTERVAL
+    def _leave(self, run: Run) -> None:
+        run.spans.release()
+        self.serving.pop(run, None)
 
-    def review(self, timeout: float) -> None:
-        """Correct the final verdicts that came before this process's facts. Those that come later see the facts."""
-        due, give_up = list(self._to_review.copy()), time.monotonic() + timeout
-        while due and not self._ledger.down and time.monotonic() < give_up:
-            keys, due = due[:_REVIEWS_PER_READ], due[_REVIEWS_PER_READ:]
-            for key in keys:
-                self._to_review.pop(key, None)
-            try:
-                final = [key for key, facts in self._ledger.read_all(keys, None).items() if _is_final(facts)]
-                for key, facts in self._ledger.read_all(final, 0).items():
-                    self._correct(key, facts)
-            except LedgerError:
-                self._to_review.update(dict.fromkeys(keys))
+    def _await_fetches(self, timeout: float) -> bool:
+        """Spans that ended before their manifest had come reach the ledger only once it has."""
+        return not self._fetches or not wait(self._fetches.copy(), timeout).not_done
 
-    def _correct(self, key: str, facts: Sequence[Fact]) -> None:
-        journal = Journal(self._ledger, key, Assembly(key))
-        try:
-            journal.learn(facts)
-            self._send(journal.correct())
-        except LedgerError:
-            raise
-        except Exception:
-            log_fault("correcting a verdict")
+    def flush(self, ledger: Ledger, timeout: float) -> bool:
+        give_up = time.monotonic() + timeout
+        if stored := self._await_fetches(timeout) and ledger.flush(give_up - time.monotonic()):
+            self._watchdog.review(give_up - time.monotonic())
+        return stored
 
-    def await_joins(self, timeout: float) -> bool:
-        """Spans that ended before their manifest had come reach the ledger only then."""
-        return not wait(self._joining.copy(), timeout).not_done if self._joining else True
-
-    def schedule_sweep(self, delay: float = SWEEP_INTERVAL) -> None:
-        if self._sweeping and self._report() is not None:
-            TIMER.after(delay, self._sweep)
-
-    def _sweep(self) -> None:
-        reported = []
-        try:
-            with suppress(LedgerError):
-                if self._sweeping:
-                    reported = [self._report_overdue(key) for key in self._ledger.overdue(SWEEP_GRACE)]
-        finally:
-            self.schedule_sweep(0 if any(reported) else SWEEP_INTERVAL)
-
-    def _read(self, key: str) -> Journal:
-        journal = Journal(self._ledger, key, Assembly(key))
-        journal.sync()
-        return journal
-
-    def _report_overdue(self, key: str) -> bool:
-        try:
-            journal = self._read(key)
-        except LedgerError:
-            if self._ledger.down:
-                raise
-            return False
-        history, assembly, now = journal.history, journal.assembly, journal.now()
-        if (
-            not history.manifests
-            or history.report("final")
-            or history.report("deadline")
-            or now <= assembly.deadline_at
-        ):
-            return False
-        # A parent that is alive here has reported its deadline, while the ledger was away.
-        alive = (has_parent := self._has_parent()) is not None and has_parent(assembly.run_id)
-        outcome: Outcome = "open" if alive else "suspended" if history.last_turn == "suspended" else "failure"
-        verdict = judge(assembly.snapshot(outcome, now))
-        if (won := journal.claim("deadline", verdict, now)) and not alive:
-            self._send(verdict)
-        return won
-
-    def _send(self, verdict: Verdict | None) -> None:
-        if verdict is not None and (report := self._report()) is not None:
-            report(verdict)
-
-    def stop(self) -> None:
-        self._sweeping = False
+    def shutdown(self) -> None:
+        self._watchdog.stop()
+        self._await_fetches(_LAST_WORK)
+        self._watchdog.review(_LAST_WORK)
 
     def after_fork(self) -> None:
-        self._to_review, self.serving, self._joining = {}, {}, set()
-        self._reviewer.reset()
-        self.schedule_sweep()
-
-
-def _is_final(facts: Sequence[Fact]) -> bool:
-    return any(isinstance(fact, Report) and fact.occasion == "final" for fact in facts)
+        self.serving, self._fetches = {}, set()
+        self._watchdog.after_fork()
