@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from .._model.schema import names_in
-from .._model.text import clip, listing, plural, printable, quote
-from .authority import GAPS, BranchStatus
+from .._model.text import listing, plural, quote
+from .authority import GAPS, BranchStatus, distinct_calls
+from .expression_messages import name_items, show
 from .tally import Tally
 
 _MOST = 20
@@ -15,6 +16,7 @@ _HAPPENED = {
     "running": "is still running",
     "paused": "is waiting for approval",
     "too_few_calls": "needs more calls",
+    "plan_pending": "waits for the plan",
     "late": "finished too late",
     "failed": "failed",
     "conflicting_receipts": "gave results that disagree",
@@ -46,7 +48,7 @@ def _happened(status: BranchStatus) -> str:
 
 def _lines(tally: Tally, branch: str) -> list[str]:
     """A model knows the tool, which may be named otherwise than its branch."""
-    terms, status = tally.manifest.terms[branch], tally.statuses[branch]
+    terms, status = tally.terms[branch], tally.statuses[branch]
     selector = tally.manifest.selectors.get(branch)
     tools = names_in(selector and (selector.tool or selector.agent))
     name = quote(branch) + (f" (by calling {' or '.join(map(quote, tools))})" if set(tools) - {branch} else "")
@@ -55,16 +57,15 @@ def _lines(tally: Tally, branch: str) -> list[str]:
 
     def line(status: BranchStatus, which: str) -> str:
         expect = terms.expressions and "check_failed" in status.codes and terms.expressions.expect
-        return (
-            f"{name} {_happened(status)}{which}"
-            + (f"; it must meet `{printable(clip(expect.source, 200))}`" if expect else "")
-            + advice
-        )
+        if "too_few_calls" in status.codes and tally.plans.of(branch, "min_calls"):
+            made = len(status.by_key) if status.by_key is not None else distinct_calls(status.chosen)
+            which += f": {made:,} of the {terms.min_calls:,} that were planned were made"
+        return f"{name} {_happened(status)}{which}" + (f"; it must meet {show(expect)}" if expect else "") + advice
 
-    # Only the manifest's own items are named, never a key that a call brought.
     alike: dict[BranchStatus, list[str]] = {}
-    for key, item in (terms.items or {}).items():
+    for key in terms.items or ():
         if status.by_key and (own := status.by_key[key]).gap:
-            alike.setdefault(BranchStatus(own.gap, own.codes), []).append(item)
+            alike.setdefault(BranchStatus(own.gap, own.codes), []).append(key)
     worst_first = sorted(alike, key=lambda each: GAPS.index(each.gap or "missing"))
-    return [line(each, f" for {listing(alike[each], _MOST)}") for each in worst_first] or [line(status, "")]
+    lines = [line(each, f" for {name_items(tally, branch, alike[each], _MOST)}") for each in worst_first]
+    return lines or [line(status, "")]

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from .._model.terms import Terms
 from .attempts import Attempt, is_receipt, is_success
-from .authority import GAPS, BranchStatus, Window, assess, lacks_content, pending_of
+from .authority import GAPS, NEVER_STARTED, BranchStatus, Window, assess, lacks_content, pending_of
 
 
 def by_key(attempts: Iterable[Attempt], terms: Terms) -> dict[str | None, list[Attempt]]:
-    """Under None: the calls whose key is not known, and all calls of a branch without `key`."""
+    """Group the calls by key. None holds those whose key is unknown, and all calls of a branch without `key`."""
     found: dict[str | None, list[Attempt]] = {}
     for attempt in attempts:
         known = terms.expressions is not None and attempt.evaluation.name == terms.expressions.name
@@ -17,7 +19,7 @@ def by_key(attempts: Iterable[Attempt], terms: Terms) -> dict[str | None, list[A
 
 
 def unreadable(keyless: Iterable[Attempt], terms: Terms) -> list[Attempt]:
-    """Those that may have been for any key. A call that failed on arguments without a key was for none."""
+    """Return the calls that may have been for any key. One that failed on arguments without a key was for none."""
     return [each for each in keyless if is_success(each) or (each.failed and lacks_content(each, terms))]
 
 
@@ -27,29 +29,48 @@ def _pending_among(keyless: Sequence[Attempt], attempts: Sequence[Attempt]) -> l
     return [each for each in pending_of(attempts, list(filter(is_receipt, attempts))) if each.id in ids]
 
 
+def unknown_plan(gap: str) -> BranchStatus:
+    """The status of a branch whose plan is still to come, or could not be read."""
+    return BranchStatus("missing" if gap == "plan_pending" else "unverified", (gap,))
+
+
 def assess_branch(
     attempts: Sequence[Attempt], terms: Terms, window: Window, owed: Iterable[str] | None = None
 ) -> BranchStatus:
     """`owed` are the keys that must be covered. Default: the branch's `items`, or else every key that was called."""
-    if not terms.keyed:
-        return assess(attempts, terms, window)
-    if terms.items == {}:
+    if terms.keyed:
+        status = _assess_keys(attempts, terms, window, owed)
+    else:
+        status = assess(attempts, terms, window) if attempts or terms.min_calls else BranchStatus(None)
+    if terms.plan_gap is None:
+        return status
+    return replace(_worst_of([status, unknown_plan(terms.plan_gap)]), by_key=status.by_key)
+
+
+def _assess_keys(attempts: Sequence[Attempt], terms: Terms, window: Window, owed: Iterable[str] | None) -> BranchStatus:
+    counts_keys = terms.items is None or any(plan.key == "min_calls" for plan in terms.plans) or terms.min_calls > 1
+    if terms.items == {} and not (terms.plans and counts_keys and terms.min_calls):
         return BranchStatus(None, by_key={})
     calls = by_key(attempts, terms)
     keyless = calls.pop(None, [])
     if owed is None:
         owed = sorted(filter(None, calls)) if terms.items is None else terms.items
-    keys = {key: assess(calls.get(key, ()), terms, window) for key in owed}
+    keys = {key: assess(calls[key], terms, window) if key in calls else NEVER_STARTED for key in owed}
     statuses = list(keys.values())
     if unreadable(keyless, terms):
         statuses.append(BranchStatus("unverified", ("content_unavailable",)))
     elif counting := _pending_among(keyless, attempts) if keys and keyless else keyless:
         statuses.append(assess(counting, terms, window))  # they still run or wait, or nothing else was called
-    elif terms.items is None and len(keys) < terms.min_calls:
+    elif counts_keys and len(keys) < terms.min_calls:
         statuses.append(BranchStatus("missing", ("too_few_calls" if keys else "never_started",)))
+    status = _worst_of(statuses)
+    codes = tuple("items_missing" if code == "never_started" and attempts else code for code in status.codes)
+    return replace(status, codes=codes, by_key=keys)
+
+
+def _worst_of(statuses: Sequence[BranchStatus]) -> BranchStatus:
+    """The worst gap with all of its codes, and the chosen attempts of every status."""
     gaps = {status.gap for status in statuses}
     gap = next((each for each in GAPS if each in gaps), None)
     codes = tuple(dict.fromkeys(code for status in statuses if status.gap == gap for code in status.codes))
-    if attempts:
-        codes = tuple("items_missing" if code == "never_started" else code for code in codes)
-    return BranchStatus(gap, codes, [receipt for status in statuses for receipt in status.chosen], keys)
+    return BranchStatus(gap, codes, [receipt for status in statuses for receipt in status.chosen])

@@ -1,14 +1,16 @@
 """Whether the step that merges the results waited for them and used them. Judged only where it was declared."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
+from .._model.expressions import key_digest
 from .._model.record import SpanRecord
 from .._model.text import listing, plural, quote
+from .._model.values import read_digest
 from .._model.verdict import Finding
 from .attempts import Attempt, as_of, is_success
 from .keys import assess_branch
-from .messages import gap_findings, subject
+from .messages import gap_findings, latest_span, subject
 from .tally import Tally
 
 
@@ -22,9 +24,10 @@ def join_findings(tally: Tally, joins: Sequence[SpanRecord]) -> Iterator[Finding
         first = min(joins, key=lambda join: join.start)
         for branch in _lacking(tally, joins, lambda it: None if _ran_beside(it, first) else as_of(it, first.start)):
             message = f"the join started before {subject(tally, branch)} had finished; make it wait for every path"
-            yield Finding("joined_early", branch, message)
+            yield Finding("joined_early", branch, message, first.span_id)
     if tally.snapshot.outcome == "success" and not any(map(is_success, joins)):
-        yield Finding("join_missing", None, "no span that fits `join` succeeded; run that step or correct the selector")
+        message = "no span that fits `join` succeeded; run that step or correct the selector"
+        yield Finding("join_missing", None, message, latest_span(joins))
 
 
 def _ran_beside(attempt: Attempt, join: SpanRecord) -> bool:
@@ -37,46 +40,61 @@ def _ran_beside(attempt: Attempt, join: SpanRecord) -> bool:
 
 def merged_findings(tally: Tally, joins: Sequence[SpanRecord], declaring: Sequence[SpanRecord]) -> Iterator[Finding]:
     claims = {
-        pair
-        for record in declaring
+        claim: record.span_id
+        for record in sorted(declaring, key=lambda record: (record.start, record.id))
         if record.merge
-        for pair in zip_longest(record.merge.digests, record.merge.branches, fillvalue="")
+        for claim in zip_longest(record.merge.digests, record.merge.branches, fillvalue="")
     }
     merged = {digest for digest, _ in claims}
     yield from _unknown_results(tally, claims)
-    for branch in _lacking(
-        tally, joins, lambda it: it if it.evidence.digest is None or it.evidence.digest in merged else None
-    ):
+
+    def if_merged(attempt: Attempt) -> Attempt | None:
+        return attempt if attempt.evidence.digest is None or attempt.evidence.digest in merged else None
+
+    for branch in _lacking(tally, joins, if_merged):
         message = f"a result of {subject(tally, branch)} is not among those merged; see where results are gathered"
-        yield Finding("result_dropped", branch, message)
+        dropped = (call for call in tally.statuses[branch].chosen if not if_merged(call))
+        yield Finding("result_dropped", branch, message, latest_span(dropped))
     # An optional branch must have proof too, once its result is used.
     for branch, status in tally.gaps.items():
         if status.gap == "unverified" and any(receipt.evidence.digest in merged for receipt in status.chosen):
             yield from gap_findings(tally, branch, "")
 
 
-def _unknown_results(tally: Tally, claims: set[tuple[str, str]]) -> Iterator[Finding]:
-    sources: dict[str | None, set[str]] = {}
+def _unknown_results(tally: Tally, claims: Mapping[tuple[str, str], int]) -> Iterator[Finding]:
+    """Each claim is a digest and the branch or key that it is said to come from, with the span that says so."""
+    branches: dict[str | None, set[str]] = {}
+    keys: dict[str | None, set[str | None]] = {}
     for branch, attempts in tally.attempts.items():
         for success in filter(is_success, attempts):
-            sources.setdefault(success.evidence.digest, set()).add(branch)
-    for digest, branch in sorted(claims):
-        if branch and digest in sources and branch not in sources[digest]:
-            message = (
-                f"the result merged as that of {quote(branch)} came from {listing(sorted(sources[digest]))}; "
-                "see where results are paired with their branches"
-            )
-            yield Finding("unknown_result", branch, message)
-    if unknown := {digest for digest, _ in claims if digest not in sources}:
+            branches.setdefault(success.evidence.digest, set()).add(branch)
+            keys.setdefault(success.evidence.digest, set()).add(success.evaluation.key)
+    has_keys = any(terms.keyed for terms in tally.terms.values())
+    for (digest, label), span_id in sorted(claims.items()):
+        if not label or digest not in branches or label in branches[digest]:
+            continue
+        # A key is content, so merged() gives the digest of whatever it does not know to be a branch's id.
+        if not {label, key_digest(label)}.isdisjoint(keys[digest] | set(map(key_digest, branches[digest]))):
+            continue
+        is_branch = label in tally.terms or not (has_keys or read_digest(label))
+        sources = listing(sorted(branches[digest]))
+        mix_up = (
+            f"the result merged as that of {quote(label)} came from {sources}"
+            if is_branch
+            else f"a result of {sources} was merged under another key or branch than its own"
+        )
+        message = f"{mix_up}; see where results are paired with their branches"
+        yield Finding("unknown_result", label if is_branch else min(branches[digest]), message, span_id)
+    if unknown := {digest: span_id for (digest, _), span_id in claims.items() if digest not in branches}:
         message = (
             f"{plural(len(unknown), 'merged result')} came from no success of this run; pass merged() the very "
             "values given to attest(), and none from an earlier round"
         )
-        yield Finding("unknown_result", None, message)
+        yield Finding("unknown_result", None, message, min(unknown.values()))
 
 
 def _lacking(tally: Tally, joins: Sequence[SpanRecord], view: Callable[[Attempt], Attempt | None]) -> list[str]:
-    """The branches that keep a covered run from being covered, when only a view of the attempts counts."""
+    """Return the branches that would keep a covered run from being covered if each attempt were as `view` gives it."""
     if not tally.covered:
         return []
     # A join that is itself a branch cannot have ended before it started.
@@ -85,7 +103,7 @@ def _lacking(tally: Tally, joins: Sequence[SpanRecord], view: Callable[[Attempt]
     for branch, attempts in tally.attempts.items():
         if branch in exempt or (seen := [each for each in map(view, attempts) if each is not None]) == attempts:
             continue
-        terms, keys = tally.manifest.terms[branch], tally.statuses[branch].by_key
+        terms, keys = tally.terms[branch], tally.statuses[branch].by_key
         # Under `each` every call is owed, so none can be left out.
         covered = terms.authority != "each" and assess_branch(seen, terms, tally.window, keys).gap is None
         (gaps.discard if covered else gaps.add)(branch)

@@ -1,19 +1,22 @@
 """The words for a branch that is not covered, and a verdict's summary. Each says what happened and what to change."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
+from .._model.expressions import item_id
 from .._model.record import UNREADABLE
-from .._model.text import clip, listing, plural, printable, quote, show_duration, spell_duration
+from .._model.terms import Terms
+from .._model.text import listing, plural, quote, show_duration, spell_duration
 from .._model.verdict import Finding, Overlap, State
 from .ancestry import ancestor_ids
-from .authority import BranchStatus, distinct_calls
+from .attempts import Attempt, is_receipt
+from .authority import BranchStatus, assess, distinct_calls
+from .expression_messages import NO_CONTENT, check_problem, content_problem, name_items, plan_problem, show
+from .keys import assess_branch, by_key, unreadable
 from .states import MERGE_FELL_SHORT, UNPROVEN
 from .tally import Tally
 
-NO_CONTENT = (
-    "has a call whose arguments or result its expressions could not read; switch on the instrumentation's capture of "
-    "content or use a framework with an integration, see that `key` fits the arguments, and keep within the size limits"
-)
 _PROOF = {
     "stale_evidence": "has evidence that was observed before the freeze; fetch it anew instead of using a cache",
     "content_unavailable": NO_CONTENT,
@@ -40,47 +43,109 @@ def subject(tally: Tally, branch: str) -> str:
     return f"{'required' if tally.is_required(branch) else 'optional'} branch {quote(branch)}"
 
 
-def items_with(tally: Tally, branch: str, gap: str | None) -> list[str]:
-    """The manifest's own `items` that have this gap. No other key is ever named."""
-    items, keys = tally.manifest.terms[branch].items or {}, tally.statuses[branch].by_key or {}
-    return [text for key, text in items.items() if keys[key].gap == gap]
+def _items_with(tally: Tally, branch: str, gap: str | None) -> list[str]:
+    """The digests of the branch's `items` that have this gap."""
+    keys = tally.statuses[branch].by_key or {}
+    return [key for key in tally.terms[branch].items or () if keys[key].gap == gap]
 
 
 def gap_findings(tally: Tally, branch: str, hint: str) -> Iterator[Finding]:
-    """`hint` goes with a branch that never started."""
+    """The findings of a branch that is not covered. `hint` goes with one that never started."""
     status, name = tally.statuses[branch], subject(tally, branch)
     kind = "required" if tally.is_required(branch) else "optional"
-    if items := items_with(tally, branch, status.gap):
-        name += f" (for {listing(items)})"
+    unknown = [value for plan in tally.terms[branch].plans if (value := tally.plans.value(plan)).gap]
+    for value in unknown:
+        code = f"{kind}_missing" if value.gap == "plan_pending" else value.gap or ""
+        yield Finding(code, branch, f"{name} {plan_problem(value)}", value.decisive and value.decisive.span_id)
+    if any(value.plan.key == "when" for value in unknown) and status.gap != "conflicting":
+        return
+    if unknown:
+        # The rest is about the calls, as far as the plan is known.
+        terms = replace(tally.terms[branch], plan_gap=None)
+        status = assess_branch(tally.attempts.get(branch, ()), terms, tally.window)
+    if items := _items_with(tally, branch, status.gap):
+        name += f" (for {name_items(tally, branch, items)})"
+    for code, problem, span_id in _problems(tally, branch, status, hint):
+        yield Finding(code.format(kind), branch, f"{name} {problem}", span_id)
+    if status.gap not in (None, "missing") and (absent := _surely_absent(tally, branch)):
+        message = f"{subject(tally, branch)} lacks a result for {name_items(tally, branch, absent)}"
+        yield Finding(f"{kind}_missing", branch, message, _span_of_plan(tally, branch, absent))
+
+
+def _surely_absent(tally: Tally, branch: str) -> list[str]:
+    """A call whose key could not be read may have been for any of the items that seem to have none."""
+    terms = tally.terms[branch]
+    keyless = unreadable(by_key(tally.attempts.get(branch, ()), terms).get(None, ()), terms) if terms.items else ()
+    absent = _items_with(tally, branch, "missing")
+    return absent if len(absent) > len(keyless) else []
+
+
+def _problems(tally: Tally, branch: str, status: BranchStatus, hint: str) -> Iterator[tuple[str, str, int | None]]:
+    """Yield each code, with `{}` for required or optional, the words after the branch's name, and the span."""
     if status.gap == "conflicting":
-        yield Finding("conflicting_receipts", branch, f"{name} {_conflict(tally, branch, status)}")
+        status = next((each for each in (status.by_key or {}).values() if each.gap == "conflicting"), status)
+        yield "conflicting_receipts", _conflict(tally, branch, status), latest_span(status.chosen)
     elif status.gap == "failed":
-        how = "was cancelled" if all(each.cancelled for each in status.chosen if each.failed) else "failed"
-        message = f"{name} {how}; see its span for the cause, then retry it or fail the parent"
-        yield Finding(f"{kind}_failed", branch, message)
+        failures = [each for each in status.chosen if each.failed]
+        how = "was cancelled" if all(each.cancelled for each in failures) else "failed"
+        yield "{}_failed", f"{how}; see its span for the cause, then retry it or fail the parent", latest_span(failures)
     elif status.gap == "unverified":
         for code in sorted(status.codes, key=UNPROVEN.index):
-            yield Finding(code, branch, f"{name} {_lack_of_proof(tally, branch, code)}")
-    else:
-        yield Finding(f"{kind}_missing", branch, f"{name} {_absence(tally, branch, status, hint)}")
-    if status.gap != "missing" and (absent := items_with(tally, branch, "missing")):
-        yield Finding(f"{kind}_missing", branch, f"{subject(tally, branch)} lacks a result for {listing(absent)}")
+            calls = _calls_lacking(tally, branch, status, code)
+            yield code, _lack_of_proof(calls, tally.terms[branch], code), latest_span(calls)
+    elif status.gap == "missing":
+        yield "{}_missing", _absence(tally, branch, status, hint), _span_of_absence(tally, branch, status)
 
 
-def _lack_of_proof(tally: Tally, branch: str, code: str) -> str:
-    chosen, expressions = tally.statuses[branch].chosen, tally.manifest.terms[branch].expressions
-    if code == "check_failed" and any(each.inner is False for each in chosen):
+def latest_span(calls: Iterable[Attempt]) -> int | None:
+    latest = max(calls, key=lambda call: (call.start, call.id), default=None)
+    return None if latest is None else latest.span_id
+
+
+def _calls_lacking(tally: Tally, branch: str, status: BranchStatus, code: str) -> list[Attempt]:
+    terms = tally.terms[branch]
+    alone = replace(terms, authority="each", min_calls=1)
+    calls = [call for call in status.chosen if code in assess([call], alone, tally.window).codes]
+    if code == "content_unavailable" and terms.keyed:
+        calls += unreadable(by_key(tally.attempts.get(branch, ()), terms).get(None, ()), terms)
+    return calls
+
+
+def _span_of_absence(tally: Tally, branch: str, status: BranchStatus) -> int | None:
+    """The call that is unfinished or late, or else the span that made the work owed."""
+    attempts = tally.attempts.get(branch, ())
+    if status.codes[0] in ("running", "paused"):
+        return latest_span(call for call in attempts if not is_receipt(call))
+    if status.codes[0] == "late":
+        return latest_span(call for call in status.chosen if (call.end or 0) > tally.window.deadline_at)
+    when = tally.terms[branch].when
+    return _span_of_plan(tally, branch, _items_with(tally, branch, "missing")) or latest_span(
+        tally.attempts.get(when or "", ())
+    )
+
+
+def _span_of_plan(tally: Tally, branch: str, keys: Sequence[str]) -> int | None:
+    if keys and (planned := tally.plans.of(branch, "items")):
+        return planned.items[item_id(keys[0])].statement.span_id
+    statements = (tally.plans.value(plan).decisive for plan in tally.terms[branch].plans)
+    return next((statement.span_id for statement in statements if statement), None)
+
+
+def _lack_of_proof(calls: Sequence[Attempt], terms: Terms, code: str) -> str:
+    if code == "content_unavailable":
+        return content_problem(calls, terms)
+    if code == "check_failed" and any(each.inner is False for each in calls):
         return "holds an inner run that is not complete; see that run's verdict"
-    if code == "check_failed" and expressions and expressions.expect:
-        expect = printable(clip(expressions.expect.source, 200))
-        return f"failed its check, and expects `{expect}`; look at what it returned, and whether it has those fields"
-    if code == "missing_check" and any(each.evidence.unreadable_check for each in chosen):
+    if code == "check_failed":
+        return check_problem(calls, terms) or _PROOF[code]
+    if code == "missing_check" and any(each.evidence.unreadable_check for each in calls):
         return "has a check that is neither true nor false; await it, or pass it through bool()"
     return _PROOF[code]
 
 
 def _absence(tally: Tally, branch: str, status: BranchStatus, hint: str) -> str:
-    terms, unfinished = tally.manifest.terms[branch], tally.snapshot.outcome in ("open", "suspended")
+    terms, unfinished = tally.terms[branch], tally.snapshot.outcome in ("open", "suspended")
+    counted = "that were planned" if tally.plans.of(branch, "min_calls") else "in min_calls"
     match status.codes[0]:
         case "running":
             return "is still running" if unfinished else "was still running when the parent ended; await it"
@@ -90,15 +155,16 @@ def _absence(tally: Tally, branch: str, status: BranchStatus, hint: str) -> str:
             late = max(each.end or 0 for each in status.chosen) - tally.window.deadline_at
             return f"finished {show_duration(late)} after the deadline; speed it up or extend the deadline"
         case "too_few_calls" if terms.keyed:
-            return f"had {plural(len(status.by_key or ()), 'key')} of the {terms.min_calls} in min_calls"
+            return f"had {plural(len(status.by_key or ()), 'key')} of the {terms.min_calls:,} {counted}"
         case "too_few_calls":
             calls = plural(distinct_calls(status.chosen), "distinct call")
-            return f"had {calls} of the {terms.min_calls} in min_calls (calls with one digest count once)"
+            return f"had {calls} of the {terms.min_calls:,} {counted} (calls with one digest count once)"
         case "attempt_absent":
             ids = sorted(attempt.attempt_id for attempt in tally.attempts[branch])
             return f"has no attempt with the id that its authority names, only {listing(ids)}"
         case "items_missing":
-            return "has not been called" if unfinished else "was never called; see why, or take it out of `items`"
+            remedy = "or check that `key` fits the plan" if terms.plans else "or take it out of `items`"
+            return "has not been called" if unfinished else f"was never called; see why, {remedy}"
     selector = tally.manifest.selectors.get(branch)
     if selector and selector.tool and selector.agent:
         hint = (
@@ -106,12 +172,20 @@ def _absence(tally: Tally, branch: str, status: BranchStatus, hint: str) -> str:
         )
     if unfinished:
         return "has not started" + hint
-    because = f", though {quote(terms.when)} was called" if terms.when and tally.is_required(branch) else ""
-    return f"never started{because}" + (hint or "; see why it was not called, or make it optional" * terms.required)
+    remedy = "; see why it was not called" + ", or make it optional" * (not terms.plans)
+    return f"never started{_why_owed(tally, branch)}" + (hint or remedy * terms.required)
+
+
+def _why_owed(tally: Tally, branch: str) -> str:
+    terms = tally.terms[branch]
+    if (when := tally.plans.of(branch, "when")) and when.count:
+        return f", though {show(when.plan.query)} was true"
+    if tally.plans.of(branch, "min_calls"):
+        return f", though {plural(terms.min_calls, 'call')} had been planned"
+    return f", though {quote(terms.when)} was called" if terms.when and tally.is_required(branch) else ""
 
 
 def _conflict(tally: Tally, branch: str, status: BranchStatus) -> str:
-    status = next((each for each in (status.by_key or {}).values() if each.gap == "conflicting"), status)
     count = plural(len(status.chosen), "attempt")
     if tally.manifest.terms[branch].authority != "unique":
         return f"has {count} that tie and disagree; name one with `authority: {{attempt: ID}}` in a revision"
@@ -145,7 +219,7 @@ CARRY_THE_CONTEXT = "submit it with contextvars.copy_context().run, use asyncio.
 
 
 def absence_hints(tally: Tally) -> dict[str | None, str]:
-    """Why a branch may seem never to have started: by branch, and under None for any other."""
+    """Say why a branch may seem never to have started. The hint under None is for any branch without its own."""
     hints: dict[str | None, str] = {None: _what_was_seen(tally)}
     for record in tally.snapshot.too_early:
         hints[tally.manifest.branch_of(record) or ""] = (
@@ -185,7 +259,7 @@ def summarize(
 ) -> str:
     """One sentence. `findings` has those of the deciding reason first, and `requested` counts the model's calls."""
     if reason == "covered":
-        sentence = _all_is_well(tally, requested)
+        sentence = _what_finished(tally, requested)
         if state != "complete":
             sentence += ", and the parent has yet to finish"
         elif problem := overlap.finding:
@@ -217,7 +291,7 @@ _PROVEN_BY = {
 }
 
 
-def _all_is_well(tally: Tally, requested: int | None) -> str:
+def _what_finished(tally: Tally, requested: int | None) -> str:
     manifest = tally.manifest
     required = len(manifest.required) - len(tally.not_owed)
     counts = [f"{required:,} of {required:,} required"] if required else []

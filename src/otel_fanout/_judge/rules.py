@@ -14,22 +14,21 @@ from .tally import Tally
 
 def misfits(tally: Tally) -> Iterator[Finding]:
     """Spans that could not be put where they claim to belong."""
-    for code, ids in sorted(tally.misfits):
+    for (code, ids), span_id in sorted(tally.misfits.items()):
         if code == "unknown_branch":
             message = f"a span names the branch {quote(ids[0])}, which the manifest lacks; add it or correct the id"
         else:
             message = f"one span fits the branches {listing(ids)}; tell them apart by `attributes` or with branch()"
-        yield Finding(code, ids[0], message)
+        yield Finding(code, ids[0], message, span_id)
 
 
 def trust(tally: Tally) -> Iterator[Finding]:
     """Attempts that cannot be believed."""
     skew = tally.window.skew
-    doubted = {branch: None for branch, found in tally.attempts.items() for it in found if is_clock_untrusted(it, skew)}
-    for branch in doubted:
-        yield Finding(
-            "clock_untrusted", branch, f"{messages.subject(tally, branch)} {messages.clock_problem(tally, branch)}"
-        )
+    for branch, attempts in tally.attempts.items():
+        if doubted := [attempt.span_id for attempt in attempts if is_clock_untrusted(attempt, skew)]:
+            message = f"{messages.subject(tally, branch)} {messages.clock_problem(tally, branch)}"
+            yield Finding("clock_untrusted", branch, message, min(doubted))
     if max(map(len, tally.spans.values()), default=0) > limits.ATTEMPTS_PER_BRANCH:
         message = f"a branch has more than the limit of {limits.ATTEMPTS_PER_BRANCH:,} attempts; split the run"
         yield Finding("limit_exceeded", None, message)
@@ -47,14 +46,14 @@ def lost_failures(tally: Tally) -> Iterator[Finding]:
                 f"a {'call' if orphan.failed else 'check'} of {quote(branch)} failed without any trace context, and "
                 f"may belong to this run; {messages.CARRY_THE_CONTEXT}"
             )
-            yield Finding("context_lost", branch, message)
+            yield Finding("context_lost", branch, message, orphan.span_id)
 
 
 def required(tally: Tally) -> Iterator[Finding]:
     """Every required branch must be covered, and no branch may be in conflict."""
     hints = messages.absence_hints(tally) if tally.required_gaps else {}
     for branch, status in tally.gaps.items():
-        if status.gap == "conflicting" or tally.is_required(branch):
+        if status.gap == "conflicting" or "limit_exceeded" in status.codes or tally.is_required(branch):
             yield from messages.gap_findings(tally, branch, hints.get(branch, hints.get(None, "")))
 
 
@@ -94,11 +93,15 @@ def remarks(tally: Tally, gaps: list[str]) -> Iterator[Finding]:
 
 
 def _surplus(tally: Tally, branch: str) -> Iterator[Finding]:
-    terms, status, name = tally.manifest.terms[branch], tally.statuses[branch], messages.subject(tally, branch)
-    if terms.items is not None and (others := by_key(tally.attempts[branch], terms).keys() - {None, *terms.items}):
+    """Calls that were not owed: those for other keys than the branch's `items`, and successes that were repeated."""
+    terms, status, name = tally.terms[branch], tally.statuses[branch], messages.subject(tally, branch)
+    calls = by_key(tally.attempts[branch], terms) if terms.items is not None and not terms.plan_gap else {}
+    if others := [each[0].span_id for key, each in calls.items() if key and key not in (terms.items or ())]:
         message = f"{name} was also called for {plural(len(others), 'key')} not among its `items`, which is ignored"
-        yield Finding("unplanned_calls", branch, message)
+        yield Finding("unplanned_calls", branch, message, min(others))
     if terms.authority == "unique" and not terms.max_calls and status.gap is None:
         results = status.by_key.values() if status.by_key is not None else [status]
-        if (count := max((len({each.attempt_id for each in result.chosen}) for result in results), default=0)) > 1:
-            yield Finding("repeated_calls", branch, f"{name} succeeded {count:,} times; {messages.REPEATS}")
+        successes = max(({it.attempt_id: it for it in result.chosen} for result in results), key=len, default={})
+        if len(successes) > 1:
+            message = f"{name} succeeded {len(successes):,} times; {messages.REPEATS}"
+            yield Finding("repeated_calls", branch, message, messages.latest_span(successes.values()))

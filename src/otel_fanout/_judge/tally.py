@@ -1,45 +1,54 @@
 """The spans of a snapshot, sorted into the attempts and the status of each branch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from .._model.record import SpanRecord
 from .._model.snapshot import Snapshot
+from .._model.terms import Terms
 from .attempts import Attempt, assign_checks, attempts_of, with_checks
 from .authority import NEVER_STARTED, BranchStatus, Window
 from .below import Below
-from .keys import assess_branch
+from .borrowed import Conversations
+from .keys import assess_branch, unknown_plan
+from .plans import Plans, with_plan_checks
 
 
 class Tally:
     """What the rules read. Nothing changes it once it is made."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.records = snapshot, snapshot.records
+    def __init__(self, snapshot: Snapshot, *, name_items: bool = False) -> None:
+        """With `name_items`, messages name the items of plans. They are content, and must stay in the process."""
+        self.snapshot, self.records, self.name_items = snapshot, snapshot.records, name_items
         self.manifest = manifest = snapshot.manifests[-1]
         self.window = Window(snapshot.frozen_at, snapshot.frozen_at + manifest.deadline_ns, manifest.skew_ns)
-        self.misfits: set[tuple[str, tuple[str, ...]]] = set()
-        """`unknown_branch` or `ambiguous_match`, and the ids."""
+        self.misfits: dict[tuple[str, tuple[str, ...]], int] = {}
+        """For each `unknown_branch` or `ambiguous_match` with its branches, the id of a span that caused it."""
         self.unmatched: list[SpanRecord] = []
         """Tools and agents that fit no branch."""
         self.spans: dict[str, list[SpanRecord]] = {}
         self.checks: dict[int, list[SpanRecord]] = {}
-        """By the id of their attempt."""
+        """The checks of each attempt, by its id."""
         self.unchecked: dict[int, Attempt] = {}
         """The attempts that have checks, as they were without them."""
         self.attempts: dict[str, Sequence[Attempt]] = {}
-        """Of each branch that has any."""
+        """The attempts of each branch that has any."""
         checks, propagating = self._sort()
         self.below = Below(manifest, self.records, propagating) if propagating else None
-        self.statuses: dict[str, BranchStatus] = {}
-        for branch, terms in manifest.terms.items():
-            attempts = self._attempts(self.spans[branch], checks.get(branch)) if branch in self.spans else ()
-            if attempts:
+        self.conversations = Conversations(self.records)
+        for branch in filter(self.spans.__contains__, manifest.terms):
+            if attempts := self._attempts(manifest.terms[branch], self.spans[branch], checks.get(branch)):
                 self.attempts[branch] = attempts
-            is_absent = not (attempts or terms.keyed)
-            self.statuses[branch] = NEVER_STARTED if is_absent else assess_branch(attempts, terms, self.window)
-        self.gaps = {branch: status for branch, status in self.statuses.items() if status.gap}
+        self.plans = Plans(snapshot, self.attempts, self.conversations, self._is_awaited)
         self.not_owed = {branch for branch in manifest.conditional if not self._is_owed(branch)}
         """Required branches whose `when` did not come true."""
+        self.terms: Mapping[str, Terms] = manifest.terms
+        """The manifest's terms, with the `items` and `min_calls` that the run's plans give."""
+        self.statuses = {branch: self._status(branch) for branch in manifest.terms}
+        if manifest.has_plans:
+            self._apply_plans()
+        self.gaps = {branch: status for branch, status in self.statuses.items() if status.gap}
         self.required_gaps = [branch for branch in self.gaps if self.is_required(branch)]
         self.unmet_quorums = [it for it in manifest.quorums if self.count_covered(it.members) < it.at_least]
         self.covered = not self.required_gaps and not self.unmet_quorums
@@ -63,11 +72,29 @@ class Tally:
     def _is_same_work(self, inner: SpanRecord, outer: SpanRecord) -> bool:
         return (inner.tool or inner.branch or inner.agent) in (outer.tool, self.manifest.branch_of(outer))
 
+    def _status(self, branch: str) -> BranchStatus:
+        attempts, terms = self.attempts.get(branch, ()), self.terms[branch]
+        return assess_branch(attempts, terms, self.window) if attempts or terms.keyed or terms.plans else NEVER_STARTED
+
+    def _apply_plans(self) -> None:
+        self.terms = terms = dict(self.terms)
+        for branch in self.manifest.planned:
+            terms[branch] = self.plans.terms_at(branch)
+            self.statuses[branch] = status = self._status(branch)
+            # Whatever the branch lacks is no fault while nobody knows whether it is owed.
+            if (when := self.plans.of(branch, "when")) and when.gap and status.gap not in (None, "conflicting"):
+                self.statuses[branch] = replace(unknown_plan(when.gap), chosen=status.chosen, by_key=status.by_key)
+
+    def _is_awaited(self, branch: str) -> bool:
+        return self.is_required(branch) and (branch in self.attempts or self.statuses[branch].gap is not None)
+
     def _is_owed(self, branch: str) -> bool:
+        if when := self.plans.of(branch, "when"):
+            return bool(when.count or when.gap)
         return any(not call.paused for call in self.attempts.get(self.manifest.terms[branch].when or "", ()))
 
     def _sort(self) -> tuple[dict[str, list[SpanRecord]], list[SpanRecord]]:
-        """Returns the checks of each branch, and the spans that may have something to pass up to a call."""
+        """Return the checks of each branch, and the spans that may have something to pass up to a call."""
         terms, fits_of = self.manifest.terms, self.manifest.fits
         checks: dict[str, list[SpanRecord]] = {}
         propagating = []
@@ -95,14 +122,21 @@ class Tally:
     def _misfit(self, record: SpanRecord, code: str, ids: tuple[str, ...]) -> None:
         revised_away = code == "unknown_branch" and any(ids[0] in each.terms for each in self.snapshot.manifests)
         if record.end is not None and not (revised_away or record.refused or self.manifest.forbids(record)):
-            self.misfits.add((code, tuple(sorted(ids))))
+            misfit = code, tuple(sorted(ids))
+            self.misfits[misfit] = min(record.span_id, self.misfits.get(misfit, record.span_id))
 
     def enriched(self, spans: Sequence[SpanRecord]) -> Sequence[SpanRecord]:
         """The spans, each with what it takes from those below it."""
         return [self.below.changed.get(span.id, span) for span in spans] if self.below else spans
 
-    def _attempts(self, spans: Sequence[SpanRecord], checks: Sequence[SpanRecord] | None) -> Sequence[Attempt]:
+    def _attempts(
+        self, terms: Terms, spans: Sequence[SpanRecord], checks: Sequence[SpanRecord] | None
+    ) -> Sequence[Attempt]:
         attempts = [each for each in attempts_of(self.enriched(spans), self.records) if not each.refused]
+        if expressions := terms.expressions:
+            evaluate = self.conversations.evaluate_agent
+            attempts = [evaluate(each, expressions) if each.evaluation.content_missing else each for each in attempts]
+            attempts = [with_plan_checks(each, terms) for each in attempts] if expressions.plans else attempts
         if not checks:
             return attempts
         assigned = assign_checks(attempts, checks)

@@ -26,7 +26,7 @@ from .schema import (
     names_in,
     refuse,
 )
-from .terms import Quorum, Terms, read_branches, read_quorums
+from .terms import Quorum, Terms, planned_in_order, read_branches, read_quorums
 from .text import quote, spell_duration
 
 M = TypeVar("M", bound="FrozenManifest")
@@ -78,7 +78,7 @@ class FrozenManifest:
     has_plans: bool
     """Whether any `items`, `min_calls` or `when` takes its value from the run."""
     planned: list[str]
-    """The branches that have such a value."""
+    """The branches that have such a value, each after the sources of its `items` and `min_calls`."""
     parent_queries: tuple[Query, ...]
     """The queries of the plans whose source is the parent."""
     tool_queries: tuple[Query, ...]
@@ -184,7 +184,13 @@ class FrozenManifest:
 
     def is_relevant(self, record: SpanRecord) -> bool:
         """Whether a verdict could depend on more than the span's place in the tree."""
-        declares = record.has_evidence or record.merge is not None or record.inner is not None or record.paused
+        declares = (
+            record.has_evidence
+            or record.merge is not None
+            or record.readings
+            or record.inner is not None
+            or record.paused
+        )
         is_call = not record.is_plain or record.model is not None or record.traits.protocol_call
         return is_call or declares or self.selects(record)
 
@@ -299,7 +305,7 @@ def _describe(selector: Selector) -> str:
 
 def _queries_of(terms: Mapping[str, Terms], selectors: Mapping[str, Selector]) -> dict[str, object]:
     """The manifest's attributes that say which expressions run on which spans."""
-    planned = [id for id, own in terms.items() if own.plans]
+    planned = planned_in_order(terms)
     of_parent = {plan.query: None for id in planned for plan in terms[id].plans if plan.source is None}
     of_tools: dict[Query, None] = {}
     of_models = of_parent.copy()

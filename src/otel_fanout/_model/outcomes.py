@@ -47,9 +47,13 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
     """The content itself, if an expression may need it together with that of another span."""
 
 
+NO_READING = Reading()
+
 # A span's readings are filed under these places.
 OWN = "own"
 """The span's own arguments and result."""
+PARENT = "parent"
+"""The same, for the plans of the run whose parent the span is."""
 MESSAGES = "messages"
 """A model call's last user message and its output, which may stand for an agent's arguments and result."""
 

@@ -165,6 +165,11 @@ class SpanRecord(_Immutable, frozen=True):
     def attempt_id(self) -> str:
         return attempt_id(self.attempt, self.id)
 
+    @property
+    def span_id(self) -> int:
+        """The id that its span has in a backend. A record's own `id` may have been changed to keep it unique."""
+        return abs(self.id) & (2**64 - 1)
+
     def ended_by(self, moment: int) -> bool:
         """On a coarse clock, an end that is less than a millisecond later is not believed to be later."""
         return self.end is not None and self.end - self.timing.coarse * COARSE_ERROR <= moment

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
+from graphlib import CycleError, TopologicalSorter
 
 import msgspec
 from msgspec.structs import replace
@@ -181,10 +182,6 @@ def _refuse_cycles(
         for key, other in named:
             if key in keys and (key, other) != ("when.from", id):
                 waits_for.setdefault(id, {})[other] = f"{place}.{key}"
-    if not waits_for:
-        return
-    from graphlib import CycleError, TopologicalSorter
-
     try:
         TopologicalSorter(waits_for).prepare()
     except CycleError as error:
@@ -203,6 +200,12 @@ def _give_plans_to_their_sources(terms: dict[str, Terms], plans: Iterable[Plan])
     for source, of_plans in queries.items():
         own = terms[source].expressions or Expressions("")
         terms[source] = replace(terms[source], expressions=Expressions.of(own.key, own.expect, own.evidence, of_plans))
+
+
+def planned_in_order(terms: Mapping[str, Terms]) -> list[str]:
+    """The branches that have plans, each after the sources of its `items` and `min_calls`."""
+    sources = {id: [it.source for it in own.plans if it.key != "when"] for id, own in terms.items() if own.plans}
+    return [id for id in TopologicalSorter(sources).static_order() if id in sources] if sources else []
 
 
 def read_quorums(keys: ManifestKeys, terms: Mapping[str, Terms]) -> tuple[Quorum, ...]:

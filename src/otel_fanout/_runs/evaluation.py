@@ -19,7 +19,7 @@ from .._dialects.reading import read_record
 from .._model.evaluated import evaluated, queries_for
 from .._model.expressions import Expressions, Query, outcomes_in
 from .._model.manifest import FrozenManifest
-from .._model.outcomes import OWN, Outcome, Reading, Unstored
+from .._model.outcomes import OWN, PARENT, Outcome, Reading, Unstored
 from .._model.record import SpanRecord
 from .._model.span import Span
 from .._model.text import to_json
@@ -62,7 +62,7 @@ def parent_record_of(span: Span, manifest: FrozenManifest | None) -> SpanRecord:
     record = read_record(span)
     if manifest is None or not manifest.parent_queries:
         return record
-    return _with_readings(record, span, [_own_place(span, manifest.parent_queries)])
+    return _with_readings(record, span, [_own_place(span, manifest.parent_queries, PARENT)])
 
 
 def outcomes_of(span: Span, manifests: Iterable[FrozenManifest]) -> str | None:
@@ -112,8 +112,8 @@ def _expressions_for(record: SpanRecord, manifest: FrozenManifest) -> Expression
     return None if branch is None else manifest.terms[branch].expressions
 
 
-def _own_place(span: Span, queries: Sequence[Query]) -> _Place:
-    return _Place(OWN, queries, partial(own_content, span))
+def _own_place(span: Span, queries: Sequence[Query], name: str = OWN) -> _Place:
+    return _Place(name, queries, partial(own_content, span))
 
 
 def _all_places(record: SpanRecord, span: Span, manifest: FrozenManifest) -> Iterator[_Place]:
@@ -122,7 +122,7 @@ def _all_places(record: SpanRecord, span: Span, manifest: FrozenManifest) -> Ite
     if record.model:
         yield from _places_of_model(record, span, manifest)
     elif manifest.parent_queries:
-        yield _own_place(span, manifest.parent_queries)
+        yield _own_place(span, manifest.parent_queries, PARENT)
 
 
 def _places_of_model(record: SpanRecord, span: Span, manifest: FrozenManifest) -> Iterator[_Place]:
