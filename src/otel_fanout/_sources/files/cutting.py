@@ -16,6 +16,8 @@ from .unpacking import PlainFile, check_value_size, frames
 
 _skip_value = msgspec.json.Decoder(msgspec.Raw).decode
 _NOT_BLANK = re.compile(rb"[^ \t\r\n]")
+# The items of these lists need nothing that stands beside the list, so they can be read while the rest is being cut.
+_SELF_CONTAINED = ("resourceSpans", "resource_spans", "batches", "resourceLogs")
 
 
 class Stretch(NamedTuple):
@@ -113,28 +115,33 @@ class JsonCutter:
             self._skip_whole()
             yield Stretch(start, self._position)
 
-    def _object(self) -> list[Stretch]:
-        """The other members may come after a list, so the stretches are known only at the object's end."""
+    def _object(self) -> Iterator[Stretch]:
+        """The other members may come after a list, so most stretches are known only at the object's end."""
         start, others = self._position, []
-        lists: list[tuple[bytes, list[Stretch]]] = []
+        waiting: list[Stretch] = []
         self._position += 1
         while self._peek() != b"}":
             member_start, key = self._position, self._key()
-            if key.decode(errors="replace").strip('"') not in self._keys:
+            name = key.decode(errors="replace").strip('" \t\r\n')
+            if name not in self._keys:
                 self._skip_whole()
             elif not self._skip(self._size):
-                lists.append((key, list(self._large_value())))
+                stretches: Iterable[Stretch] = (stretch.inside(key + b":", b"") for stretch in self._large_value())
+                if name in _SELF_CONTAINED:
+                    yield from (stretch.inside(b"{", b"}") for stretch in stretches)
+                    stretches = [Stretch(start, start, key + b":[]")]
+                waiting += stretches
                 member_start = self._position
             if member_start < self._position:
                 others.append((member_start, self._position - member_start))
             self._pass_comma(b"}")
         self._position += 1
         check_value_size(sum(size for _, size in others))
-        if not any(stretches for _, stretches in lists):
-            check_value_size(self._position - start)
-            return [Stretch(start, self._position)]
-        opening = b"{" + b"".join(self._file.read(*member) + b"," for member in others)
-        return [stretch.inside(opening + key + b":", b"}") for key, stretches in lists for stretch in stretches]
+        if waiting:
+            opening = b"{" + b"".join(self._file.read(*member) + b"," for member in others)
+            yield from (stretch.inside(opening, b"}") for stretch in waiting)
+        else:
+            yield Stretch(start, self._position)
 
     def _key(self) -> bytes:
         start = self._position
