@@ -50,7 +50,7 @@ def _lines(tally: Tally, branch: str) -> list[str]:
     """A model knows the tool, which may be named otherwise than its branch."""
     terms, status = tally.terms[branch], tally.statuses[branch]
     selector = tally.manifest.selectors.get(branch)
-    tools = names_in(selector and (selector.tool or selector.agent))
+    tools = names_in(selector.tool or selector.agent) if selector else ()
     name = quote(branch) + (f" (by calling {' or '.join(map(quote, tools))})" if set(tools) - {branch} else "")
     first = [other for other in terms.after if other in tally.gaps]
     advice = f"; call it after {listing(first)}" if first else ""

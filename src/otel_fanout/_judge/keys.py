@@ -48,8 +48,8 @@ def assess_branch(
 
 
 def _assess_keys(attempts: Sequence[Attempt], terms: Terms, window: Window, owed: Iterable[str] | None) -> BranchStatus:
-    counts_keys = terms.items is None or any(plan.key == "min_calls" for plan in terms.plans) or terms.min_calls > 1
-    if terms.items == {} and not (terms.plans and counts_keys and terms.min_calls):
+    fewest_keys = _fewest_keys(terms)
+    if terms.items == {} and not fewest_keys:
         return BranchStatus(None, by_key={})
     calls = by_key(attempts, terms)
     keyless = calls.pop(None, [])
@@ -61,11 +61,18 @@ def _assess_keys(attempts: Sequence[Attempt], terms: Terms, window: Window, owed
         statuses.append(BranchStatus("unverified", ("content_unavailable",)))
     elif counting := _pending_among(keyless, attempts) if keys and keyless else keyless:
         statuses.append(assess(counting, terms, window))  # they still run or wait, or nothing else was called
-    elif counts_keys and len(keys) < terms.min_calls:
+    elif len(keys) < fewest_keys:
         statuses.append(BranchStatus("missing", ("too_few_calls" if keys else "never_started",)))
     status = _worst_of(statuses)
     codes = tuple("items_missing" if code == "never_started" and attempts else code for code in status.codes)
     return replace(status, codes=codes, by_key=keys)
+
+
+def _fewest_keys(terms: Terms) -> int:
+    """Beside `items`, `min_calls` matters only if it was given and one of the two comes from a plan."""
+    planned = {plan.key for plan in terms.plans}
+    matters = terms.items is None or "min_calls" in planned or ("items" in planned and terms.min_calls > 1)
+    return terms.min_calls if matters else 0
 
 
 def _worst_of(statuses: Sequence[BranchStatus]) -> BranchStatus:

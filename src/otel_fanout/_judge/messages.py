@@ -178,7 +178,7 @@ def _absence(tally: Tally, branch: str, status: BranchStatus, hint: str) -> str:
 
 def _why_owed(tally: Tally, branch: str) -> str:
     terms = tally.terms[branch]
-    if (when := tally.plans.of(branch, "when")) and when.count:
+    if (when := tally.plans.of(branch, "when")) and when.number:
         return f", though {show(when.plan.query)} was true"
     if tally.plans.of(branch, "min_calls"):
         return f", though {plural(terms.min_calls, 'call')} had been planned"

@@ -56,7 +56,7 @@ class PlanValue(NamedTuple):
     plan: Plan
     items: Mapping[str, Item]
     """By their ids."""
-    count: int
+    number: int
     """The highest number. For `when` it is 1 if the query was ever true."""
     gap: str | None
     decisive: Statement | None
@@ -102,7 +102,7 @@ class Plans:
         values = [self.value(plan, moment) for plan in terms.plans if plan.key != "when"]
         for value in values:
             if value.plan.key == "min_calls":
-                terms = replace(terms, min_calls=value.count)
+                terms = replace(terms, min_calls=value.number)
             else:
                 called = {call.evaluation.key for call in self._attempts.get(branch, ())}
                 keys = {item_id(key): key for key in called if key}

@@ -90,7 +90,7 @@ class Tally:
 
     def _is_owed(self, branch: str) -> bool:
         if when := self.plans.of(branch, "when"):
-            return bool(when.count or when.gap)
+            return bool(when.number or when.gap)
         return any(not call.paused for call in self.attempts.get(self.manifest.terms[branch].when or "", ()))
 
     def _sort(self) -> tuple[dict[str, list[SpanRecord]], list[SpanRecord]]:

@@ -187,7 +187,7 @@ class FrozenManifest:
         declares = (
             record.has_evidence
             or record.merge is not None
-            or record.readings
+            or record.readings is not None
             or record.inner is not None
             or record.paused
         )

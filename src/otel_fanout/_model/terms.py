@@ -89,7 +89,9 @@ def _terms_of(branch: Branch, defaults: Terms, place: str, show_keys: bool) -> T
     items = None
     if isinstance(branch.items, tuple):
         items = {key_digest(each) or "": attribute_text(each) for each in branch.items}
-    queries = [_query(kind, getattr(branch, kind), f"{place}.{kind}") for kind in ("key", "expect", "evidence")]
+    key = _query("key", branch.key, f"{place}.key")
+    expect = _query("expect", branch.expect, f"{place}.expect")
+    evidence = _query("evidence", branch.evidence, f"{place}.evidence")
     terms = Terms(
         defaults.required,
         branch.authority or defaults.authority,
@@ -98,13 +100,13 @@ def _terms_of(branch: Branch, defaults: Terms, place: str, show_keys: bool) -> T
         branch.max_calls,
         tuple(dict.fromkeys(branch.after)),
         branch.when if isinstance(branch.when, str) else None,
-        Expressions.of(*queries) if any(queries) else None,
+        Expressions.of(key, expect, evidence) if key or expect else None,
         branch.key is not None,
         items,
         tuple(_plan(kind, given, f"{place}.{kind}.value", show_keys) for kind, given in _from_run(branch).items()),
     )
-    for key, mistake in _mistakes(branch, terms):
-        refuse(f"{place}.{key}", mistake)
+    for wrong_key, mistake in _mistakes(branch, terms):
+        refuse(f"{place}.{wrong_key}", mistake)
     return terms
 
 

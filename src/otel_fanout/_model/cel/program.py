@@ -79,7 +79,7 @@ class Program:
             except EvaluationError as error:
                 if error.code != "other":
                     raise
-        return run(within_cel(data))
+        return run({name: within_cel(value) for name, value in data.items()})
 
     def _is_affordable(self, data: Mapping[str, object], size: int) -> bool:
         """Most content is so small that its shape need not be looked at."""
