@@ -16,6 +16,8 @@ from ._model.text import clip, printable
 from ._runs.catalog import Catalog
 
 T = TypeVar("T")
+_LOCATED_BYTES = 200_000
+"""In a larger file, finding the line of a key would take seconds."""
 StrPath = str | os.PathLike[str]
 
 
@@ -97,12 +99,38 @@ def _read(path: Path, build: Callable[[object], T]) -> T:
         with path.open("rb") as file:
             content = file.read(limits.MANIFEST_BYTES + 1)
         check_size(len(content))
-        return build(parse_json(content) if path.suffix.lower() == ".json" else _parse_yaml(content))
+        data = parse_json(content) if path.suffix.lower() == ".json" else _parse_yaml(content)
+        try:
+            return build(data)
+        except ManifestError as error:
+            line = _line_of(error.key, content)
+            refuse("", f"{error} (line {line})" if line else str(error))
     except OSError as error:
         problem = f"cannot be read ({error.strerror}); correct the path"
     except ManifestError as error:
         problem = str(error)
     raise ManifestError(printable(f"{path}: {problem}"))
+
+
+def _line_of(key: str, content: bytes) -> int | None:
+    """The line of a key such as `required[1].items.from`, or of the nearest key above it that the file has."""
+    if not key or len(content) > _LOCATED_BYTES:
+        return None
+    from ruamel.yaml import YAML, MappingNode, SequenceNode
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        node, line = YAML(typ="safe", pure=True).compose(content.expandtabs(1)), None
+    except YAMLError:  # JSON is read as YAML here, which a few JSON files are not
+        return None
+    for step in re.findall(r"\w+", key):
+        children = {str(place): (it, it) for place, it in enumerate(node.value)} if type(node) is SequenceNode else {}
+        children |= {str(name.value): (name, it) for name, it in node.value} if type(node) is MappingNode else {}
+        if step not in children:
+            break
+        name, node = children[step]
+        line = name.start_mark.line + 1
+    return line
 
 
 def _parse_yaml(content: bytes) -> object:

@@ -133,7 +133,7 @@ def gave_up(reason: object) -> Finding:
 
 
 def declared_by(parent: SpanRecord) -> list[SpanRecord]:
-    """A parent is no span of its own run, but it may say what it merged."""
-    if parent.merge is None or parent.end is None:
+    """A parent is no span of its own run, but it may say what it merged, and it may be the source of a plan."""
+    if (parent.merge is None and parent.readings is None) or parent.end is None:
         return []
-    return [SpanRecord(-parent.id, None, "", parent.end, parent.end, merge=parent.merge)]
+    return [SpanRecord(-parent.id, None, "", parent.end, parent.end, merge=parent.merge, readings=parent.readings)]

@@ -12,6 +12,8 @@ from ... import attributes as wire
 from ..._faults import logger, warn
 from ..._judge.messages import CARRY_THE_CONTEXT, lost_evidence
 from ..._model.digest import digest
+from ..._model.expressions import key_digest
+from ..._model.manifest import FrozenManifest
 from ..._model.text import unix_nanos
 from ..._model.values import read_boolean
 from ..._signals import raised_by_signal_handler
@@ -19,7 +21,7 @@ from ..state.open_span import OpenSpan
 from ..tracking.hooks import all_registries
 from ..tracking.lost_context import note_failed_check
 from ..tracking.tree import node_of
-from .current import current_span, note_fault, open_span, sdk_span_of, start_span
+from .current import current_span, note_fault, open_span, run_around, sdk_span_of, start_span
 
 _UNREADABLE = "unreadable"
 """Stands in for a check's result that is neither true nor false."""
@@ -94,18 +96,29 @@ def merged(evidences: Iterable[object] = (), *, by_branch: Mapping[str, object] 
 
     Args:
         evidences: Results of any branch.
-        by_branch: Results under the ids of the branches that they were taken for. Each must have come from that branch.
+        by_branch: Results under the ids of the branches, or the keys of a keyed branch, that they were taken for. Each
+            must have come from that branch or key.
     """
     try:
         if (parent := current_span()).get_span_context().is_valid:
-            given = [*(by_branch or {}).items(), *(("", each) for each in evidences)]
-            used = [(str(branch), _digest(each, "merged") or "") for branch, each in given if each is not None]
+            run = run_around(parent)
+            manifest = run.assembly.manifest if run else None
+            labelled = [(_label(name, manifest), each) for name, each in (by_branch or {}).items()]
+            given = [*labelled, *(("", each) for each in evidences)]
+            used = [(branch, _digest(each, "merged") or "") for branch, each in given if each is not None]
             attributes = {wire.MERGED_DIGESTS: tuple(hashed for _, hashed in used)}
             if by_branch:
                 attributes[wire.MERGED_BRANCHES] = tuple(branch for branch, _ in used)
             start_span("merged", attributes, parent).end()
     except Exception:
         note_fault("recording a merge")
+
+
+def _label(name: object, manifest: FrozenManifest | None) -> str:
+    """A key is content, so whatever could be one leaves the process only as its digest."""
+    if manifest is not None and (str(name) in manifest.terms or not manifest.has_expressions):
+        return str(name)
+    return key_digest(name) or key_digest(str(name)) or ""
 
 
 def _without_context(branch: str | None, passed: bool) -> None:

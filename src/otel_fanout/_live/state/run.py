@@ -20,6 +20,7 @@ from ..._model.snapshot import Snapshot
 from ..._model.text import MS, show_duration
 from ..._model.verdict import Finding, Outcome, State, Verdict
 from ..._runs.assembly import Assembly, declared_by, gave_up, outcome_of, with_outcome
+from ..._runs.evaluation import parent_record_of
 from .lifecycle import COLLECTING, TRANSITIONS, WITH_PARENT, Event, Stage
 from .open_span import OpenSpan
 from .spans import RunSpans
@@ -228,7 +229,13 @@ class Run:
             notes = (*notes, FINALIZED)
         if self.parent and (reason := self.parent.get(wire.PARENT_FAILURE)) is not None:
             notes = (*notes, gave_up(reason))
-        return self._with_own_doubts(self.assembly.snapshot(outcome, now, running=self.spans.running(), notes=notes))
+        running = self.spans.running() + self._plans_of_open_parent(now)
+        return self._with_own_doubts(self.assembly.snapshot(outcome, now, running=running, notes=notes))
+
+    def _plans_of_open_parent(self, now: int) -> list[SpanRecord]:
+        manifest = self.assembly.manifest
+        span = self.parent.as_running() if self.parent and manifest and manifest.parent_queries else None
+        return declared_by(replace(parent_record_of(span, manifest), end=now, merge=None)) if span else []
 
     def state(self) -> State:
         """Return the state for the metric of open runs. It is cached, since most runs change between few readings."""

@@ -15,7 +15,7 @@ from ..._faults import log_fault
 from ..._model.record import SpanRecord
 from ..._model.span import Span
 from ..._model.verdict import Finding, State
-from ..._runs.evaluation import outcome_attributes, record_of
+from ..._runs.evaluation import outcome_attributes, parent_record_of, record_of
 from ..state.lifecycle import Stage
 from ..state.open_span import OpenSpan
 from ..state.run import Run
@@ -90,7 +90,11 @@ def read(node: Node, span: SdkSpan, end: int, exception: BaseException | None) -
 def parent_record(run: Run, span: SdkSpan, end: int, exception: BaseException | None) -> SpanRecord:
     assert run.parent is not None
     try:
-        return record_of(run.spans.read_ended(run.parent, span, end, exception), None)
+        ended = run.spans.read_ended(run.parent, span, end, exception)
+        record = parent_record_of(ended, run.assembly.manifest)
+        if record.readings:
+            run.parent.write(outcome_attributes(record, ended))
+        return record
     except Exception:
         run.assembly.note(log_fault("reading a span"))
         return SpanRecord(run.parent.id, None, "", int(span.start_time or 0), int(end))
