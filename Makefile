@@ -21,11 +21,10 @@ lint: .venv/main/ready
 # The oldest SDK, the last before the logs API and the limits changed, and the latest, on different Pythons.
 test-sdks: test-sdk-3.10-1.30.0 test-sdk-3.12-1.45.2 test-sdk-3.13-latest test-sdk-3.14-latest test-free-threaded
 
-# Only the tests that use threads. cel-expr-python and psycopg-binary have no wheels for this build, and
-# docs/limits.md says why a late manifest is left out.
+# Only the tests that use threads. cel-expr-python and psycopg-binary have no wheels for this build.
 test-free-threaded: .venv/free-threaded/ready
 	PYTHON_GIL=0 .venv/free-threaded/bin/pytest tests/live tests/ledger --ignore tests/live/test_rules.py \
-		-k '(thread or concurrent or timer or at_once) and not after_a_late_manifest'
+		-k 'thread or concurrent or timer or at_once'
 
 .venv/free-threaded/ready: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python "$$(.ci/find-python 3.14t)" $(@D)

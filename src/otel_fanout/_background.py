@@ -34,7 +34,7 @@ _main_thread = native.get_ident() if _is_patched() else threading.main_thread().
 
 
 def on_greenlet() -> bool:
-    """Whether the caller shares its thread with the application's greenlets."""
+    """Return whether the caller shares its thread with the application's greenlets."""
     return _is_patched() and native.get_ident() == _main_thread
 
 
@@ -46,11 +46,11 @@ class Signal:
         self._lock.acquire()
 
     def set(self) -> None:
-        with suppress(RuntimeError):  # it is set already
+        with suppress(RuntimeError):  # It is set already.
             self._lock.release()
 
     def wait(self, timeout: float) -> bool:
-        """Whether it was set in time. This clears it."""
+        """Return whether the signal was set in time, and clear it."""
         if not on_greenlet():
             return bool(self._lock.acquire(timeout=max(0, min(timeout, _LONGEST_WAIT))))
         start = time.monotonic()
@@ -91,21 +91,21 @@ class BackgroundThread:
     def start(self) -> None:
         """Make sure that a thread of the right kind is running."""
         greenlet = self._cooperative and on_greenlet()
-        if self._serves(greenlet) or not self._starting.acquire(blocking=False):
+        if self._has_suitable_thread(greenlet) or not self._starting.acquire(blocking=False):
             return
         try:
-            if not self._serves(greenlet):
+            if not self._has_suitable_thread(greenlet):
                 replaced, self._signal = self._signal, Signal()
                 replaced.set()
                 self._started = False
                 (_thread if greenlet else native).start_new_thread(self._run, (self._signal,))
                 self._started, self._is_greenlet = True, greenlet
-        except RuntimeError:  # the interpreter is exiting, or out of threads
+        except RuntimeError:  # The interpreter is exiting, or is out of threads.
             log_fault("starting a thread")
         finally:
             self._starting.release()
 
-    def _serves(self, greenlet: bool) -> bool:
+    def _has_suitable_thread(self, greenlet: bool) -> bool:
         return self._started and (self._is_greenlet or not greenlet)
 
     def _run(self, signal: Signal) -> None:
@@ -113,7 +113,7 @@ class BackgroundThread:
         while signal is self._signal and (step := self._step()):
             try:
                 pause = step()
-            except BaseException:  # even SystemExit from a callback must not end the work for other runs
+            except BaseException:  # Even a callback's SystemExit must not end the work for other runs.
                 log_fault("working in the background")
                 pause = _LONGEST_POLL
             del step

@@ -8,12 +8,12 @@ from ._model.verdict import Finding
 from ._signals import raised_by_signal_handler
 
 logger = logging.getLogger("otel_fanout")
-_QUIET = 60.0
+_QUIET_SECONDS = 60.0
 _last: dict[object, float] = {}
 
 
 def log_fault(doing: str) -> Finding:
-    """Call it while handling the exception. Returns the finding that makes a run uncertain."""
+    """Log the exception that is being handled, and return the finding that makes a run uncertain."""
     if raised_by_signal_handler():
         raise
     kind = type(sys.exc_info()[1])
@@ -23,14 +23,14 @@ def log_fault(doing: str) -> Finding:
 
 
 def warn(message: str, kind: str | None = None) -> None:
-    """`kind` stands for messages that differ only in their details."""
+    """Log a warning. Messages that differ only in their details can share one `kind`."""
     if _is_due(kind or message):
         logger.warning("%s", message)
 
 
 def _is_due(kind: object) -> bool:
     now = time.monotonic()
-    if now - _last.get(kind, -_QUIET - 1) <= _QUIET:
+    if now - _last.get(kind, -_QUIET_SECONDS - 1) <= _QUIET_SECONDS:
         return False
     if len(_last) > 1000:
         _last.clear()

@@ -13,7 +13,7 @@ from ._background import BackgroundThread, native
 
 Action = Callable[[], None]
 Alarm = list[Any]
-"""Its time, a tie-breaker, and its action or, once cancelled, None."""
+"""An alarm holds its time, a number that breaks ties, and its action. Cancelling it sets the action to None."""
 
 
 class Timer:
@@ -50,13 +50,13 @@ class Timer:
             alarm[2] = None
             self._cancelled += 1
             if self._cancelled > 16 + len(self._heap) // 2:
-                # The first one stays, so that the next run's deadline is not the earliest and need not wake the thread.
+                # The first alarm stays, so that the next run's deadline is not the earliest and wakes no thread.
                 self._heap[1:] = [each for each in self._heap[1:] if each[2]]
                 heapq.heapify(self._heap)
                 self._cancelled = 0
 
     def soon(self, action: Action) -> None:
-        """Waits for no lock, so the garbage collector may call it."""
+        """Run the action on the timer's thread. This waits for no lock, so the garbage collector may call it."""
         self._soon.append(action)
         self._thread.wake()
 

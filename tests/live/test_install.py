@@ -3,10 +3,14 @@
 import os
 import subprocess
 import sys
+from itertools import count
+from pathlib import Path
 from textwrap import dedent
 
+import opentelemetry.attributes
 import pytest
 from opentelemetry.sdk.trace import TracerProvider, sampling
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import NoOpTracerProvider
 
 from otel_fanout import FanoutProcessor, LedgerError, ManifestError, fan_out, install
@@ -49,6 +53,76 @@ def test_it_joins_a_processor_that_was_added_by_hand_and_may_bring_a_ledger(prov
     assert ([verdict.state for verdict in verdicts], later.last) == (["waiting"], COMPLETE)
 
 
+def by_install(provider, *manifests, **options):
+    install(list(manifests), tracer_provider=provider, **options)
+
+
+def by_hand(provider, *manifests, **options):
+    provider.add_span_processor(FanoutProcessor(list(manifests), **options))
+
+
+@pytest.mark.parametrize("first", [by_install, by_hand])
+@pytest.mark.parametrize("second", [by_install, by_hand])
+def test_a_second_set_up_cannot_replace_a_manifest_and_changes_nothing_by_trying(provider, first, second):
+    verdicts, unheard = [], []
+    first(provider, manifest("tests", "review"), on_verdict=verdicts.append)
+    with pytest.raises(ManifestError, match="a different job@1 is already installed"):
+        second(provider, manifest("a", name="other"), manifest("tests"), on_verdict=unheard.append)
+    for name in ("job", "other"):
+        with fan_out(name):
+            finish("tests")
+    assert ([verdict.reason for verdict in verdicts], unheard) == (["required_missing", "manifest_invalid"], [])
+
+
+def test_a_second_call_may_bring_a_higher_version(provider):
+    by_install(provider, manifest("a"))
+    by_install(provider, manifest("a", "b", version=2))
+    with fan_out("job") as latest, fan_out("job@1") as first:
+        pass
+    assert (latest.verdict().manifest, first.verdict().manifest) == ("job@2", "job@1")
+
+
+def test_a_second_ledger_is_not_used_and_the_log_says_so(provider, tmp_path, caplog):
+    for name in ("first", "first", "second"):
+        by_install(provider, ledger=f"sqlite:///{tmp_path}/{name}.db")
+    assert caplog.messages == ["otel-fanout was given a second ledger for one provider, and keeps using the first"]
+
+
+@pytest.mark.parametrize("add", [by_install, by_hand])
+def test_a_processor_that_was_shut_down_gives_way_to_a_new_one(provider, add):
+    old, new = [], []
+    provider.add_span_processor(processor := FanoutProcessor(manifest("a"), on_verdict=old.append))
+    processor.shutdown()
+    add(provider, manifest("b"), on_verdict=new.append)
+    with fan_out("job"):
+        finish("b")
+    assert (old, list(map(outcome, new))) == ([], [COMPLETE])
+
+
+def test_branches_and_placeholders_get_their_ids_from_the_providers_generator(make_app):
+    class Counting(RandomIdGenerator):
+        generate_span_id = count(1).__next__
+
+    app = make_app(provider=TracerProvider(id_generator=Counting(), shutdown_on_exit=False))
+    with app.parent(manifest("a", "b")):
+        finish("a")
+    assert {span.name: span.context.span_id for span in app.spans} == {"parent": 1, "branch a": 2, "missing: b": 3}
+
+
+def test_the_applications_sampler_is_asked_about_real_spans_only():
+    asked = []
+
+    class Budget(sampling.ParentBasedTraceIdRatio):
+        def should_sample(self, context, trace_id, name, *rest, **options):
+            asked.append(name)
+            return super().should_sample(context, trace_id, name, *rest, **options)
+
+    install(tracer_provider=(provider := TracerProvider(Budget(1), shutdown_on_exit=False)))
+    provider.get_tracer("app").start_span("real").end()
+    provider.shutdown()
+    assert asked == ["real"]
+
+
 def test_wrong_arguments_raise(provider, tmp_path):
     with pytest.raises(TypeError, match="NoOpTracerProvider; pass an opentelemetry"):
         install(tracer_provider=NoOpTracerProvider())
@@ -71,7 +145,9 @@ def recording_sampler():
         (sampling.TraceIdRatioBased(1), False),
         (recording_sampler(), False),
         (sampling.ParentBasedTraceIdRatio(0.999), True),
+        (sampling.TraceIdRatioBased(1e-7), True),
         (sampling.ALWAYS_OFF, True),
+        (sampling.DEFAULT_OFF, True),
     ],
 )
 def test_it_warns_of_a_sampler_that_drops_runs(caplog, sampler, warns):
@@ -115,6 +191,44 @@ def test_before_there_is_a_provider_it_says_what_to_do_and_leaves_a_librarys_own
     assert printed == ["refused", "auto@1", "None"]
     (line,) = logged.splitlines()
     assert "Call install() after your vendor's set-up" in line
+
+
+def test_conflicting_manifests_raise_before_there_is_a_provider():
+    printed, _ = run("""
+        install(Manifest(name="m", deadline=60, required=["tests", "review"]))
+        try:
+            install(Manifest(name="m", deadline=60, required=["tests"]))
+        except ManifestError:
+            print("refused")
+    """)
+    assert printed == ["refused"]
+
+
+@pytest.mark.parametrize(
+    ("private", "renamed"),
+    [("._dict", "._data"), ("._dq", "._queue"), ("_Span(", "_Real("), ("_active_span_processor", "_processors")],
+)
+def test_an_sdk_that_renames_a_private_part_costs_one_log_line_and_shuts_the_gates(tmp_path, private, renamed):
+    sdk = tmp_path / "opentelemetry"
+    for name in ("attributes", "sdk/trace", "sdk/util", "sdk/resources"):
+        for source in (installed := Path(opentelemetry.attributes.__file__).parents[1]).glob(f"{name}/**/*.py"):
+            (copy := sdk / source.relative_to(installed)).parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(source.read_text().replace(private, renamed))
+    program = """
+        trace.set_tracer_provider(provider := TracerProvider())
+        install(Manifest.auto())
+        provider.add_span_processor(FanoutProcessor())
+        agent(provider)
+        with fan_out(Manifest(name="m", deadline=60, required=["a"])) as run, branch("a") as span:
+            attest("result", verified=True)
+            verify("a", True)
+            print(span.is_recording(), bool(allows("a")), current_verdict().reason)
+        print(run.verdict().state)
+    """
+    printed, logged = run(program, PYTHONPATH=str(tmp_path))
+    assert printed == ["None", "True", "False", "not_recording", "uncertain"]
+    (line,) = logged.splitlines()
+    assert line.startswith("otel-fanout is off and its gates stay shut")
 
 
 @pytest.mark.parametrize(("variables", "judged"), [({"OTEL_FANOUT_AUTO": "true"}, "auto@1"), ({}, "None")])

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 from opentelemetry import propagate, trace
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
@@ -82,6 +82,29 @@ def test_threads_that_start_together_after_a_late_manifest_all_count(make_app, t
         for id in ids:
             pool.submit(contextvars.copy_context().run, lambda id=id: (barrier.wait(), finish(id)))
     assert app.replayed() == [outcome(verdict) for verdict in app.verdicts] == [COMPLETE]
+
+
+@pytest.mark.parametrize("ledger", ["memory", "sqlite:///{}/l.db"])
+def test_a_thread_that_is_overtaken_after_a_late_manifest_still_counts(make_app, tmp_path, ledger):
+    started, overtaken = threading.Event(), threading.Event()
+
+    class HoldUp(SpanProcessor):
+        def on_start(self, span, parent_context=None):
+            if span.name == "branch slow":
+                started.set()
+                overtaken.wait(10)
+
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(HoldUp())
+    app = make_app(provider=provider, ledger=ledger.format(tmp_path))
+    with app.span("parent") as parent, ThreadPoolExecutor(1) as pool:
+        finish("slow.before")
+        parent.set_attribute("fanout.manifest", manifest("slow", "quick", forbidden=["slow.before"]).to_json())
+        pool.submit(contextvars.copy_context().run, finish, "slow")
+        started.wait(10)
+        finish("quick")
+        overtaken.set()
+    assert app.replayed() == [app.last] == [COMPLETE]
 
 
 @pytest.mark.parametrize("changed_to", [manifest("a").to_json(), "nonsense"])

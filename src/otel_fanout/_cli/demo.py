@@ -22,15 +22,15 @@ from .demo_export import Destination, deliver
 from .demo_runs import MANIFESTS, STORIES, play
 
 _IGNORED = re.compile(r"OTEL_(?!(PYTHON_)?EXPORTER_|SERVICE_NAME$|RESOURCE_ATTRIBUTES$)")
-"""All but where the telemetry goes, and under what name. A sampler or a limit would spoil the stories."""
+"""Only the settings for where the telemetry goes, and under what name, apply. A sampler would spoil the stories."""
 
 
 def demo(arguments: Namespace) -> int:
-    """Exits with 2 if there was something to send and none of it arrived."""
+    """Exit with 2 if there was something to send and none of it arrived."""
     wanted, notes = list(requested()), []
     if wanted and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         wanted, notes = [], ["Nothing was sent, because OTEL_SDK_DISABLED is true."]
-    # So that one backend can tell two demos apart.
+    # This lets one backend tell two demos apart.
     instance = os.urandom(3).hex()
     with _own_settings():
         destinations = [Destination(signal, name) for signal, name in wanted]
@@ -63,7 +63,7 @@ def _tell_stories(resource: Resource, destinations: Sequence[Destination], suffi
         FanoutProcessor(MANIFESTS, meter_provider=metrics, logger_provider=logs, on_verdict=verdicts.append)
     )
     asyncio.run(play(traces.get_tracer("demo"), suffix))
-    # First, while the suspended runs are still open.
+    # The metrics go first, while the suspended runs are still open.
     metrics.force_flush()
     traces.shutdown()
 

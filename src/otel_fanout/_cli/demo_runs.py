@@ -38,7 +38,7 @@ class Agent:
             attest({"tool": name, "result": result}, verified=verified)
 
     async def run(self, manifest: str, *calls: Awaitable[None], suspend: bool = False) -> None:
-        # Inline, so that a receiver or `check` can judge the run without being given the manifest.
+        # The manifest is inline, so that a receiver or `check` can judge the run without being given it.
         inline = next(each.to_json() for each in MANIFESTS if each.name == manifest)
         attributes = {MANIFEST: inline, RUN_ID: self._story + self._suffix}
         # A backend's list of traces shows little but this name.
@@ -55,7 +55,7 @@ class Agent:
         return self.run("research", *(self.tool(name, 50, blocks=blocks) for name in ("docs", "code", "news")))
 
 
-# By run id: what happens, and how.
+# Each run id has a sentence that says what happens, and a function that makes it happen.
 STORIES: dict[str, tuple[str, Callable[[Agent], Awaitable[None]]]] = {
     "healthy": (
         "Every branch finishes, with evidence that passed its check.",

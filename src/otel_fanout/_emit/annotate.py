@@ -1,4 +1,4 @@
-"""A verdict as span attributes, span events and placeholder spans."""
+"""Turns a verdict into span attributes, span events and placeholder spans."""
 
 from collections.abc import Sequence
 
@@ -15,80 +15,80 @@ from .._model.verdict import NEVER_RAN, Figures, State, Verdict
 from . import conventions, vendors
 
 LISTED = 20
-"""The most branches in a list, placeholder spans, and groups with an event."""
+"""A verdict has at most this many branches in each list, placeholder spans, and groups with an event."""
 _SCORES = {State.COMPLETE: 1.0, State.FALSE_COMPLETE: 0.0, State.INCOMPLETE: 0.0, State.UNVERIFIED: 0.0}
 """A run that goes on, or could not be judged, has no score."""
 
 
 def verdict_attributes(verdict: Verdict) -> sdk.AttributeDict:
     coverage, overlap = verdict.coverage, verdict.overlap
-    facts: sdk.AttributeDict = {
+    attributes: sdk.AttributeDict = {
         wire.STATE: verdict.state.value,
         wire.REASON: verdict.reason,
         wire.SUMMARY: vendors.summary_of(verdict),
         wire.RUN_ID: verdict.run_id,
     }
     if verdict.manifest is not None:
-        facts[wire.RUN_MANIFEST] = verdict.manifest
-        facts[wire.RUN_MANIFEST_DIGEST] = verdict.manifest_digest
+        attributes[wire.RUN_MANIFEST] = verdict.manifest
+        attributes[wire.RUN_MANIFEST_DIGEST] = verdict.manifest_digest
     if verdict.corrected:
-        facts[wire.RUN_CORRECTED] = True
+        attributes[wire.RUN_CORRECTED] = True
     if verdict.proof is None:
-        return facts
-    facts[wire.PROOF] = verdict.proof
-    facts[wire.REQUIRED_TOTAL] = coverage.required
-    facts[wire.REQUIRED_COVERED] = coverage.required_covered
+        return attributes
+    attributes[wire.PROOF] = verdict.proof
+    attributes[wire.REQUIRED_TOTAL] = coverage.required
+    attributes[wire.REQUIRED_COVERED] = coverage.required_covered
     if coverage.optional_quorum or coverage.optional_covered:
-        facts[wire.OPTIONAL_QUORUM] = coverage.optional_quorum
-        facts[wire.OPTIONAL_COVERED] = coverage.optional_covered
+        attributes[wire.OPTIONAL_QUORUM] = coverage.optional_quorum
+        attributes[wire.OPTIONAL_COVERED] = coverage.optional_covered
     if verdict.revisions:
-        facts[wire.RUN_REVISIONS] = verdict.revisions
+        attributes[wire.RUN_REVISIONS] = verdict.revisions
     lists = (
         (wire.BRANCHES_MISSING, verdict.missing),
         (wire.BRANCHES_FAILED, verdict.failed),
         (wire.BRANCHES_UNVERIFIED, verdict.unverified),
         (wire.BRANCHES_CONFLICTING, verdict.conflicting),
     )
-    facts |= {key: _capped(branches) for key, branches in lists if branches}
-    _add_figures(facts, overlap)
+    attributes |= {key: _capped(branches) for key, branches in lists if branches}
+    _add_figures(attributes, overlap)
     if overlap.status is not None:
-        facts[wire.OVERLAP_STATUS] = overlap.status
+        attributes[wire.OVERLAP_STATUS] = overlap.status
     if finding := overlap.finding:
-        facts[wire.OVERLAP_FINDING] = finding.message
-    return facts
+        attributes[wire.OVERLAP_FINDING] = finding.message
+    return attributes
 
 
 def run_attributes(verdict: Verdict) -> sdk.AttributeDict:
-    """Which run a log event is about."""
+    """Return the attributes that say which run a log event is about."""
     return {wire.RUN_ID: verdict.run_id} | ({wire.RUN_MANIFEST: verdict.manifest} if verdict.manifest else {})
 
 
 def evaluation_attributes(verdict: Verdict) -> sdk.AttributeDict:
-    """The verdict as an evaluation's result, in the GenAI conventions."""
-    facts = run_attributes(verdict) | {
+    """Return the verdict as an evaluation's result, in the GenAI conventions."""
+    attributes = run_attributes(verdict) | {
         conventions.EVALUATION_NAME: conventions.EVALUATION,
         conventions.EVALUATION_LABEL: verdict.state.value,
         conventions.EVALUATION_EXPLANATION: verdict.summary,
     }
     if verdict.state in _SCORES:
-        facts[conventions.EVALUATION_SCORE] = _SCORES[verdict.state]
+        attributes[conventions.EVALUATION_SCORE] = _SCORES[verdict.state]
     if verdict.state is State.UNCERTAIN:
-        facts[ERROR_TYPE] = verdict.reason
+        attributes[ERROR_TYPE] = verdict.reason
     if verdict.corrected:
-        facts[wire.RUN_CORRECTED] = True
-    return facts
+        attributes[wire.RUN_CORRECTED] = True
+    return attributes
 
 
 def group_attributes(verdict: Verdict) -> list[sdk.AttributeDict]:
-    """The attributes of an event for each group. Where there are too many, passing ones are left out first."""
+    """Return the attributes of an event for each group. If there are too many, passing groups are left out first."""
     groups = verdict.overlap.groups
     events = []
     for group in groups if len(groups) <= LISTED else sorted(groups, key=lambda it: it.status == "pass")[:LISTED]:
-        facts: sdk.AttributeDict = {wire.GROUP_NAME: group.name, wire.OVERLAP_STATUS: group.status}
-        _add_figures(facts, group)
+        attributes: sdk.AttributeDict = {wire.GROUP_NAME: group.name, wire.OVERLAP_STATUS: group.status}
+        _add_figures(attributes, group)
         if group.findings:
-            facts[wire.OVERLAP_FINDING] = group.findings[0].message
-        events.append(facts)
+            attributes[wire.OVERLAP_FINDING] = group.findings[0].message
+        events.append(attributes)
     return events
 
 
@@ -96,28 +96,30 @@ def _capped(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(clip(name, 200) for name in names[:LISTED])
 
 
-def _add_figures(facts: sdk.AttributeDict, figures: Figures) -> None:
-    facts[wire.OVERLAP_PEAK] = figures.peak
-    facts[wire.OVERLAP_DURATION_MS] = figures.duration_ms
-    facts[wire.OVERLAP_RATIO] = figures.ratio
-    facts[wire.OVERLAP_LAUNCH_SKEW_MS] = figures.launch_skew_ms
-    facts[wire.OVERLAP_GROUP_MS] = figures.group_ms
-    facts[wire.OVERLAP_EXCESS_MS] = figures.excess_ms
+def _add_figures(attributes: sdk.AttributeDict, figures: Figures) -> None:
+    attributes[wire.OVERLAP_PEAK] = figures.peak
+    attributes[wire.OVERLAP_DURATION_MS] = figures.duration_ms
+    attributes[wire.OVERLAP_RATIO] = figures.ratio
+    attributes[wire.OVERLAP_LAUNCH_SKEW_MS] = figures.launch_skew_ms
+    attributes[wire.OVERLAP_GROUP_MS] = figures.group_ms
+    attributes[wire.OVERLAP_EXCESS_MS] = figures.excess_ms
     if figures.unproven:
-        facts[wire.OVERLAP_UNPROVEN] = figures.unproven
+        attributes[wire.OVERLAP_UNPROVEN] = figures.unproven
 
 
-def write_verdict(span: Span, verdict: Verdict, facts: sdk.AttributeDict, end: int) -> None:
+def write_verdict(span: Span, verdict: Verdict, attributes: sdk.AttributeDict, end: int) -> None:
     if (limit := sdk.length_limit(span)) is not None:
-        facts = facts | {key: clip(facts[key], limit) for key in (wire.SUMMARY, wire.OVERLAP_FINDING) if key in facts}
-    sdk.attributes_of(span).update(facts, **vendors.langfuse_marks(verdict))
+        attributes = attributes | {
+            key: clip(attributes[key], limit) for key in (wire.SUMMARY, wire.OVERLAP_FINDING) if key in attributes
+        }
+    sdk.attributes_of(span).update(attributes, **vendors.langfuse_marks(verdict))
     for group in group_attributes(verdict):
         sdk.add_event(span, wire.OVERLAP_EVENT, group, end)
-    sdk.add_event(span, wire.COMPLETION_EVENT, facts, end)
+    sdk.add_event(span, wire.COMPLETION_EVENT, attributes, end)
 
 
 def never_started(verdict: Verdict) -> list[tuple[str, str, str]]:
-    """The branch, the span name and the status description of each placeholder."""
+    """Return the branch, the span name and the status description of each placeholder."""
     if not verdict.missing or verdict.outcome == "suspended":
         return []
     branches = [row.id for row in verdict.branches if row.required and not NEVER_RAN.isdisjoint(row.reasons)][:LISTED]

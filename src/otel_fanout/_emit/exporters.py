@@ -39,7 +39,7 @@ def without_secrets(text: str) -> str:
 
 
 def requested() -> Iterator[tuple[str, str]]:
-    """Each signal with an exporter's name. Unlike in an application, OTLP is the default only given an endpoint."""
+    """Yield each signal with an exporter's name. OTLP is the default only if an endpoint is set."""
     for signal in ("traces", "metrics", "logs"):
         names = _setting(f"OTEL_{signal.upper()}_EXPORTER") or ("otlp" if _otlp_setting(signal, "ENDPOINT") else "")
         for name in dict.fromkeys(each.strip().lower() for each in names.split(",")):
@@ -48,14 +48,14 @@ def requested() -> Iterator[tuple[str, str]]:
 
 
 def place_of(signal: str, name: str) -> str:
-    """Where an exporter sends, for a person."""
+    """Say where an exporter sends its data, in words for a person."""
     if name != "otlp":
         return f"the {printable(name)} exporter"
     return without_secrets(_otlp_setting(signal, "ENDPOINT")) or "the default OTLP endpoint"
 
 
 def endpoint_of(signal: str, name: str) -> str | None:
-    """None unless it is an OTLP exporter."""
+    """Return the endpoint of an OTLP exporter, or None for any other exporter."""
     if (default := _DEFAULT_ENDPOINTS.get(_entry_point_name(signal, name))) is None:
         return None
     return _otlp_setting(signal, "ENDPOINT") or default
@@ -94,7 +94,7 @@ def load_exporter(signal: str, name: str) -> Any:
 def providers(
     resource: Resource, destinations: Iterable[Any], interval_ms: float | None, *readers: MetricReader
 ) -> tuple[TracerProvider, MeterProvider, Any]:
-    """The providers of traces, metrics and logs.
+    """Return the providers of traces, metrics and logs.
 
     Each destination is an exporter that returns at once, and has its `signal` as an attribute. Metrics are collected
     every `interval_ms`, or as the environment says, and also by the `readers`.

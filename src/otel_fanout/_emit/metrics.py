@@ -1,4 +1,4 @@
-"""A verdict as metrics. Every label has a bounded set of values."""
+"""Turns a verdict into metrics. Every label has a bounded set of values."""
 
 import weakref
 from collections import Counter
@@ -23,7 +23,7 @@ RUNTIME_NAMES = 50
 _PEAKS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096)
 _RATIOS = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 1)
 _SECONDS = (0, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
-# The first two hold even where the overlap is unproven.
+# The first two figures are valid even where the overlap is unproven.
 _HISTOGRAMS = (
     (wire.OVERLAP_LAUNCH_SKEW_METRIC, "s", _SECONDS, "Latest start minus earliest start."),
     (wire.OVERLAP_GROUP_METRIC, "s", _SECONDS, "Latest end minus earliest start."),
@@ -58,7 +58,7 @@ class Metrics:
         return name
 
     def observe(self, source: OpenRuns) -> None:
-        """For as long as the method's object lives."""
+        """Count the open runs that the method gives, for as long as its object lives."""
         self._sources = [*(each for each in self._sources if each() not in (None, source)), weakref.WeakMethod(source)]
 
     def count(self, verdict: Verdict, loaded: FrozenManifest | None, context: Context) -> None:
@@ -104,7 +104,7 @@ _BY_METER: weakref.WeakKeyDictionary[Meter, Metrics] = weakref.WeakKeyDictionary
 
 
 def metrics_for(provider: MeterProvider | None) -> Metrics:
-    """One for each meter, since it heeds only the first callback of an instrument."""
+    """Each meter has one `Metrics`, since a meter calls only the first callback that an instrument is given."""
     meter = (provider or get_meter_provider()).get_meter(SCOPE.name)
     if meter not in _BY_METER:
         _BY_METER[meter] = Metrics(meter)

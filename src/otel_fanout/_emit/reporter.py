@@ -20,7 +20,7 @@ from .conventions import EVALUATION_EVENT
 from .metrics import Metrics, OpenRuns, metrics_for
 
 LISTENERS: list[Callable[[Verdict], object]] = []
-"""Called with the verdicts of every processor, for the test kit."""
+"""These are called with the verdicts of every processor. The test kit uses them."""
 
 
 class Reporter:
@@ -56,7 +56,8 @@ class Reporter:
     def send(
         self, verdict: Verdict, loaded: FrozenManifest | None, parent: SpanContext, at: int, *, count: bool, final: bool
     ) -> None:
-        """
+        """Send the verdict of the run whose parent span has the context `parent`.
+
         Args:
             loaded: The verdict's manifest, unless that was built at run time.
             count: Whether it counts in `fanout.runs`.
@@ -89,7 +90,7 @@ class Reporter:
         self.log_event(
             wire.COMPLETION_EVENT, warning, verdict.summary, annotate.verdict_attributes(verdict), parent, at
         )
-        # Never a warning, so that an alert on warnings counts a bad run once.
+        # This event is never a warning, so that an alert on warnings counts a bad run once.
         self.log_event(EVALUATION_EVENT, False, None, annotate.evaluation_attributes(verdict), parent, at)
         for group in annotate.group_attributes(verdict) if final else ():
             status = group[wire.OVERLAP_STATUS]
@@ -99,10 +100,10 @@ class Reporter:
             )
 
     def log_event(
-        self, name: str, warning: bool, body: str | None, facts: sdk.AttributeDict, span: SpanContext, at: int
+        self, name: str, warning: bool, body: str | None, attributes: sdk.AttributeDict, span: SpanContext, at: int
     ) -> None:
         try:
             if self._emit is not None:
-                self._emit(name, warning, body, facts, span, at)
+                self._emit(name, warning, body, attributes, span, at)
         except Exception:
             log_fault("emitting a log event")

@@ -18,7 +18,7 @@ _STAGES = {"deadline": 1, "final": FINAL, "corrected": FINAL}
 
 
 class Journal:
-    """What it reads goes into the assembly. All but `store` raise LedgerError if the ledger does not answer."""
+    """What it reads goes into the assembly. Every method but `store` raises LedgerError if the ledger is away."""
 
     __slots__ = ("_cursor", "_known", "_lock", "assembly", "history", "key", "ledger", "remote_end", "remote_running")
 
@@ -26,8 +26,9 @@ class Journal:
         self.ledger, self.key, self.assembly = ledger, key, assembly
         self.history = History()
         self.remote_running: set[int] = set()
-        """The spans that matter, and have begun in other processes but not ended."""
+        """The ids of the calls that have begun in other processes and have not ended."""
         self.remote_end = 0
+        """The latest end of a span that another process has stored."""
         self._known: set[object] = set()
         self._cursor: Cursor = 0
         self._lock = native.RLock()
@@ -36,7 +37,7 @@ class Journal:
         return time.time_ns() - self.ledger.offset
 
     def open(self) -> Finding | None:
-        """Freeze the assembly's run, or resume the one with its id. Returns the reason if that is refused."""
+        """Freeze the assembly's run, or resume the one with its id. Return the reason if that is refused."""
         run_id, at, (manifest, *revisions) = self.assembly.run_id, self.assembly.frozen_at, self.assembly.manifests
         self.sync(Entry(Freeze(run_id, manifest.to_json(), at), _listing(run_id, manifest, at, at)), manifest)
         history = self.history
@@ -61,7 +62,7 @@ class Journal:
         return FINALIZED if self.history.report("final") else None
 
     def claim(self, occasion: str, verdict: Verdict, at: int) -> bool:
-        """Put a verdict on record. False if another parent or process was first."""
+        """Put a verdict on record. Return False if another parent or process was first."""
         return self._report(occasion, verdict.state.value, verdict.reason, verdict.summary, verdict.outcome, at)
 
     def correct(self) -> Verdict | None:
@@ -106,12 +107,12 @@ class Journal:
                 self.assembly.adopt(history.first.run_id, history.manifests, history.first.at)
 
     def store(self, records: Iterable[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
-        """False if the records had to be given up."""
+        """Store the records that are new. Return False if they had to be given up."""
         new = [*filter(self._is_new, records)]
         return not new or self.ledger.append(self.key, new, durable=durable, wait=wait)
 
     def _is_new(self, record: SpanRecord) -> bool:
-        # A start may be noted again, once more is known of it.
+        # The start of a span is stored again when more is known of it.
         identity = _identity(record)
         if record.end is None:
             identity += record.name, record.evaluation.key, record.refused

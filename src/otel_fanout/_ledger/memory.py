@@ -9,7 +9,7 @@ from .._model.history import Fact, Freeze
 from .._model.record import SpanRecord
 from .base import Cursor, Entry
 
-# About the size of one span's record.
+# This is about the size of one span's record.
 _BYTES_PER_FACT = 400
 
 
@@ -22,11 +22,11 @@ class MemoryLedger:
         self._facts: dict[str, list[Fact]] = {}
         self._keys: dict[str, set[str]] = {}
         self._finished: OrderedDict[str, int] = OrderedDict()
-        """Their weights in facts, oldest first."""
+        """The size of each finished run, counted in facts, the oldest run first."""
         self._weight = 0
 
     def append(self, run: str, records: Sequence[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
-        self._facts.get(run, []).extend(records)  # a run that has been forgotten stays so
+        self._facts.get(run, []).extend(records)  # A run that has been forgotten stays forgotten.
         return True
 
     def exchange(self, run: str, entry: Entry | None, cursor: Cursor | None) -> tuple[Sequence[Fact], Cursor]:

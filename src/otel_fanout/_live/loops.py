@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 # The beat is quick after a span has started, when a tool's body is about to run, and slows as that span ages.
 _QUICKEST, _SLOWEST, _SLOWING = 2 * MS, 100 * MS, 3
 _JITTER = 3 * MS
-"""Lateness up to this is the scheduler's, and no stall."""
+"""A beat may be this late because of the operating system's scheduler, so that counts as no stall."""
 _REAL_LOOPS = ("asyncio", "uvloop", "winloop")
 
 
 class Heartbeat:
-    """One for each loop that has runs. Only the loop holds it strongly, never the other way round."""
+    """Each event loop that has runs gets one. The loop keeps it alive, and it never keeps the loop alive."""
 
     __slots__ = ("_due", "_handle", "_interval", "_quickened_at", "_stalled", "id", "loop", "users")
 
@@ -48,30 +48,30 @@ class Heartbeat:
         return bool(self.users) and (loop := self.loop()) is not None and loop.is_running()
 
     def stalled(self) -> int:
-        """The total so far. The difference of two readings is the stalled time between them."""
-        return self._stalled + self._charge(monotonic_ns() - self._due)
+        """Return the total stalled time so far. The difference of two readings is the stalled time between them."""
+        return self._stalled + self._stall_behind(monotonic_ns() - self._due)
 
     def quicken(self) -> int:
-        """A span starts, on any thread: quicken the beat, and return the total so far."""
+        """Quicken the beat because a span is starting on some thread, and return the total stalled time so far."""
         self._quickened_at = now = monotonic_ns()
         late = now - self._due
         if late < -_QUICKEST and (loop := self.loop()) is not None:
             self._beat_soon(loop, now)
-        return self._stalled + self._charge(late) if late > _JITTER else self._stalled
+        return self._stalled + self._stall_behind(late) if late > _JITTER else self._stalled
 
     def _beat_soon(self, loop: AbstractEventLoop, now: int) -> None:
         self._due, self._interval = now, 0
-        with suppress(RuntimeError):  # closed
+        with suppress(RuntimeError):  # The loop is closed.
             loop.call_soon_threadsafe(self._beat, context=Context())
 
-    def _charge(self, late: int) -> int:
+    def _stall_behind(self, late: int) -> int:
         # A stall began some time between the last beat and the one that it delays.
         return late + min(late, self._interval) if late > _JITTER else 0
 
     def _beat(self) -> None:
         now = monotonic_ns()
-        charge, self._due = self._charge(now - self._due), now
-        self._stalled += charge
+        stall, self._due = self._stall_behind(now - self._due), now
+        self._stalled += stall
         self._cancel()
         if self.users and (loop := self.loop()) is not None:
             self._schedule(loop, now)
@@ -79,7 +79,7 @@ class Heartbeat:
     def _schedule(self, loop: AbstractEventLoop, now: int) -> None:
         self._interval = min(max((now - self._quickened_at) // _SLOWING, _QUICKEST), _SLOWEST)
         self._due = now + self._interval
-        # An empty context, or the timer would keep the current span alive.
+        # Without an empty context, the timer would keep the current span alive.
         self._handle = weakref.ref(loop.call_later(self._interval / SECOND, self._beat, context=Context()))
 
     def _cancel(self) -> None:
@@ -87,7 +87,7 @@ class Heartbeat:
             handle.cancel()
 
     def leave(self) -> None:
-        """From another thread than the loop's, the next beat is the last."""
+        """Stop beating once no run uses the loop. If this is called on another thread, the next beat is the last."""
         with lock:
             self.users -= 1
             if self.users:
@@ -103,7 +103,7 @@ lock = native.RLock()
 
 
 def _join(loop: AbstractEventLoop) -> Heartbeat:
-    """Call `leave()` later."""
+    """Return the loop's heartbeat. The caller must call its `leave` later."""
     with lock:
         heartbeat = _heartbeats.get(id(loop))
         if heartbeat is None or heartbeat.loop() is not loop:
@@ -134,7 +134,7 @@ class Loops:
         return heartbeat
 
     def heartbeat_for(self, loop: AbstractEventLoop | None, above: Heartbeat | None) -> Heartbeat | None:
-        """For a span that starts on this loop or, as frameworks do on a loop's behalf, on an executor's thread."""
+        """Return the heartbeat for a span that starts on `loop`, or on a thread that works on some loop's behalf."""
         if loop is not None:
             return self.watch(loop)
         return next((each for each in (above, *self.heartbeats) if each and each.is_beating()), None)
@@ -147,18 +147,21 @@ class Loops:
 
 
 def running_loop() -> AbstractEventLoop | None:
-    """Only one that is known to keep real time. In a Temporal workflow, each timer would become part of its history."""
+    """Return the running loop if it is known to keep real time.
+
+    In a Temporal workflow, each timer would become part of the workflow's history.
+    """
     # A program that has not imported asyncio has no loop, and should not pay for the import.
     asyncio = sys.modules.get("asyncio")
     try:
         loop: AbstractEventLoop | None = asyncio and asyncio.get_running_loop()  # type: ignore[assignment]
-    except (RuntimeError, AttributeError):  # no loop runs, or asyncio is still being imported
+    except (RuntimeError, AttributeError):  # No loop runs, or asyncio is still being imported.
         return None
-    return loop if loop is not None and _is_real(cast(type, type(loop))) else None
+    return loop if loop is not None and _keeps_real_time(cast(type, type(loop))) else None
 
 
 @cache
-def _is_real(kind: type) -> bool:
+def _keeps_real_time(kind: type) -> bool:
     return any(
         base.__module__.partition(".")[0] in _REAL_LOOPS and base.__name__ != "AbstractEventLoop"
         for base in kind.__mro__

@@ -14,31 +14,31 @@ from .loops import running_loop
 
 T = TypeVar("T")
 _THREADS = 64
-"""They only wait for a ledger, which serves all that wait with one commit."""
+"""These threads only wait for a ledger, which serves all of them with one commit."""
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    # Not the loop's own executor, which a slow ledger would take from the application.
+    # A slow ledger would use up the loop's own executor, which the application needs.
     return ThreadPoolExecutor(_THREADS, "otel-fanout")
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
     try:
         return _pool().submit(copy_context().run, work)
-    except RuntimeError:  # the interpreter is exiting
+    except RuntimeError:  # The interpreter is exiting.
         done: Future[T] = Future()
         done.set_result(work())
         return done
 
 
 def off_loop(work: Callable[[], None]) -> None:
-    """Do it now or, on an event loop, in the background."""
+    """Do the work now or, on an event loop, in the background."""
     work() if running_loop() is None else in_background(work)
 
 
 async def awaited(work: Callable[[], T], if_cancelled: Callable[[], None] | None = None) -> T:
-    """Do it on another thread. A cancellation does not stop it; `if_cancelled` is then called once it is done."""
+    """Do the work on another thread. A cancellation does not stop it: `if_cancelled` is called once it is done."""
     if running_loop() is None:
         return work()
     import asyncio
@@ -53,25 +53,27 @@ async def awaited(work: Callable[[], T], if_cancelled: Callable[[], None] | None
 
 
 _collecting_thread: int | None = None
+_after_collection: list[Callable[[], None]] = []
 
 
 def _note_collection(phase: str, _: object) -> None:
     global _collecting_thread
     _collecting_thread = native.get_ident() if phase == "start" else None
+    while _after_collection:
+        TIMER.soon(_after_collection.pop())
 
 
 def outside_the_collector(work: Callable[[], None]) -> None:
-    """The collector ends a span by closing a generator, and may have interrupted code that holds any lock."""
+    """Do the work now, or on the timer's thread if the collector is running on this one.
+
+    The collector ends a span by closing a generator, and may have interrupted code that holds any lock.
+    """
     work() if _collecting_thread != native.get_ident() else TIMER.soon(work)
 
 
 def after_the_collection(work: Callable[[], None]) -> None:
-    """Do it on the timer's thread, once the collector has run all its finalizers."""
-
-    def when_it_is_over() -> None:
-        work() if _collecting_thread is None else TIMER.after(0.01, when_it_is_over)
-
-    TIMER.soon(when_it_is_over)
+    """Do the work on the timer's thread, once the collector has run all its finalizers."""
+    _after_collection.append(work) if _collecting_thread == native.get_ident() else TIMER.soon(work)
 
 
 gc.callbacks.append(_note_collection)

@@ -22,7 +22,7 @@ class Mlflow:
     """MLflow keeps a provider and a current span of its own. It replaces the provider when its settings change."""
 
     has_processor = False
-    """Whether each provider that it makes gets one."""
+    """Whether each provider that MLflow makes gets a FanoutProcessor."""
 
     def __init__(self, module: ModuleType) -> None:
         self._context = module.mlflow_runtime_context
@@ -35,7 +35,7 @@ class Mlflow:
         return span if span.is_recording() else trace.INVALID_SPAN
 
     def attach(self, span: trace.Span) -> Any:
-        """Have MLflow start its spans below this one. Not below another provider's, where it would drop them."""
+        """Have MLflow start its spans below this one, unless it is another provider's span: MLflow would drop them."""
         if "mlflow.traceRequestId" not in getattr(span, "attributes", ()):
             return None
         return self._context.attach(trace.set_span_in_context(span, self._context.get_current()))
@@ -45,7 +45,7 @@ class Mlflow:
             if token is not None:
                 self._context.detach(token)
         except ValueError:
-            pass  # a generator was closed from another context
+            pass  # A generator was closed from another context.
 
     @contextmanager
     def around(self, span: trace.Span, block: AbstractContextManager[object]) -> Iterator[None]:
@@ -58,7 +58,7 @@ class Mlflow:
 
 
 mlflow: Mlflow | None = None
-"""Set once `install` has been called and MLflow is imported."""
+"""This is set once `install` has been called and MLflow is imported."""
 
 
 def _follow_mlflow(module: ModuleType) -> None:
