@@ -174,6 +174,13 @@ def test_what_otlp_tells_a_reader_to_ignore_is_no_error(read):
     assert list(otlp_json.read(b'{"unknown": 1}')) == []
 
 
+def test_a_bare_nan_as_python_writes_it_is_read_and_text_stays_as_it_is(read):
+    spans = mlflow_spans(document(raw_span(1, None, "NaN", 5, 9, {"text": 'a "NaN": NaN'})))
+    spans[0]["events"] = [{"name": "score", "attributes": {"low": float("-inf"), "mean": float("nan")}}]
+    span = read({"spans": spans}).by_id[1][1]
+    assert (span.name, span.attributes["text"]) == ("NaN", 'a "NaN": NaN')
+
+
 def test_the_resource_gives_the_service_and_tells_processes_apart(read):
     resources = [{"service.name": "shop", "process.pid": pid} for pid in (7, "7", 8)] + [{}]
     files = [document(raw_span(id, None, "s", 5, 9, kind=id + 1), resource=it) for id, it in enumerate(resources, 1)]

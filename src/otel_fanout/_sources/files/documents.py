@@ -14,7 +14,7 @@ T = TypeVar("T")
 Fields = dict[str, msgspec.Raw]
 _ANY = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[dict[str, msgspec.Raw]])
 _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_BARE_NUMBER = re.compile(rb'("(?:doubleValue|value)"\s*:\s*)(NaN|-?Infinity)')
+_STRING_OR_BARE_NUMBER = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?|(NaN|-?Infinity)')
 _ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
 
 
@@ -73,7 +73,9 @@ def as_attribute(key: str, value: object) -> object:
 
 def _mend(content: bytes) -> bytes:
     """Python's json writes NaN without quotes, and JavaScript's length limit can leave half of a surrogate pair."""
-    return _ESCAPE.sub(lambda found: found[1] or rb"\ufffd", _BARE_NUMBER.sub(rb'\1"\2"', content))
+    if b"NaN" in content or b"Infinity" in content:
+        content = _STRING_OR_BARE_NUMBER.sub(lambda found: b'"%b"' % found[1] if found[1] else found[0], content)
+    return _ESCAPE.sub(lambda found: found[1] or rb"\ufffd", content)
 
 
 def refuse_strangers(content: bytes, keys: set[str]) -> None:
