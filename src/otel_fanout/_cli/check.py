@@ -10,7 +10,6 @@ from pathlib import Path
 from .._files import Manifest, catalog_of, load_catalog, load_contract, load_either, manifest_files
 from .._model.schema import ManifestError, json_schema
 from .._model.text import plural, printable
-from .._model.verdict import Finding
 from .._reports import html
 from .._reports.baseline import compare
 from .._reports.junit import as_junit
@@ -69,7 +68,7 @@ def _checked(arguments: Namespace, doing: Progress) -> tuple[Report, Sources | N
         if arguments.baseline:
             earlier = judge_runs(load(sources.baseline, doing), catalog, doing)
             report.baseline = compare([run.verdict for run in earlier], [run.verdict for run in report.runs])
-        report.notes += [Finding("backend_window", None, note) for note in sources.notes()]
+        sources.add_to(report)
         return report, sources
     except (ManifestError, TraceError) as error:
         return invalid_input(error), None
@@ -92,8 +91,10 @@ def init(arguments: Namespace) -> int:
 
     with progress() as doing:
         sources = Sources(arguments, doing)
-        drafted = draft(load(sources.traces, doing), arguments.name, doing)
-    tell([*sources.notes(), *drafted.warnings])
+        traces = load(sources.traces, doing)
+        tell(sources.notes())
+        drafted = draft(traces, arguments.name, doing)
+    tell(drafted.warnings)
     text = drafted.text.encode()
     if arguments.output is None:
         sys.stdout.buffer.write(text)

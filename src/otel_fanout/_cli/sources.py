@@ -6,7 +6,11 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from .._model.text import plural
+from .._model.verdict import Finding
+from .._reports.report import Report
 from .._reports.terminal import Progress
 from .._runs.replay import JudgedRun
 from .._sources.backends.address import BackendError, is_address, parse_address
@@ -66,6 +70,13 @@ class Sources:
     def notes(self) -> list[str]:
         """What the user should know about the backends' windows, once they have been read."""
         return [note for reader in self._readers for note in reader.notes()]
+
+    def add_to(self, report: Report) -> None:
+        notes = self.notes()
+        if report.problem:
+            report.problem = replace(report.problem, message="; ".join([report.problem.message, *notes]))
+        else:
+            report.notes += [Finding("window", None, note) for note in notes]
 
     def trace_url(self, trace_id: int) -> str | None:
         if self._template:

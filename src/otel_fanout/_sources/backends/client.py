@@ -28,7 +28,7 @@ _LONGEST_WAIT = 120
 """Seconds. A backend that asks for more is not waited for."""
 _REDIRECTS = 5
 _TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
-_backoff = tenacity.wait_exponential_jitter(initial=0.25, jitter=0.25)
+_backoff = tenacity.wait_exponential(multiplier=0.5) + tenacity.wait_random(0, 0.25)
 
 
 class StatusError(BackendError):
