@@ -34,7 +34,7 @@ def tool_attributes(name):
 
 
 def judged_group(members, limits, skew):
-    return judge_group(Group(name="g", **limits), [Member(*each) for each in members.items()], skew, {})
+    return judge_group(Group(name="g", **limits), [Member(*each) for each in members.items()], skew)
 
 
 def finish(*ids, result="ok", attempt=None):

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from otel_fanout import Manifest
 from otel_fanout._judge.attempts import attempts_of
+from otel_fanout._judge.intervals import measure
 from otel_fanout._judge.judge import judge
-from otel_fanout._judge.overlap import measure
 from otel_fanout._model.record import SpanRecord, Timing
 from otel_fanout._runs.assembly import Assembly
 from otel_fanout._runs.evaluation import record_of

@@ -102,7 +102,8 @@ def _add_figures(attributes: sdk.AttributeDict, figures: Figures) -> None:
     attributes[wire.OVERLAP_RATIO] = figures.ratio
     attributes[wire.OVERLAP_LAUNCH_SKEW_MS] = figures.launch_skew_ms
     attributes[wire.OVERLAP_GROUP_MS] = figures.group_ms
-    attributes[wire.OVERLAP_EXCESS_MS] = figures.excess_ms
+    if figures.excess_ms is not None:
+        attributes[wire.OVERLAP_EXCESS_MS] = figures.excess_ms
     if figures.unproven:
         attributes[wire.OVERLAP_UNPROVEN] = figures.unproven
 

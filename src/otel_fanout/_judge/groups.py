@@ -1,20 +1,18 @@
-"""Which calls make up each overlap group and each batch, and what is wrong with a group's members."""
+"""Which calls make up each overlap group, and whether the group keeps its limits."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
-from msgspec.structs import replace
 
 from .._model.schema import Group
 from .._model.text import listing, quote
-from .._model.verdict import Batch, Finding, GroupOverlap, Overlap, Status, worst
-from .ancestry import NearestAncestor, ancestor_ids
+from .._model.verdict import Finding, GroupOverlap, Status, worst
 from .attempts import Attempt, is_receipt, is_success
+from .group_limits import Problem, limit_problems
 from .keys import by_key
-from .overlap import Problem, Waits, limit_problems, survey
-from .requested import Requests
+from .meter import Measured, Meter
 from .tally import Tally
+from .turns import Calls, Turn
 
 _MEMBER_RULES: dict[str, tuple[Status, str]] = {
     "member_running": ("inconclusive", "has {} still running; wait for it"),
@@ -23,6 +21,12 @@ _MEMBER_RULES: dict[str, tuple[Status, str]] = {
     "member_failed": ("fail", "saw {} fail or be cancelled"),
     "member_unexpected": ("fail", "also holds {}; add it to `members`"),
 }
+_TURN_UNKNOWN = Problem(
+    "inconclusive",
+    "overlap_unmeasured",
+    None,
+    "has `per: turn`, and a call of it follows no model span; trace the model's calls, or leave out `per`",
+)
 
 
 class Member(msgspec.Struct, frozen=True, gc=False):
@@ -31,45 +35,81 @@ class Member(msgspec.Struct, frozen=True, gc=False):
     name: str
     attempts: Sequence[Attempt]
     repeats: bool = False
-    """Every call of it is a call of the group."""
+    """Every attempt of the member is a call of the group."""
     retries: bool = False
-    """Its later attempts are retries, so only the first is a call of the group."""
+    """The later attempts are retries, so only the first is a call of the group."""
     unplanned: bool = False
-    """Its key is not among the `items`, so it counts only towards `max_peak`."""
+    """The member's key is not among the `items`, so it counts only towards `max_peak`."""
 
 
-def judge_group(
-    group: Group, members: Iterable[Member], skew: int, waits: Waits, unexpected: Iterable[str] = ()
-) -> GroupOverlap:
-    """Judge a manifest's group or a contract's."""
-    calls: list[Attempt] = []
-    retries: list[Attempt] = []
-    wrong: dict[str, dict[str, None]] = {}
-    for member in members:
+def judge_groups(tally: Tally, calls: Calls, meter: Meter) -> tuple[tuple[GroupOverlap, ...], list[Measured]]:
+    """Judge the groups of a run's manifest. Also return the sets of calls that were measured for them."""
+    groups, parts = [], []
+    for group in tally.manifest.overlap:
+        members = _Members(_members(tally, group.members or tally.manifest.terms, calls))
+        overlap, measured = _judge(group, members, meter, calls.turns if group.per else None)
+        groups.append(overlap)
+        parts += measured
+    return tuple(groups), parts
+
+
+def judge_group(group: Group, members: Iterable[Member], skew: int, unexpected: Iterable[str] = ()) -> GroupOverlap:
+    """Judge a group of a contract, which knows nothing of the run around its members."""
+    return _judge(group, _Members(members, unexpected), Meter(skew), None)[0]
+
+
+class _Members:
+    """The receipts of a group's members, and what is wrong with the members."""
+
+    def __init__(self, members: Iterable[Member], unexpected: Iterable[str] = ()) -> None:
+        self.calls: list[Attempt] = []
+        self.retries: list[Attempt] = []
+        """These count only towards `max_peak`."""
+        self.wrong: dict[str, dict[str, None]] = {}
+        """The names of the members that break each rule."""
+        for member in members:
+            self._add(member)
+        if names := dict.fromkeys(unexpected):
+            self.wrong["member_unexpected"] = names
+
+    def _add(self, member: Member) -> None:
         receipts = [attempt for attempt in member.attempts if is_receipt(attempt)]
         if member.unplanned:
-            retries += receipts
-            continue
+            self.retries += receipts
+            return
         for code in _faults_of(member, receipts):
-            wrong.setdefault(code, {})[member.name] = None
+            self.wrong.setdefault(code, {})[member.name] = None
         if member.retries and len(receipts) > 1:
             first, *later = sorted(receipts, key=lambda receipt: (receipt.start, receipt.end))
             receipts = [first]
-            retries += later
-        calls += receipts
-    if names := dict.fromkeys(unexpected):
-        wrong["member_unexpected"] = names
-    problems = [_member_problem(code, list(names)) for code, names in wrong.items()]
-    surveyed = survey(calls, skew, waits)
-    running = "member_running" in wrong
-    if not running:
-        problems += limit_problems(group, surveyed, survey(calls + retries, skew, waits) if retries else surveyed, skew)
-    return GroupOverlap(
-        *surveyed.figures,
-        name=group.name,
-        status="inconclusive" if running else worst([problem.status for problem in problems]),
-        findings=tuple([Finding(it.code, it.branch, f"group {quote(group.name)} {it.text}") for it in problems]),
-    )
+            self.retries += later
+        self.calls += receipts
+
+
+def _judge(
+    group: Group, members: _Members, meter: Meter, turns: Sequence[Turn] | None
+) -> tuple[GroupOverlap, list[Measured]]:
+    """With `turns`, the limits hold for each turn, and the figures are those of the first turn that breaks one."""
+    sets = [members.calls] if turns is None else _by_turn(members.calls, turns)
+    parts = [meter.measure(calls) for calls in sets]
+    with_retries = meter.measure(members.calls + members.retries)
+    problems = [_member_problem(code, list(names)) for code, names in members.wrong.items()]
+    shown = max(parts, key=lambda part: part.calls, default=with_retries)
+    is_running = "member_running" in members.wrong
+    if not is_running and turns is not None and sum(map(len, sets)) < len(members.calls):
+        problems.append(_TURN_UNKNOWN)
+    for part in () if is_running else reversed(parts):
+        if found := list(limit_problems(group, part, with_retries, meter.skew)):
+            problems, shown = [*problems, *found], part
+    findings = [Finding(it.code, it.branch, f"group {quote(group.name)} {it.text}") for it in problems]
+    status = "inconclusive" if is_running else worst([problem.status for problem in problems])
+    return GroupOverlap(*shown.figures, name=group.name, status=status, findings=tuple(dict.fromkeys(findings))), parts
+
+
+def _by_turn(calls: Sequence[Attempt], turns: Sequence[Turn]) -> list[list[Attempt]]:
+    ids = {call.id for call in calls}
+    in_turns = ([call for call in turn.calls if call.id in ids] for turn in turns if turn.model)
+    return [own for own in in_turns if own]
 
 
 def _faults_of(member: Member, receipts: Sequence[Attempt]) -> Iterable[str]:
@@ -89,44 +129,9 @@ def _member_problem(code: str, names: Sequence[str]) -> Problem:
     return Problem(status, code, branch, text.format(listing(names)))
 
 
-def overlap_of(tally: Tally, requests: Requests | None) -> Overlap:
-    manifest, skew = tally.manifest, tally.window.skew
-    # A span around an agent is opened as early as that agent's.
-    queued = ancestor_ids([each for each in tally.unmatched if each.timing.may_be_queued and each.agent], tally.records)
-
-    def marked(attempts: Iterable[Attempt]) -> list[Attempt]:
-        return [
-            replace(it, timing=replace(it.timing, may_be_queued=True)) if it.id in queued else it for it in attempts
-        ]
-
-    attempts = {branch: marked(found) for branch, found in tally.attempts.items()} if queued else tally.attempts
-    asked = requests.batches() if requests else ()
-    batches = [marked(it for call in calls for it in call.attempts) for calls in asked]
-    receipts = {each.id: each for each in chain(*batches, *attempts.values()) if is_receipt(each) and not each.refused}
-    waits = _waits_of(tally, receipts)
-    groups = tuple(
-        [
-            judge_group(group, _members(tally, group.members or manifest.terms, attempts), skew, waits)
-            for group in manifest.overlap
-        ]
-    )
-    status = worst([group.status for group in groups]) if groups else None
-    overlap = Overlap(*survey(list(receipts.values()), skew, waits).figures, status, groups)
-    if requests is None:
-        return overlap
-    turns = tuple(
-        Batch(
-            *survey([each for each in batch if each.id in receipts], skew, waits).figures,
-            tools=tuple(call.request.tool for call in calls),
-        )
-        for batch, calls in zip(batches, asked, strict=True)
-    )
-    return replace(overlap, batches=turns, excess_ms=float(sum(turn.excess_ms for turn in turns)))
-
-
-def _members(tally: Tally, branches: Iterable[str], attempts: Mapping[str, Sequence[Attempt]]) -> Iterable[Member]:
+def _members(tally: Tally, branches: Iterable[str], run: Calls) -> Iterator[Member]:
     for branch in branches:
-        terms, found = tally.manifest.terms[branch], attempts.get(branch, ())
+        terms, found = tally.terms[branch], run.timed(tally.attempts.get(branch, ()))
         if branch in tally.not_owed and not found:
             continue
         if not terms.keyed:
@@ -138,18 +143,3 @@ def _members(tally: Tally, branches: Iterable[str], attempts: Mapping[str, Seque
         running = [call for call in calls.get(None, ()) if call.end is None]
         if running or (not keys and terms.items is None):
             yield Member(branch, calls.get(None, ()), repeats=True)
-
-
-def _waits_of(tally: Tally, receipts: Mapping[int, Attempt]) -> Waits:
-    """The client spans that each call's body opened. A protocol's own request says nothing of its server's work."""
-    waits: dict[int, list[Attempt]] = {}
-    if clients := [each for each in tally.records.values() if each.timing.client and not each.traits.protocol_call]:
-        above = NearestAncestor(tally.records, lambda record: record.id in receipts or record.traits.protocol_call)
-        for client in clients:
-            if (
-                client.end is not None
-                and (call := above(client))
-                and not (call.traits.protocol_call and call.timing.client)
-            ):
-                waits.setdefault(call.id, []).append(client)
-    return waits

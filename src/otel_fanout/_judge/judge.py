@@ -4,22 +4,24 @@ snapshot -> attempts -> branch statuses -> rules -> findings -> state
             `------- tally.py -------'     rules.py             states.py
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
 from .._model.snapshot import Snapshot
 from .._model.text import spell_duration
-from .._model.verdict import AttemptRow, BranchRow, Coverage, Finding, Outcome, Verdict
+from .._model.verdict import Coverage, Finding, Outcome, Verdict
 from . import merge, rules
 from .authority import GAPS, BranchStatus
 from .feedback import todo_and_feedback
-from .groups import overlap_of
 from .messages import summarize
+from .overlap import overlap_of
 from .requested import Requests
-from .states import REASONS, Facts, decide
+from .rows import Rows
+from .states import BROKEN, REASONS, Facts, decide
 from .tally import Tally
+from .turns import Calls
 
 _RANK = {reason: rank for rank, reason in enumerate(REASONS)}
 
@@ -38,7 +40,9 @@ def judge(snapshot: Snapshot) -> Verdict:
     gaps = rules.reported_gaps(tally)
     deciding += _about_the_parent(tally, late and not covered)
     findings = _in_order(deciding, reason) + _in_order(rules.remarks(tally, gaps), None)
-    overlap = overlap_of(tally, requests)
+    calls = Calls(tally, requests)
+    overlap = overlap_of(tally, calls)
+    rows = Rows(tally, calls, requests, has_broken_rule=any(finding.code in BROKEN for finding in deciding))
     todo, instructions = ((), "") if covered else todo_and_feedback(tally, requested)
     return Verdict(
         state=state,
@@ -53,8 +57,9 @@ def judge(snapshot: Snapshot) -> Verdict:
         revisions=len(snapshot.manifests) - 1,
         coverage=_coverage(tally),
         overlap=overlap,
-        branches=_branch_rows(tally, requested),
-        joins=_attempt_rows(joins),
+        branches=rows.branches(),
+        forbidden=rows.forbidden(),
+        joins=rows.attempts(joins),
         unmatched=_unmatched(tally, joins, requests),
         todo=todo,
         instructions=instructions,
@@ -115,34 +120,6 @@ def _coverage(tally: Tally) -> Coverage:
 def _by_gap(statuses: Sequence[tuple[str, BranchStatus]]) -> dict[str, Any]:
     """The verdict's lists of branches, each under the name of its gap."""
     return {gap: tuple({id: None for id, it in statuses if it.gap == gap}) for gap in GAPS} if statuses else {}
-
-
-def _branch_rows(tally: Tally, requested: Mapping[str, BranchStatus]) -> tuple[BranchRow, ...]:
-    rows = {
-        branch: BranchRow(
-            branch,
-            status.gap or "covered",
-            tally.is_required(branch),
-            status.codes,
-            _attempt_rows(tally.attempts.get(branch, ())),
-        )
-        for branch, status in tally.statuses.items()
-    }
-    for tool, status in requested.items():
-        if tool not in rows or (status.gap and rows[tool].status == "covered"):
-            rows[tool] = BranchRow(tool, status.gap or "covered", True, status.codes, _attempt_rows(status.chosen))
-    return tuple(rows.values())
-
-
-def _attempt_rows(attempts: Sequence[SpanRecord]) -> tuple[AttemptRow, ...]:
-    if len(attempts) > 1:
-        attempts = sorted(attempts, key=lambda attempt: (attempt.start, attempt.id))
-    return tuple(
-        [
-            AttemptRow(it.start, it.end, it.failed, it.cancelled, it.paused, it.evidence.digest, it.id, it.attempt)
-            for it in attempts
-        ]
-    )
 
 
 def _unmatched(tally: Tally, joins: Sequence[SpanRecord], requests: Requests | None) -> tuple[str, ...]:

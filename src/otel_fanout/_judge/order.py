@@ -23,7 +23,7 @@ class Breach(NamedTuple):
 
 
 def broken_rules(tally: Tally) -> list[Finding]:
-    return sorted({breach.finding for breach in _breaches(tally)}, key=lambda finding: finding.message)
+    return sorted({breach.finding for breach in breaches(tally)}, key=lambda finding: finding.message)
 
 
 def permission(snapshot: Snapshot, span_ids: Sequence[int]) -> Permission:
@@ -32,13 +32,13 @@ def permission(snapshot: Snapshot, span_ids: Sequence[int]) -> Permission:
     def is_the_call(call: Attempt) -> bool:
         return call.id in span_ids or call.wrapper_id in span_ids
 
-    for finding, calls, advice in _breaches(Tally(snapshot), is_the_call):
+    for finding, calls, advice in breaches(Tally(snapshot), is_the_call):
         if any(map(is_the_call, calls)):
             return Permission(finding.code, advice)
     return Permission()
 
 
-def _breaches(tally: Tally, is_asked_about: Callable[[Attempt], bool] | None = None) -> Iterator[Breach]:
+def breaches(tally: Tally, is_asked_about: Callable[[Attempt], bool] | None = None) -> Iterator[Breach]:
     """With `is_asked_about`, the order of the other calls is not looked at."""
     if tally.manifest.forbidden:
         yield from _forbidden(tally)

@@ -4,6 +4,7 @@ from .verdict import BranchRow, Verdict
 
 SERIAL_WORK = "serial_work"
 """Stands beside the reasons, for a run whose calls waited for each other. Such a run may pass."""
+_REMARKS = frozenset({"evidence_unattached", "unplanned_calls", "repeated_calls"})
 
 
 def short_branches(verdict: Verdict) -> list[BranchRow]:
@@ -21,13 +22,6 @@ def faults_of(verdict: Verdict) -> list[tuple[str, str]]:
     faults = []
     if verdict.status != "pass":
         faults = [(finding.code, finding.branch or "") for finding in verdict.findings if finding.code not in _REMARKS]
-    if is_serial(verdict):
+    if verdict.overlap.serial_cause:
         faults.append((SERIAL_WORK, ""))
     return list(dict.fromkeys(faults))
-
-
-def is_serial(verdict: Verdict) -> bool:
-    return any(batch.peak == 1 < len(batch.tools) and batch.excess_ms for batch in verdict.overlap.batches)
-
-
-_REMARKS = frozenset({"evidence_unattached", "unplanned_calls", "repeated_calls"})

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from .record import attempt_id
-from .text import MS, plural, printable, show_duration
+from .text import MS, plural, printable, quote, show_duration
 
 Outcome = Literal["open", "suspended", "success", "failure"]
 Status = Literal["pass", "inconclusive", "fail"]
@@ -64,10 +64,12 @@ class Figures(msgspec.Struct, frozen=True, gc=False):
     ratio: float = 0.0
     launch_skew_ms: float = 0.0
     group_ms: float = 0.0
-    excess_ms: float = 0.0
-    """The group's time less its longest call: the most that running them all at once could save."""
+    excess_ms: float | None = 0.0
+    """Serial work: the time that the calls spent waiting for each other. None if their overlap is unproven."""
     unproven: str | None = None
     """Why the spans may overlap more than the work did: `loop_blocked`, `overlap_unmeasured` or `clock_skew`."""
+    serial_cause: str | None = None
+    """If calls were serial, the likely cause: `one_by_one`, `limited_concurrency`, `blocked_loop` or `server_queue`."""
 
 
 class GroupOverlap(Figures, frozen=True, kw_only=True):
@@ -80,6 +82,10 @@ class Batch(Figures, frozen=True, kw_only=True):
     """The calls that a model asked for in one turn."""
 
     tools: tuple[str, ...]
+    absent: tuple[str, ...] = ()
+    """Those of `tools` that never ran."""
+    model_span_id: int | None = None
+    """None if the calls followed each other without any model span before them."""
 
 
 class Overlap(Figures, frozen=True):
@@ -95,6 +101,14 @@ class Overlap(Figures, frozen=True):
         if self.status is None or self.status == "pass":
             return None
         return next(group for group in self.groups if group.status == self.status).findings[0]
+
+    def lines(self, most: int) -> list[str]:
+        """Describe each group by its own figures, the failed ones first, or else all of the run's calls."""
+        if len(self.groups) == 1:
+            return [describe_overlap(self.groups[0], self.status)]
+        groups = sorted(self.groups, key=lambda group: group.status == "pass")[:most]
+        described = [f"group {quote(group.name)} {describe_overlap(group, group.status)}" for group in groups]
+        return described or ([describe_overlap(self, None)] if self.peak > 1 else [])
 
 
 class Coverage(msgspec.Struct, frozen=True, gc=False):
@@ -116,6 +130,10 @@ class AttemptRow(msgspec.Struct, frozen=True, gc=False):
     digest: str | None
     span_id: int
     given_id: str | None
+    turn: int | None = None
+    """The place of the attempt's model turn in `Overlap.batches`."""
+    fault: str | None = None
+    """What is wrong with this very call, such as `failed` or `out_of_order`. A failure that was made good has none."""
 
     @property
     def id(self) -> str:
@@ -138,6 +156,8 @@ class BranchRow(msgspec.Struct, frozen=True, gc=False):
     """Why it is not covered. For a missing branch: `never_started`, `running`, `paused`, `late`, `too_few_calls`,
     `attempt_absent`, `items_missing` or `request_dropped`."""
     attempts: tuple[AttemptRow, ...]
+    absent: int = 0
+    """How many calls of the branch were expected and never started."""
 
 
 class Permission(msgspec.Struct, frozen=True):
@@ -177,6 +197,8 @@ class Verdict(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
     overlap: Overlap = Overlap()
     branches: tuple[BranchRow, ...] = ()
     joins: tuple[AttemptRow, ...] = ()
+    forbidden: tuple[BranchRow, ...] = ()
+    """The forbidden calls that were made, under their names."""
     missing: tuple[str, ...] = ()
     failed: tuple[str, ...] = ()
     unverified: tuple[str, ...] = ()
@@ -226,10 +248,7 @@ class Verdict(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
             lines.append(f"- and {plural(len(others) - most, 'more finding')}")
         if self.unmatched and not self.missing:
             lines.append(f"ignored, as they fit no branch: {printable(', '.join(self.unmatched[:most]))}")
-        if self.overlap.peak > 1 or self.overlap.status:
-            # The status of a single group goes with its own figures, which leave out retries and other branches.
-            figures = self.overlap.groups[0] if len(self.overlap.groups) == 1 else self.overlap
-            lines.append(describe_overlap(figures, self.overlap.status))
+        lines += self.overlap.lines(most)
         return [f"  {line}" for line in lines]
 
 

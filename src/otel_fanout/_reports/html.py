@@ -92,7 +92,7 @@ def _of_run(run: JudgedRun, source: str | None) -> dict[str, Any]:
         "summary": printable(verdict.summary),
         "findings": [*map(printable, findings), *wording.describe_batches(overlap.batches)],
         "ms": duration(verdict) / MS,
-        "excess": overlap.excess_ms,
+        "excess": overlap.excess_ms or 0,
         "short": [_name(row.id) for row in falls_short(verdict)],
         "rows": _bars(timeline.rows_of_run(verdict), verdict.frozen_at),
     }
@@ -110,7 +110,7 @@ def _of_group(group: JudgedGroup) -> dict[str, Any]:
         "summary": first,
         "findings": others,
         "ms": overlap.group_ms,
-        "excess": overlap.excess_ms,
+        "excess": overlap.excess_ms or 0,
         "short": [_name(finding.branch) for finding in overlap.findings if finding.branch],
         "rows": _bars(rows, timeline.extent(rows)[0]),
     }

@@ -83,7 +83,12 @@ def summarize(verdicts: Iterable[Verdict]) -> list[ManifestSummary]:
 def severity(verdict: Verdict) -> tuple[float, ...]:
     """Sorts the worst run first. Of runs that stand alike, that is the one that lost the most time."""
     gaps = len(verdict.missing) + len(verdict.failed) + len(verdict.unverified) + len(verdict.conflicting)
-    return STATUS_ORDER.index(verdict.status), STATE_ORDER.index(verdict.state), -gaps, -verdict.overlap.excess_ms
+    return (
+        STATUS_ORDER.index(verdict.status),
+        STATE_ORDER.index(verdict.state),
+        -gaps,
+        -(verdict.overlap.excess_ms or 0),
+    )
 
 
 def falls_short(verdict: Verdict) -> list[BranchRow]:
@@ -124,9 +129,9 @@ def _of_manifest(label: str | None, verdicts: Sequence[Verdict]) -> ManifestSumm
         overlap_failed=sum(it.overlap.status == "fail" and it.state.status != "inconclusive" for it in verdicts),
         overlap_unproven=sum(any(part.unproven for part in it.batches or (it,)) for it in overlaps),
         total_ms=sum(map(duration, verdicts)) / MS,
-        excess_ms=round(sum(overlap.excess_ms for overlap in overlaps), 6),
+        excess_ms=round(sum(overlap.excess_ms or 0 for overlap in overlaps), 6),
         batches=len(batches),
-        serial_batches=sum(batch.peak == 1 and batch.excess_ms > 0 for batch in batches),
+        serial_batches=sum(batch.serial_cause is not None for batch in batches),
         branches=_of_branches(verdicts),
     )
 

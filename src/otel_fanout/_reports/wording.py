@@ -71,7 +71,7 @@ def qualifier(verdict: Verdict) -> str:
 def describe_batches(batches: tuple[Batch, ...]) -> Iterator[str]:
     """A sentence for each turn whose calls lost time by not running together."""
     for number, batch in enumerate(batches, 1):
-        if batch.peak < len(batch.tools) and batch.excess_ms > 0.05 * batch.group_ms:
+        if batch.serial_cause:
             how = "one by one" if batch.peak <= 1 else f"at most {batch.peak:,} at a time"
             yield (
                 f"batch {number:,}: the model asked for {len(batch.tools):,} calls at once, and calls ran {how}; "

@@ -36,7 +36,7 @@ def judge_contract(traces: Traces, contract: Contract) -> list[JudgedGroup]:
         listed = dict.fromkeys(group.members or ())
         for trace_id, members in _occasions(seen.pop(group.name, {})).items():
             extra = sorted(members.keys() - listed.keys())
-            overlap = judge_group(group, [Member(it, members.get(it, ())) for it in listed], skew, {}, extra)
+            overlap = judge_group(group, [Member(it, members.get(it, ())) for it in listed], skew, extra)
             judged.append(
                 JudgedGroup(trace_id, overlap, {member: members.get(member, []) for member in (*listed, *extra)})
             )

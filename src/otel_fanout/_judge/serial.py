@@ -1,0 +1,90 @@
+"""Serial work: the time that calls spent waiting for each other, and its likely cause.
+
+It is the time in which at least one of the calls ran, less the time that they would need if each had started as soon as
+it could. So the time between calls, as for a model's answer, is no part of it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from .._model.record import SpanRecord
+from .._model.terms import Terms
+from .ancestry import NearestAncestor
+from .attempts import Attempt
+from .hidden_serial import stalled_time
+from .intervals import covered_time, length_of
+from .turns import is_server_span
+
+# Calls that are started together still start a moment apart, so a smaller share of their time is not worth a remark.
+_NOTABLE_SHARE = 0.05
+
+
+def _busy_time(receipts: Iterable[Attempt]) -> int:
+    return covered_time([(receipt.start, receipt.end or 0) for receipt in receipts])
+
+
+class SerialWork:
+    """Measures sets of a run's calls. It knows which of them had to wait: for an approval, a failure or `after`."""
+
+    def __init__(self, records: Mapping[int, SpanRecord], names: Mapping[int, str], terms: Mapping[str, Terms]) -> None:
+        self._names, self._terms = names, terms
+        self._topmost = NearestAncestor(records, lambda record: record.parent_id not in records)
+        self._paused_at: dict[str | None, int] = {}
+        for record in sorted((it for it in records.values() if it.paused), key=lambda it: -it.start):
+            self._paused_at[names.get(record.id) or record.tool] = record.start
+
+    def of(self, receipts: Sequence[Attempt]) -> int:
+        """Return the nanoseconds that the calls waited for each other."""
+        if len(receipts) < 2:
+            return 0
+        sittings: defaultdict[object, list[Attempt]] = defaultdict(list)
+        for receipt in receipts:
+            sittings[self._sitting_of(receipt)].append(receipt)
+        return sum(max(_busy_time(calls) - self._least_time(calls), 0) for calls in sittings.values())
+
+    def _sitting_of(self, call: Attempt) -> object:
+        """Calls on either side of a suspension have different parents, or one of them was paused before it ran."""
+        was_paused = self._paused_at.get(self._names.get(call.id), call.start) < call.start
+        return (self._topmost(call) or call).parent_id, was_paused
+
+    def _least_time(self, calls: Sequence[Attempt]) -> int:
+        """Return the length of the longest chain of calls in which each had to wait for the one before it."""
+        present = {self._names.get(call.id, "") for call in calls}
+        finish_of_branch: dict[str, int] = {}
+        to_retry: dict[object, tuple[Attempt, int]] = {}
+        for call in sorted(calls, key=lambda call: (call.start, call.id)):
+            name = self._names.get(call.id, "")
+            terms = self._terms.get(name)
+            ready = 0
+            if terms and terms.after:
+                ready = max((finish_of_branch.get(it, 0) for it in self._prerequisites(name, present)), default=0)
+            work = name, call.evaluation.key or call.call_id
+            if (earlier := to_retry.pop(work, None)) and earlier[0].ended_by(call.start):
+                ready = max(ready, earlier[1])
+            finish = ready + length_of(call)
+            finish_of_branch[name] = max(finish_of_branch.get(name, 0), finish)
+            if call.failed or (terms and terms.authority in ("last_attempt", "first_success")):
+                to_retry[work] = call, finish
+        return max(finish_of_branch.values())
+
+    def _prerequisites(self, branch: str, present: set[str]) -> list[str]:
+        """Return the branches that this one comes after, also by way of branches that are not present."""
+        found = list(self._terms[branch].after)
+        seen = set(found)
+        for other in found:
+            further = [] if other in present else [it for it in self._terms[other].after if it not in seen]
+            found += further
+            seen.update(further)
+        return found
+
+
+def likely_cause(receipts: Sequence[Attempt], peak: int, serial: int) -> str | None:
+    """Return why the calls probably waited, or None if the calls lost too little time to call them serial."""
+    if peak >= len(receipts) or serial <= _NOTABLE_SHARE * (busy := _busy_time(receipts)):
+        return None
+    work = sum(map(length_of, receipts))
+    if all(map(is_server_span, receipts)):
+        return "server_queue"
+    if 2 * sum(map(stalled_time, receipts)) > work:
+        return "blocked_loop"
+    return "limited_concurrency" if 2 * work > 3 * busy else "one_by_one"
