@@ -72,6 +72,24 @@ def outside():
     row("  BatchSpanProcessor", batched, bare, "bare")
 
 
+def beside_open_runs(count=10_000):
+    """A lone agent span could be a call that lost its context. Each open run has a manifest of its own, with a key."""
+    idle, busy = tracer_with(processor()), tracer_with(processor())
+    parents = []
+    for number in range(count):
+        manifest = Manifest(name="job", deadline="1h", required=[{"id": "t", "key": "args.k", "items": [number]}])
+        parents.append(busy.start_span("parent", attributes={"fanout.manifest": manifest.to_json()}))
+    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "other"}
+
+    def lone_spans(tracer):
+        return lambda: [tracer.start_span("unrelated", attributes=attributes).end() for _ in range(200)]
+
+    alone, beside = (each / 200 for each in race(lone_spans(idle), lone_spans(busy), rounds=7))
+    row(f"a span outside any run beside {count:,} open runs", beside, alone, "beside none", "1x")
+    for parent in parents:
+        parent.end()
+
+
 def time_inside(branches, on_loop):
     manifest, states = Manifest(name="job", deadline="1h", required=ids(branches)), Counter()
     ours = tracer_with(processor(manifest, on_verdict=lambda verdict: states.update([verdict.reason])))
@@ -144,6 +162,7 @@ def importing():
 
 def main():
     outside()
+    beside_open_runs()
     inside(3, "4x")
     for branches, target in ((100, "1.7x"), (10_000, "1.7x"), (100_000, "")):
         inside(branches, target)

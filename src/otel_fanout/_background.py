@@ -12,7 +12,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from ._faults import log_fault
@@ -35,7 +34,7 @@ _main_thread = native.get_ident() if _is_patched() else threading.main_thread().
 
 def on_greenlet() -> bool:
     """Return whether the caller shares its thread with the application's greenlets."""
-    return _is_patched() and native.get_ident() == _main_thread
+    return native.get_ident() == _main_thread and _is_patched()
 
 
 class Signal:
@@ -46,8 +45,10 @@ class Signal:
         self._lock.acquire()
 
     def set(self) -> None:
-        with suppress(RuntimeError):  # It is set already.
+        try:  # noqa: SIM105 (it runs twice for each write to a ledger, and contextlib.suppress is slow)
             self._lock.release()
+        except RuntimeError:
+            pass  # It is set already.
 
     def wait(self, timeout: float) -> bool:
         """Return whether the signal was set in time, and clear it."""

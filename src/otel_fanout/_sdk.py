@@ -63,6 +63,9 @@ has_links: Callable[[ReadableSpan], object] = attrgetter("_links._dq")
 length_limit: Callable[[Span], int | None] = attrgetter("_limits.max_span_attribute_length")
 """A span does not tell its limits."""
 
+evicts_attributes = True
+"""Whether a full span drops its oldest attribute for a new one, as it does up to SDK 1.45."""
+
 
 def _identify_with_a_lasting_dict(span: Any) -> tuple[trace.SpanContext, trace.SpanContext | None, AttributeDict]:
     """Older SDKs move a full span's attributes to an OrderedDict. Move them now, so that our reference stays valid."""
@@ -213,10 +216,8 @@ class EndingProcessor(SpanProcessor):
 @cache
 def is_supported() -> bool:
     """Return whether the SDK's private parts work as this file expects. If they do not, log one line."""
-    global identify
     try:
-        if _replaces_a_full_dict():
-            identify = _identify_with_a_lasting_dict
+        _adapt_to_full_spans()
         _try_private_parts()
     except Exception as error:
         logger.error(
@@ -229,14 +230,18 @@ def is_supported() -> bool:
     return True
 
 
-def _replaces_a_full_dict() -> bool:
+def _adapt_to_full_spans() -> None:
+    """See what this SDK does when a span gets more attributes than its limit allows."""
+    global identify, evicts_attributes
     store: Any = BoundedAttributes(1, {"first": 1}, immutable=False)
     before = store._dict
     sdk_logger = logging.getLogger(BoundedAttributes.__module__)
     was_disabled, sdk_logger.disabled = sdk_logger.disabled, True  # Newer SDKs warn that the dict is full.
     store["second"] = 2
     sdk_logger.disabled = was_disabled
-    return store._dict is not before
+    evicts_attributes = "first" not in store
+    if store._dict is not before:
+        identify = _identify_with_a_lasting_dict
 
 
 def _try_private_parts() -> None:

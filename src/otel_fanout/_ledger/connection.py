@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from .._background import native
@@ -29,11 +29,9 @@ class Connection:
         self.offset = 0
         """How far this process's clock was ahead of the ledger's when `set_clock` was last called."""
 
-    @contextmanager
-    def session(self) -> Iterator[None]:
+    def session(self) -> AbstractContextManager[None]:
         """Connect if need be. Any failure inside drops the connection, and comes out as a LedgerError."""
-        with self._translating(Exception):
-            yield
+        return self._translating(Exception)
 
     @contextmanager
     def transaction(self) -> Iterator["Transaction"]:

@@ -1,4 +1,8 @@
-"""A ledger in a database. One thread does all of its I/O, in batches; callers never wait past a bound."""
+"""A ledger in a database. One thread does all of its I/O, in batches.
+
+Handing a write to that thread takes about half as long as a commit on a fast disk. In return, no caller ever waits past
+a bound, even for a disk that hangs.
+"""
 
 import os
 import sys
@@ -23,9 +27,9 @@ from .store import DamagedFactError, Store, facts_of, row_of
 WAIT = 2.0
 """The longest that a caller waits, in seconds."""
 WAIT_WHILE_DOWN = 0.1
-"""The same for a freeze or a verdict, once a wait has run out. Appends then do not wait at all."""
+"""The longest that a freeze or a verdict waits once an earlier wait has run out. Appends then do not wait at all."""
 BACKLOG = 100_000
-"""The writes that are kept while the database is away."""
+"""How many writes are kept while the database is away."""
 _RETRY = 0.025
 
 
@@ -52,7 +56,7 @@ class SharedLedger:
         self._store = store
         self.offset = 0
         self._error: LedgerError | None = None
-        # Never a greenlet: the drivers and the disk would block all the others.
+        # This is never a greenlet, since the drivers and the disk would block all the others.
         self._thread = BackgroundThread(self._step, cooperative=False)
         self._reset()
         _LEDGERS.add(self)
@@ -61,7 +65,7 @@ class SharedLedger:
         except NewerSchemaError:
             raise
         except LedgerError:
-            pass  # logged; it may be up by the first run
+            pass  # This has been logged, and the ledger may be up by the first run.
 
     def _reset(self) -> None:
         self._thread.reset()
@@ -101,14 +105,14 @@ class SharedLedger:
         return self._can_wait() and self._submit(_Job()).done.wait(min(timeout, WAIT))
 
     def close(self) -> None:
-        """A later call connects again."""
+        """Write what is waiting, and close the connection. A later call connects again."""
         if self._can_wait():
-            self._submit(_Job(close=True)).done.wait(self._patience())
+            self._submit(_Job(close=True)).done.wait(self._longest_wait())
 
     def _set_clock(self) -> None:
         self.offset = self._store.clock_offset()
 
-    def _patience(self) -> float:
+    def _longest_wait(self) -> float:
         return WAIT_WHILE_DOWN if self.down else WAIT
 
     def _is_full(self) -> bool:
@@ -125,7 +129,7 @@ class SharedLedger:
 
     def _ask(self, job: _Job) -> Any:
         if self._can_wait() and not (self.down and len(self._queue) >= BACKLOG):
-            if not self._submit(job).done.wait(self._patience()):
+            if not self._submit(job).done.wait(self._longest_wait()):
                 job.abandoned = True
                 self._go_down()
             elif job.error is None:
@@ -143,8 +147,11 @@ class SharedLedger:
 
     def _step(self) -> float:
         """Do all the jobs that have come in. A batch that fails is tried again: repeating a write is harmless."""
-        self._batch += [self._queue.popleft() for _ in range(len(self._queue))]
-        self._batch = [job for job in self._batch if not job.abandoned]
+        if self._batch:
+            self._batch = [job for job in self._batch if not job.abandoned]
+        while self._queue:
+            if not (job := self._queue.popleft()).abandoned:
+                self._batch.append(job)
         if not self._batch:
             return inf
         try:
@@ -163,11 +170,24 @@ class SharedLedger:
         return inf
 
     def _do(self, jobs: list[_Job]) -> None:
-        rows, entries = [row for job in jobs for row in job.rows], [job.entry for job in jobs if job.entry]
-        if rows or entries:
-            self._store.write(rows, entries, any(job.durable for job in jobs))
+        self._write(jobs)
+        if asking := [job for job in jobs if job.read or job.query or job.close]:
+            self._answer(asking)
+
+    def _write(self, jobs: list[_Job]) -> None:
+        rows: list[Row] = []
+        entries, durable = [], False
         for job in jobs:
-            job.rows, job.entry = (), None
+            rows += job.rows
+            durable |= job.durable
+            if job.entry:
+                entries.append(job.entry)
+        if rows or entries:
+            self._store.write(rows, entries, durable)
+        for job in jobs:
+            job.rows, job.entry = (), None  # If a read fails, these need not be written again.
+
+    def _answer(self, jobs: list[_Job]) -> None:
         results = iter(self._store.fetch([job.read for job in jobs if job.read]))
         for job in jobs:
             job.result = next(results) if job.read else job.query and job.query()
@@ -182,7 +202,7 @@ class SharedLedger:
                     job.abandoned, job.error = True, error
                     job.done.set()
         if failed_before:
-            Signal().wait(_RETRY)  # a pause that new jobs cannot cut short
+            Signal().wait(_RETRY)  # New jobs cannot cut this pause short.
 
 
 _LEDGERS: weakref.WeakSet[SharedLedger] = weakref.WeakSet()

@@ -43,8 +43,8 @@ class OpenSpan:
         """With `keep_alive`, a span that the application drops without ending it counts as one that still runs."""
         self.id, self.parent_id, self.attributes = id, parent_id, attributes
         self.span, self._strong_reference = weakref.ref(span), span if keep_alive else None
-        # Up to 1.45 the SDK evicts the oldest attributes of a full span, and with them its identity.
-        self._backup = attributes.copy()
+        self._backup = attributes.copy() if sdk.evicts_attributes else attributes
+        """An SDK that evicts the oldest attributes of a full span would take the span's identity with them."""
         self.heartbeat: Heartbeat | None = None
         self.stalled = 0
         """The total stalled time of its event loop when it started."""
@@ -60,15 +60,16 @@ class OpenSpan:
         self._cancellations = 0
 
     def become_parent(self) -> None:
-        self.is_parent, self._backup = True, self._backup | self.attributes
+        self.is_parent = True
+        self._backup.update(self.attributes)
 
     def let_go(self) -> None:
         self._strong_reference = self._task = None
 
     def write(self, attributes: sdk.AttributeDict) -> None:
         if (span := self.span()) is not None:
-            self._backup.update(attributes)
             sdk.write(span, attributes)
+            self._backup.update(attributes)
 
     def erase(self, key: str) -> None:
         self._backup.pop(key, None)
@@ -96,7 +97,7 @@ class OpenSpan:
     def as_ended(self, span: SdkSpan, end: int, exception: BaseException | None) -> Span:
         """Read the span, and write on it what a trace file would lack. `exception` is the one that is in flight."""
         attributes = own = self.attributes
-        if not self._backup.keys() <= own.keys():
+        if self._backup is not own and not self._backup.keys() <= own.keys():
             attributes = self._backup | own
             own.update((key, attributes[key]) for key in self._backup if key in LABEL_KEYS or key.startswith("fanout."))
         # A framework closes the generator of a step that paused or handed off, as an integration has said.

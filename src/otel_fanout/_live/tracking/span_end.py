@@ -3,8 +3,8 @@
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 
+import msgspec
 from msgspec.structs import replace
 from opentelemetry.sdk.trace import Span as SdkSpan
 
@@ -37,27 +37,33 @@ def hook_end(node: Node, span: SdkSpan, handled: BaseException | None = None) ->
     """
     if not node.is_hooked:
         node.is_hooked = True
-        sdk.replace_end(span, partial(_read_and_end, node, span, [span.end], handled))
+        sdk.replace_end(span, _EndHook(node, span, span.end, handled))
 
 
-def _read_and_end(
-    node: Node,
-    span: SdkSpan,
-    own_end: list[Callable[[int], None]],
-    handled: BaseException | None,
-    end_time: int | None = None,
-) -> None:
-    end = time.time_ns() if end_time is None else end_time
-    try:
-        end_span = own_end.pop()  # If several threads end the span at once, only one gets here.
-    except IndexError:
-        return
-    try:
-        exception = sys.exc_info()[1]
-        read(node, span, end, None if exception is handled else exception)
-    finally:
-        sdk.restore_end(span)  # The span and its hook refer to each other.
-        end_span(end)
+class _EndHook(msgspec.Struct, eq=False):
+    """Takes the place of one span's method `end`."""
+
+    node: Node
+    span: SdkSpan
+    own_end: Callable[[int], None]
+    handled: BaseException | None
+
+    def __call__(self, end_time: int | None = None) -> None:
+        end = time.time_ns() if end_time is None else end_time
+        try:
+            own_end = self.own_end
+            del self.own_end  # If several threads end the span at once, only one gets past this.
+        except AttributeError:
+            return
+        try:
+            exception = sys.exc_info()[1]
+            read(self.node, self.span, end, None if exception is self.handled else exception)
+        finally:
+            sdk.restore_end(self.span)  # The span and its hook refer to each other.
+            own_end(end)
+
+    def __repr__(self) -> str:
+        return f"<otel-fanout's hook for the end of {self.span!r}>"
 
 
 def read(node: Node, span: SdkSpan, end: int, exception: BaseException | None) -> None:
