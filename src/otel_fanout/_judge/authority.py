@@ -1,8 +1,9 @@
-"""Which receipts of a branch count, and whether they cover it."""
+"""Which receipts of a branch count, and whether they cover it. A receipt is an attempt that ended without a pause."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from operator import attrgetter
 from typing import Literal
 
@@ -15,7 +16,7 @@ from .states import UNPROVEN
 
 
 class Window(msgspec.Struct, frozen=True, gc=False):
-    """When a result must have come."""
+    """The time within which a result counts, and how far two hosts' clocks may differ."""
 
     frozen_at: int
     deadline_at: int
@@ -24,7 +25,7 @@ class Window(msgspec.Struct, frozen=True, gc=False):
 
 Gap = Literal["conflicting", "failed", "unverified", "missing"]
 GAPS: tuple[Gap, ...] = ("conflicting", "failed", "unverified", "missing")
-"""The worst first."""
+"""The ways in which work can be uncovered, from the worst to the mildest."""
 
 
 class BranchStatus(msgspec.Struct, frozen=True, gc=False):
@@ -35,14 +36,14 @@ class BranchStatus(msgspec.Struct, frozen=True, gc=False):
     """What is wrong, as in `BranchRow.reasons`."""
     chosen: Sequence[Attempt] = ()
     by_key: Mapping[str, BranchStatus] | None = None
-    """Of a branch with `key`: each key that is owed, by its digest."""
+    """For a branch with `key`, the status of each key that is owed, by the key's digest."""
 
 
 NEVER_STARTED = BranchStatus("missing", ("never_started",))
 
 
 def assess(attempts: Sequence[Attempt], terms: Terms, window: Window) -> BranchStatus:
-    """The one place that decides whether attempts cover their work."""
+    """Decide whether the attempts cover their work. No other function does that."""
     receipts = [attempt for attempt in attempts if attempt.end is not None and not attempt.paused]
     pending = pending_of(attempts, receipts) if len(receipts) < len(attempts) else []
     chosen = receipts if terms.authority in ("unique", "each") else _choose(receipts, pending, terms)
@@ -55,7 +56,7 @@ def assess(attempts: Sequence[Attempt], terms: Terms, window: Window) -> BranchS
 
 
 def pending_of(attempts: Sequence[Attempt], receipts: Sequence[Attempt]) -> list[Attempt]:
-    """The attempts that still run or wait, but for those that another has taken over."""
+    """Return the attempts that still run or wait for approval, except those that a later attempt has taken over."""
     # A worker that was killed leaves a start without an end; the task's redelivery has the same attempt id.
     redone = {each.attempt: each.start for each in sorted(receipts, key=attrgetter("start")) if each.attempt}
     pending = [
@@ -105,15 +106,33 @@ def _judge(chosen: Sequence[Attempt], terms: Terms, window: Window) -> tuple[Gap
     return ("unverified", unproven) if unproven else ("missing", ("late",))
 
 
+def deciding_receipts(receipts: list[Attempt], terms: Terms, window: Window) -> list[Attempt]:
+    """Return a few of the receipts that `assess` judges just as it judges all, whichever attempts are added to them."""
+    chosen = _choose(receipts, [], terms) or receipts[:1]
+    # Each line is something that `_judge` tells apart, and how many different values of it can make a difference.
+    distinctions: list[tuple[Callable[[Attempt], object], int]] = [
+        (lambda it: (frozenset(_lacks((it,), terms, window)), it.evidence.verified), len(chosen)),
+        (lambda it: it.failed or it.evidence.digest, 2),
+    ]
+    if terms.authority == "each":
+        distinctions.append((lambda it: it.evidence.digest or it.id, terms.min_calls))
+        distinctions.append((lambda it: it.attempt or it.id, terms.min_calls))
+    kept: dict[int, Attempt] = {}
+    for feature, enough in distinctions:
+        examples = {feature(receipt): receipt for receipt in chosen}
+        kept |= {receipt.id: receipt for receipt in islice(examples.values(), enough)}
+    return list(kept.values())
+
+
 def distinct_calls(calls: Sequence[Attempt]) -> int:
-    """Calls with one digest count once, and so do deliveries of one attempt."""
+    """Count the calls. Calls with the same digest count once, and so do deliveries of the same attempt."""
     return min(
         len({call.evidence.digest or call.id for call in calls}), len({call.attempt or call.id for call in calls})
     )
 
 
 def _lacks(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
-    """What keeps receipts that agree on one result from covering their work."""
+    """Return the reasons that keep these receipts, which agree on one result, from covering their work."""
     lacks: set[str] = set()
     fresh = in_time = checked = False
     for receipt in result:
@@ -142,7 +161,7 @@ def _lacks(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
 
 
 def lacks_content(attempt: Attempt, terms: Terms) -> bool:
-    """Whether the branch's expressions were not run on it, or lacked what they need."""
+    """Whether the branch's expressions were not run on the attempt, or lacked the content that they need."""
     return terms.expressions is not None and (
         attempt.evaluation.content_missing or attempt.evaluation.name != terms.expressions.name
     )

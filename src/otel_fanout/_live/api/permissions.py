@@ -11,6 +11,7 @@ from ..._dialects.payloads import copy_as_data
 from ..._dialects.table import OPERATION, TOOL_NAME, TOOL_OPERATION
 from ..._faults import log_fault
 from ..._judge.order import permission
+from ..._judge.tally import Tally
 from ..._model.manifest import FrozenManifest
 from ..._model.record import SpanRecord
 from ..._model.span import Span
@@ -113,7 +114,7 @@ def _decide(run: Run, call: Sequence[SpanRecord], name: str) -> Permission:
         message = f"the key of this call of {quote(name)} is not known; pass allows() the arguments that `key` reads"
         return Permission("content_unavailable", message)
     own = {record.id: record for record in call}
-    return permission(replace(snapshot, records={**snapshot.records, **own}), list(own))
+    return permission(Tally(replace(snapshot, records={**snapshot.records, **own})), own)
 
 
 def _marked(call: Sequence[OpenSpan], answer: Permission) -> Permission:
