@@ -3,7 +3,7 @@
 import os
 import time
 from base64 import b64decode
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urljoin, urlsplit
@@ -73,10 +73,31 @@ class Client:
         """A parameter whose value is None is left out."""
         return self.send("GET", path, None, query)
 
+    def find(self, path: str, query: Mapping[str, Any], absent: Sequence[bytes]) -> bytes | None:
+        """Like `get`, but return None if the answer is an error that holds one of the texts in `absent`."""
+
+        def attempt() -> bytes | None:
+            try:
+                return self._attempt(request)
+            except StatusError as error:
+                if any(text in error.body for text in absent):
+                    return None
+                raise
+
+        request = self._prepare("GET", path, None, query)
+        return _with_retries(attempt)
+
     def send(self, method: str, path: str, body: object, query: Mapping[str, Any] | None = None) -> bytes:
-        request = self._session.prepare_request(requests.Request(method, self._server + path, params=query, json=body))
-        retrying = tenacity.Retrying(retry=_is_worth_retrying, wait=_pause, reraise=True)
-        return retrying(self._attempt, request)
+        request = self._prepare(method, path, body, query)
+        return _with_retries(lambda: self._attempt(request))
+
+    def _prepare(
+        self, method: str, path: str, body: object, query: Mapping[str, Any] | None
+    ) -> requests.PreparedRequest:
+        try:
+            return self._session.prepare_request(requests.Request(method, self._server + path, params=query, json=body))
+        except requests.RequestException:
+            raise BackendError("its address is no valid URL") from None
 
     def _attempt(self, request: requests.PreparedRequest) -> bytes:
         for _ in range(_REDIRECTS):
@@ -184,6 +205,10 @@ def _retry_after(response: requests.Response) -> float | None:
         return Retry().parse_retry_after(response.headers.get("retry-after", ""))
     except InvalidHeader:
         return None
+
+
+def _with_retries(attempt: Callable[[], T]) -> T:
+    return tenacity.Retrying(retry=_is_worth_retrying, wait=_pause, reraise=True)(attempt)
 
 
 def _error_of(state: tenacity.RetryCallState) -> BaseException | None:

@@ -8,7 +8,7 @@ from ..._model.span import Span
 from ..._model.text import MS, quote
 from .address import Address, BackendError
 from .base import Item, Page, Search, ServiceBackend, read_spans
-from .client import AnswerTooLargeError, StatusError, unexpected_answer
+from .client import AnswerTooLargeError, unexpected_answer
 from .window import rfc_3339
 
 _TRACES = "/api/v3/traces"
@@ -57,14 +57,10 @@ class Jaeger(ServiceBackend):
             yield from self._read(f"{_TRACES}/{id}", {"raw_traces": "true"})
 
     def _read(self, path: str, query: dict[str, object]) -> list[Item]:
+        # These are Jaeger's own ways to say that nothing matched. Any other 404 means a wrong address.
+        answer = self.client.find(path, query, absent=[b"No traces found", b"trace not found"]) or b""
         try:
-            answer = self.client.get(path, query)
             messages = _decode_stream(answer)
-        except StatusError as error:
-            # These are Jaeger's own ways to say that nothing matched. Any other 404 means a wrong address.
-            if b"No traces found" in error.body or b"trace not found" in error.body:
-                return []
-            raise
         except msgspec.DecodeError as error:
             raise unexpected_answer(answer, str(error)) from None
         # Jaeger 1 streams its answer, so an error can follow a status of 200.

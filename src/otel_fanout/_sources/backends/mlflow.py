@@ -16,6 +16,7 @@ from .window import rfc_3339
 
 _TRACES = "/api/3.0/mlflow/traces"
 _EXPERIMENTS = "/api/2.0/mlflow/experiments"
+_ARTIFACT = "/ajax-api/3.0/mlflow/get-trace-artifact"
 _PAGE_SIZE = 500
 
 
@@ -74,25 +75,24 @@ class MLflow(AnnotatingBackend):
         return Page([trace.trace_id for trace in page.traces], more)
 
     def fetch(self, ids: Sequence[str]) -> Iterator[Item]:
-        try:
-            items = list(read_spans(self.client.get(f"{_TRACES}/batchGet", {"trace_ids": ids})))
-        except StatusError as error:
-            if b"not stored in tracking store" not in error.body:
-                raise
-            for id in ids:
-                yield from self._fetch_artifact(id)
-            return
+        batch = self.client.find(f"{_TRACES}/batchGet", {"trace_ids": ids}, absent=[b"not stored in tracking store"])
+        items = list(read_spans(batch)) if batch else []
         yield from items
-        # MLflow leaves out a trace of which it has fewer spans than its SDK announced.
-        found = {item.trace for item in items if isinstance(item, Span)}
-        for id in ids:
-            if self.number_of(id) not in found:
-                yield from self._fetch_artifact(id)
+        found = {item.trace for item in items}
+        for id in (id for id in ids if self.number_of(id) not in found):
+            yield from self._fetch_artifact(id)
+            # A batch leaves out a trace of which MLflow has fewer spans than its SDK announced.
+            if batch:
                 yield Partial(self.number_of(id), "MLflow has not received all of its spans")
 
-    def _fetch_artifact(self, id: str) -> Iterator[Item]:
+    def _fetch_artifact(self, id: str) -> Iterator[Span]:
         """This is how MLflow's own page reads a trace, wherever its spans are stored."""
-        return read_spans(self.client.get("/ajax-api/3.0/mlflow/get-trace-artifact", {"request_id": id}))
+        answer = self.client.find(_ARTIFACT, {"request_id": id}, absent=[b"Trace data not found"])
+        for item in read_spans(answer) if answer else ():
+            if isinstance(item, Span):
+                # MLflow 2 gave a trace an id of its own, which is not that of its spans.
+                item.trace = self.number_of(id)
+                yield item
 
     def number_of(self, id: str) -> int:
         return super().number_of(id.removeprefix("tr-"))
