@@ -52,6 +52,10 @@ def _completed(
     return {id: outcome for id, outcome in found.items() if outcome is not None}
 
 
+def _outer_first(span: SpanRecord) -> tuple[int, int, int]:
+    return span.start, -(span.end or 0), span.id
+
+
 class Exchange(NamedTuple):
     """One call of a model. Several spans may tell of it, as when two instrumentations are switched on."""
 
@@ -82,7 +86,7 @@ class Conversations:
     def _exchanges(self) -> dict[int | None, list[Exchange]]:
         """By the id of the nearest agent or tool above them, or None, and in the order of their starts."""
         above = NearestAncestor(self._records, lambda record: record.model or record.agent or record.tool)
-        spans = sorted((it for it in self._records.values() if it.model), key=lambda it: (it.start, -(it.end or 0)))
+        spans = sorted((it for it in self._records.values() if it.model), key=_outer_first)
         by_caller: dict[int | None, list[Exchange]] = {}
         by_span: dict[int, Exchange] = {}
         for span in spans:
@@ -114,7 +118,7 @@ class Conversations:
         level: list[int | None] = [agent_id]
         for _ in range(len(self._records) + 1):  # ids that collide could form a cycle
             if found := [exchange for id in level for exchange in self._exchanges.get(id, ())]:
-                return sorted(found, key=lambda exchange: exchange.spans[0].start)
+                return sorted(found, key=lambda exchange: _outer_first(exchange.spans[0]))
             if not (level := [inner for id in level for inner in self._agents_below.get(id, ())]):
                 break
         return []

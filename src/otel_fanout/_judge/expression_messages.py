@@ -21,8 +21,8 @@ _LIMITS = {
     ),
     "items": f"gave more than the limit of {limits.BRANCHES:,} branches; split the run",
     "size": (
-        f"needs content that was cut short, or is past the limit of {limits.CONTENT_BYTES >> 20} MiB or "
-        f"{limits.CONTENT_NESTING} levels; raise the SDK's limit on an attribute's length, or return less"
+        f"needs content that has no JSON form, was cut short, or is past the limit of {limits.CONTENT_BYTES >> 20} MiB "
+        f"or {limits.CONTENT_NESTING} levels; raise the SDK's limit on an attribute's length, or return less"
     ),
     "two_spans": (
         "needs the content of two spans at once, which the receiver never has; split it into one expression over "

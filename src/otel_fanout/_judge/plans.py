@@ -36,7 +36,7 @@ class Statement(NamedTuple):
 
     @property
     def gap(self) -> str | None:
-        if self.outcome is None or self.outcome.limit == "two_spans":
+        if self.outcome is None or self.outcome.limit in ("size", "two_spans"):
             return "content_unavailable"
         return "limit_exceeded" if self.outcome.limit else "check_failed" if self.outcome.error else None
 

@@ -1,6 +1,7 @@
 """The rules on a run's branches. Each is a function from the tally to findings, whose codes decide the state."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from .._model import limits
 from .._model.text import listing, plural, quote
@@ -96,12 +97,12 @@ def _surplus(tally: Tally, branch: str) -> Iterator[Finding]:
     """Calls that were not owed: those for other keys than the branch's `items`, and successes that were repeated."""
     terms, status, name = tally.terms[branch], tally.statuses[branch], messages.subject(tally, branch)
     calls = by_key(tally.attempts[branch], terms) if terms.items is not None and not terms.plan_gap else {}
-    if others := [each[0].span_id for key, each in calls.items() if key and key not in (terms.items or ())]:
+    if others := [each for key, each in calls.items() if key and key not in (terms.items or ())]:
         message = f"{name} was also called for {plural(len(others), 'key')} not among its `items`, which is ignored"
-        yield Finding("unplanned_calls", branch, message, min(others))
+        yield Finding("unplanned_calls", branch, message, messages.latest_span(chain(*others)))
     if terms.authority == "unique" and not terms.max_calls and status.gap is None:
         results = status.by_key.values() if status.by_key is not None else [status]
-        successes = max(({it.attempt_id: it for it in result.chosen} for result in results), key=len, default={})
-        if len(successes) > 1:
-            message = f"{name} succeeded {len(successes):,} times; {messages.REPEATS}"
-            yield Finding("repeated_calls", branch, message, messages.latest_span(successes.values()))
+        counts = [(len({each.attempt_id for each in result.chosen}), result.chosen) for result in results]
+        if (most := max((count for count, _ in counts), default=0)) > 1:
+            span_id = messages.latest_span(chain(*(chosen for count, chosen in counts if count == most)))
+            yield Finding("repeated_calls", branch, f"{name} succeeded {most:,} times; {messages.REPEATS}", span_id)

@@ -32,7 +32,8 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     error: str | None = None
     """The code of its error, as in `cel.hints`."""
     limit: str | None = None
-    """The limit that it was refused for: `cost`, or `items` for a plan that is too large."""
+    """The limit that kept it from an answer: its `cost`, the `size` of the content, the number of a plan's `items`, or
+    that the content lay on `two_spans`."""
     texts: tuple[str, ...] = ()
     """The items of a plan, if the manifest has `show_keys`."""
     local_texts: Unstored[tuple[str, ...]] | None = None

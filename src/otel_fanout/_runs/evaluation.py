@@ -14,7 +14,10 @@ import msgspec
 from msgspec.structs import replace
 
 from .. import attributes as wire
+from .._dialects import shapes
 from .._dialects.content import ABSENT, arguments_of, requests_of, result_of
+from .._dialects.envelopes import Result
+from .._dialects.payloads import as_data, first_recorded
 from .._dialects.reading import read_record
 from .._model.evaluated import evaluated, queries_for
 from .._model.expressions import Expressions, Query, outcomes_in
@@ -40,6 +43,10 @@ class _Place(NamedTuple):
     queries: Sequence[Query]
     read: Callable[[set[str]], Mapping[str, object]]
     """Returns those of the given variables that are known."""
+    is_unreadable: Callable[[str], bool] = lambda variable: False
+    """Whether a variable that is not known was recorded all the same."""
+    tool: str | None = None
+    """The tool that a request or a reply is for."""
 
 
 def record_of(span: Span, manifest: FrozenManifest | None) -> SpanRecord:
@@ -107,13 +114,21 @@ def own_content(span: Span, variables: set[str]) -> dict[str, object]:
     return {name: value for name in variables if (value := readers[name](span)) is not ABSENT}
 
 
+def _is_unreadable(span: Span, variable: str) -> bool:
+    key = first_recorded(span.attributes, shapes.ARGUMENT_KEYS if variable == "args" else shapes.RESULT_KEYS)
+    value = span.attributes.get(key or "", "")
+    if isinstance(value, str) and value.lstrip('"').startswith(shapes.PLACEHOLDERS):
+        return False
+    return isinstance(value, Result) or as_data(value) is ABSENT
+
+
 def _expressions_for(record: SpanRecord, manifest: FrozenManifest) -> Expressions | None:
     branch = manifest.branch_of(record)
     return None if branch is None else manifest.terms[branch].expressions
 
 
 def _own_place(span: Span, queries: Sequence[Query], name: str = OWN) -> _Place:
-    return _Place(name, queries, partial(own_content, span))
+    return _Place(name, queries, partial(own_content, span), partial(_is_unreadable, span))
 
 
 def _all_places(record: SpanRecord, span: Span, manifest: FrozenManifest) -> Iterator[_Place]:
@@ -175,6 +190,9 @@ def _reading_at(place: _Place, known: Mapping[str, Outcome]) -> Reading:
     for id, outcome in outcomes_in(content, () if is_postponed else to_run).items():
         if id not in known or known[id].value == outcome.value:
             outcomes[id] = outcome
+    for query in to_run:
+        if query.id not in outcomes and any(map(place.is_unreadable, query.variables - content.keys())):
+            outcomes[query.id] = Outcome(limit="size")
     return Reading(outcomes, Unstored.of(content) if content and (needs_both or is_postponed) else None)
 
 

@@ -22,8 +22,11 @@ _SHORT_CONTENT = 2000
 class EvaluationError(Exception):
     """The expression ended in an error. `hints.describe_error` puts the code into words."""
 
-    def __init__(self, code: str) -> None:
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(code)
         self.code = code
+        self.detail = detail
+        """The runtime's own message, which may quote the content."""
 
 
 class TooCostlyError(Exception):
@@ -117,10 +120,10 @@ class Program:
         except (RuntimeError, SystemError) as error:  # the second is for an optional value inside a list
             if "budget exceeded" in str(error):
                 raise TooCostlyError from None
-            raise EvaluationError("other") from None
+            raise EvaluationError("other", str(error)) from None
         # An error comes back as its message, which may quote the content.
         if isinstance(plain, str) and str(value.type()) != "STRING":
-            raise EvaluationError(error_code(plain, self._source))
+            raise EvaluationError(error_code(plain, self._source), plain)
         return plain
 
 
