@@ -1,6 +1,7 @@
 """Arrows point one way, and a program loads only what it uses."""
 
 import ast
+import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -52,6 +53,7 @@ def test_no_import_closes_a_circle():
         ("_judge", PURE | {"_dialects", "_runs", "_sources"}),
         ("_runs", PURE),
         ("_ledger", {"_live", "_sources", "_reports", "_cli"}),
+        ("_emit", {"_live", "_cli", "_receiver", "integrations"}),
         ("_live", {"_sources", "_reports", "_cli", "_receiver"}),
         ("_reports", {"_live", "_ledger", "_cli", "_receiver"}),
     ],
@@ -62,6 +64,35 @@ def test_arrows_point_inward(package, forbidden):
     names = {name for module in modules for name in imports_of(module) if not name.startswith("opentelemetry.semconv.")}
     used = {name.removeprefix("otel_fanout.").partition(".")[0] for name in names}
     assert not used & forbidden
+
+
+@pytest.mark.parametrize(
+    ("folder", "allowed"),
+    [
+        ("state", set()),
+        ("tracking", {"state"}),
+        ("api", {"state", "tracking"}),
+        ("workers", {"state"}),
+        ("setup", {"state", "tracking", "api", "workers"}),
+    ],
+)
+def test_the_processors_folders_import_in_one_direction(folder, allowed):
+    folders = {each.name for each in (SOURCE / "_live").iterdir() if (each / "__init__.py").exists()}
+    modules = [module for module in FILES if module.startswith(f"otel_fanout._live.{folder}.")]
+    names = [name.removeprefix("otel_fanout._live.") for module in modules for name in imports_of(module)]
+    assert modules
+    assert {name.partition(".")[0] for name in names} & folders <= {folder, *allowed}
+
+
+def test_only_one_file_touches_the_sdks_private_parts():
+    def private_names(file):
+        nodes = ast.walk(ast.parse(file.read_text(encoding="utf-8")))
+        return {node.attr for node in nodes if isinstance(node, ast.Attribute) and re.match("_[a-zA-Z]", node.attr)}
+
+    # The other names are so common that our own classes use them too.
+    private = private_names(SOURCE / "_sdk.py") - {"_attributes", "_context", "_limits", "_events", "_parent"}
+    assert {"_dict", "_span_processor", "_active_span_processor"} <= private
+    assert [module for module, file in FILES.items() if private & private_names(file)] == ["otel_fanout._sdk"]
 
 
 @pytest.mark.parametrize(

@@ -289,6 +289,11 @@ EmitEvent = Callable[[str, bool, str | None, AttributeDict, trace.SpanContext, i
 """Emits an event, given its name, whether it is a warning, its body, its attributes, its span and its time."""
 
 
+def logs_sdk_package() -> str:
+    """Return the name of the SDK's package for logs, which is public only from 1.46."""
+    return "opentelemetry.sdk.logs" if find_spec("opentelemetry.sdk.logs") else "opentelemetry.sdk._logs"
+
+
 def event_emitter(logger_provider: Any) -> tuple[EmitEvent, Callable[[], bool]]:
     """Return a function that emits an event, and one that says whether any provider would get it now.
 

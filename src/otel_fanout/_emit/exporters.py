@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from importlib.metadata import entry_points
-from importlib.util import find_spec
 from typing import Any
 
 from opentelemetry.sdk.metrics import MeterProvider
@@ -17,6 +16,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from .._extras import MissingExtraError, require
 from .._model.text import printable
+from .._sdk import logs_sdk_package
 
 _PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 _DEFAULT_ENDPOINTS = {"otlp_proto_http": "http://localhost:4318", "otlp_proto_grpc": "http://localhost:4317"}
@@ -107,7 +107,7 @@ def providers(
     for processor in wrapped("traces", SimpleSpanProcessor):
         traces.add_span_processor(processor)
     periodic = wrapped("metrics", lambda exporter: PeriodicExportingMetricReader(exporter, interval_ms))
-    package = "opentelemetry.sdk.logs" if find_spec("opentelemetry.sdk.logs") else "opentelemetry.sdk._logs"
+    package = logs_sdk_package()
     logs = import_module(package).LoggerProvider(resource=resource, shutdown_on_exit=False)
     for processor in wrapped("logs", import_module(f"{package}.export").SimpleLogRecordProcessor):
         logs.add_log_record_processor(processor)
