@@ -3,9 +3,13 @@
 import json
 import sys
 
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
 from benchmarks.harness import processor, race, row, tracer_with
 from otel_fanout import Manifest, current_verdict
-from otel_fanout.testing import Recorder, check
+from otel_fanout.testing import check
+from tests.support import otlp
 
 RESEARCH = {"id": "research", "key": "args.topic"}
 PLANNED = RESEARCH | {"items": {"from": "plan", "value": "result.todos.map(t, t.content)"}}
@@ -43,9 +47,9 @@ def live(given, topics, done):
 
 
 def from_a_file(given, topics):
-    recorder = Recorder()
-    run(tracer_with(recorder), topics, len(topics))
-    trace = recorder.trace()
+    exporter = InMemorySpanExporter()
+    run(tracer_with(SimpleSpanProcessor(exporter)), topics, len(topics))
+    trace = otlp(exporter.get_finished_spans())
 
     def job():
         assert check(trace, manifests=given)["status"] == "pass"
