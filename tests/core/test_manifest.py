@@ -305,3 +305,13 @@ def test_the_schema_file_is_current_and_takes_the_examples():
         jsonschema.validate(example, schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(examples[0] | {"requierd": []}, schema)
+
+
+def test_a_manifest_of_version_0_2_keeps_its_digest():
+    branches = [
+        {"id": "a", "tool": "x*", "key": "args.k", "items": "one", "after": "b", "when": "b", "expect": "result.ok"},
+        {"id": "b", "span": 7, "authority": "each", "min_calls": "2"},
+    ]
+    keys = {"name": "m", "version": "2", "deadline": "90s", "parent": {"agent": "lead"}, "forbidden": "rm"}
+    given = Manifest.from_data(keys | {"required": branches, "overlap": [{"name": "g", "min_peak": "all"}]})
+    assert given.digest == "sha256:6d303944be7be55fdafce50fa33a94f87acf777fa9fdbdeca137591f130fe67c"

@@ -64,33 +64,36 @@ def merged_findings(tally: Tally, joins: Sequence[SpanRecord], declaring: Sequen
 def _unknown_results(tally: Tally, claims: Mapping[tuple[str, str], int]) -> Iterator[Finding]:
     """Each claim is a digest and the branch or key that it is said to come from, with the span that says so."""
     branches: dict[str | None, set[str]] = {}
-    keys: dict[str | None, set[str | None]] = {}
+    labels: dict[str | None, set[str | None]] = {}
     for branch, attempts in tally.attempts.items():
         for success in filter(is_success, attempts):
             branches.setdefault(success.evidence.digest, set()).add(branch)
-            keys.setdefault(success.evidence.digest, set()).add(success.evaluation.key)
+            labels.setdefault(success.evidence.digest, set()).update((branch, success.evaluation.key))
+    # A key is content, so merged() gives the digest of whatever it does not know to be a branch's id.
+    has_digests = any(read_digest(label) for _, label in claims if label)
+    ids = {key_digest(id): id for id in tally.terms} if has_digests else {}
     has_keys = any(terms.keyed for terms in tally.terms.values())
-    for (digest, label), span_id in sorted(claims.items()):
-        if not label or digest not in branches or label in branches[digest]:
-            continue
-        # A key is content, so merged() gives the digest of whatever it does not know to be a branch's id.
-        if not {label, key_digest(label)}.isdisjoint(keys[digest] | set(map(key_digest, branches[digest]))):
-            continue
-        is_branch = label in tally.terms or not (has_keys or read_digest(label))
-        sources = listing(sorted(branches[digest]))
-        mix_up = (
-            f"the result merged as that of {quote(label)} came from {sources}"
-            if is_branch
-            else f"a result of {sources} was merged under another key or branch than its own"
-        )
-        message = f"{mix_up}; see where results are paired with their branches"
-        yield Finding("unknown_result", label if is_branch else min(branches[digest]), message, span_id)
+    for (digest, given), span_id in sorted(claims.items()):
+        label = ids.get(given, given)
+        if label and digest in labels and labels[digest].isdisjoint((label, given, key_digest(given))):
+            is_branch = label in tally.terms or not (has_keys or read_digest(label))
+            yield _mix_up(label if is_branch else None, sorted(branches[digest]), span_id)
     if unknown := {digest: span_id for (digest, _), span_id in claims.items() if digest not in branches}:
         message = (
             f"{plural(len(unknown), 'merged result')} came from no success of this run; pass merged() the very "
             "values given to attest(), and none from an earlier round"
         )
         yield Finding("unknown_result", None, message, min(unknown.values()))
+
+
+def _mix_up(claimed: str | None, sources: Sequence[str], span_id: int) -> Finding:
+    """`claimed` is None if the result was merged under what may be a key, which must not be named."""
+    if claimed is None:
+        problem = f"a result of {listing(sources)} was merged under another key or branch than its own"
+    else:
+        problem = f"the result merged as that of {quote(claimed)} came from {listing(sources)}"
+    message = f"{problem}; see where results are paired with their branches"
+    return Finding("unknown_result", claimed or sources[0], message, span_id)
 
 
 def _lacking(tally: Tally, joins: Sequence[SpanRecord], view: Callable[[Attempt], Attempt | None]) -> list[str]:

@@ -51,7 +51,7 @@ class FrozenManifest:
     revision: Revision | None
     forbidden: tuple[str | Selector, ...]
     quorums: tuple[Quorum, ...]
-    """`optional_quorum` is the first of them."""
+    """The quorums, of which `optional_quorum` is the first."""
     requested_calls: bool | RequestedCalls
     show_keys: bool
 
@@ -62,7 +62,7 @@ class FrozenManifest:
     skew_ns: int
     terms: Mapping[str, Terms]
     selectors: Mapping[str, Branch]
-    """Of the branches that have selector keys."""
+    """The branches that have selector keys."""
     index: Index
     join_index: Index | None
     forbidden_index: Index | None
@@ -121,7 +121,7 @@ class FrozenManifest:
 
     @classmethod
     def from_data(cls: type[M], data: object) -> M:
-        """From the parsed content of a manifest file."""
+        """Make a manifest from the parsed content of a file."""
         manifest = cls.__new__(cls)
         if isinstance(data, dict):
             data = {key: value for key, value in data.items() if key != "$schema"}
@@ -130,7 +130,7 @@ class FrozenManifest:
 
     @classmethod
     def auto(cls: type[M]) -> M:
-        """The model's own plan as the manifest: every tool call that it asks for, in each outermost agent."""
+        """Return the manifest under which every call that a model asks for is owed, in each outermost agent."""
         return cls.from_data({"name": "auto", "deadline": "1d", "parent": {"agent": "*"}, "requested_calls": True})
 
     @property
@@ -142,11 +142,11 @@ class FrozenManifest:
         return cls.from_data(schema.parse_json(text))
 
     def to_json(self) -> str:
-        """The inline form, for the attribute `fanout.manifest`."""
+        """Return the inline form, which can be the value of the attribute `fanout.manifest`."""
         return self._json
 
     def replace(self: M, **changes: Any) -> M:
-        """A copy with some keys changed, as for a revision."""
+        """Return a copy with some keys changed, as for a revision."""
         return type(self)(**{**msgspec.json.decode(self._json), **changes})
 
     @property
@@ -157,7 +157,10 @@ class FrozenManifest:
         return *selectors, *expressions, *self.parent_queries
 
     def fits(self, record: SpanRecord) -> tuple[str, ...]:
-        """The branch that the span names, or else those whose selectors it fits. A check is no attempt of its own."""
+        """Return the branch that the span names, or else those whose selectors it fits.
+
+        A span that checks a branch is not also an attempt at that branch.
+        """
         if record.branch is not None:
             return (record.branch,)
         found = self.index.fits(record)
@@ -168,7 +171,7 @@ class FrozenManifest:
         return found[0] if len(found) == 1 and found[0] in self.terms else None
 
     def forbids(self, record: SpanRecord) -> tuple[str, ...]:
-        """The entries of `forbidden` that the span fits. The branch that it names counts as a tool's name."""
+        """Return the entries of `forbidden` that the span fits. A branch that it names counts as a tool's name."""
         if self.forbidden_index is None:
             return ()
         found = self.forbidden_index.fits(record)
@@ -257,7 +260,7 @@ class FrozenManifest:
         return hash(self.label)
 
     def _meaning(self) -> tuple[object, ...]:
-        # The order of the branches is left out: one built from a set differs from process to process.
+        # The order of the branches is left out, since branches from a set differ in order from process to process.
         selectors = {id: (it.tool, it.agent, it.span, it.attributes) for id, it in self.selectors.items()}
         quorums = [(quorum.name, set(quorum.members), quorum.at_least) for quorum in self.quorums]
         rules = self.deadline_ns, self.skew_ns, quorums, self.overlap, self.forbidden, self.requested_calls
@@ -291,7 +294,7 @@ def _defaults_in(keys: ManifestKeys) -> dict[str, object]:
 
 
 def _forbidden_index(forbidden: Iterable[str | Selector]) -> Index:
-    """A name stands for a tool, and for an agent."""
+    """A bare name forbids both the tool and the agent of that name."""
     selectors: list[tuple[str, Selector]] = []
     for each in forbidden:
         given = (Selector(tool=each), Selector(agent=each)) if isinstance(each, str) else (each,)

@@ -11,7 +11,7 @@ from .record import SpanRecord
 from .schema import Selector, names_in
 from .values import attribute_text
 
-# Which of tool, agent and span a selector gives, and its attribute keys.
+# A selector's shape says which of tool, agent and span it gives, and which attribute keys it has.
 _Shape = tuple[bool, bool, bool, tuple[str, ...]]
 _Table = dict[tuple[object, ...], list[str]]
 
@@ -47,7 +47,7 @@ class _Pattern:
 
 
 class Index:
-    """Selectors under their ids. Each of `by_name` fits the tool or agent that is named like it."""
+    """Finds the ids of the selectors that a span fits. An id in `by_name` fits the tool or agent of that name."""
 
     def __init__(self, selectors: Iterable[tuple[str, Selector]], by_name: Iterable[str] = ()) -> None:
         self._by_name: dict[str, tuple[str, ...]] = {name: (name,) for name in by_name}

@@ -252,7 +252,7 @@ def _number(text: str) -> float | OddNumber:
 
 
 def parse_json(text: str | bytes) -> object:
-    """JSON in which no key is repeated."""
+    """Parse JSON, and refuse it if a key is repeated."""
     check_size(len(text))
     try:
         return json.loads(text, object_pairs_hook=_unique_keys, parse_float=_number)
@@ -324,7 +324,7 @@ def read_contract(data: object) -> Contract:
 
 
 def json_schema() -> dict[str, Any]:
-    """The JSON Schema of a manifest file, for editors."""
+    """Return the JSON Schema of a manifest file, for editors."""
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(ManifestKeys)}
     schema["$defs"]["ManifestKeys"]["properties"]["$schema"] = {"type": "string"}
     return schema

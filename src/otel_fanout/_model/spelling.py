@@ -59,7 +59,7 @@ def _adapt(value: object, kind: kinds.Type, key: str) -> object:
 
 
 def _options(kind: kinds.Type) -> dict[type, Any]:
-    """The members of a union, or the one type, each under its class."""
+    """Return the members of a union by their classes. Any other type is treated as a union of one."""
     if isinstance(kind, kinds.Metadata):
         return _options(kind.type)
     if isinstance(kind, kinds.UnionType):
@@ -73,7 +73,7 @@ def _is_taken_alone(value: object, options: dict[type, Any]) -> bool:
 
 
 def _is_one_item(value: object) -> bool:
-    """`a, b` or `a b` may be one name or two, and an empty mapping is no item."""
+    """Whether the value can stand for a list of one. `a, b` cannot, since it may be one name or two."""
     if isinstance(value, str):
         return bool(re.fullmatch(r"[^\s,;]+", value))
     return isinstance(value, dict) and bool(value)
