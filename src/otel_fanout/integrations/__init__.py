@@ -48,10 +48,14 @@ INTEGRATIONS: tuple[Integration, ...] = (
     Integration("langchain", "langchain_core", "langchain-core", "1.3.0", LANGCHAIN_SCOPES),
     Integration("langchain_agents", "langchain.agents.factory", "langchain", "1.2.15", ()),
     Integration("langgraph", "langgraph.pregel", "langgraph", "1.1.8", LANGCHAIN_SCOPES),
+    Integration("langgraph_tools", "langgraph.prebuilt.tool_node", "langgraph-prebuilt", "1.0.9", ()),
+    Integration("dspy", "dspy.utils.parallelizer", "dspy", "3.0.0", ()),
+    Integration("autogen", "autogen_core.tools", "autogen-core", "0.7.5", ()),
     Integration("strands", "strands", "strands-agents", "1.67.0", ("strands.telemetry.tracer",)),
     Integration("google_adk", "google.adk", "google-adk", "2.14.1", ("gcp.vertex.agent",)),
     Integration("agent_framework", "agent_framework", "agent-framework-core", "1.22.0", ("agent_framework",)),
 )
+_TOOLS_UNVERIFIED = "its tools are unverified (ending_unseen) unless `expect` or `attest` checks their results"
 
 
 @cache
@@ -78,10 +82,10 @@ def _attach_one(integration: Integration, framework: object) -> None:
 def _give_up(integration: Integration, why: str) -> None:
     observed.UNSEEN_SCOPES.update(integration.scopes)
     logger.warning(
-        "otel-fanout cannot attach to %s (%s), so its tools are unverified (ending_unseen) under `proof: status`; "
-        "use a version that docs/frameworks.md lists, or check their results with `expect` or `attest`",
+        "otel-fanout cannot attach to %s (%s), so %s; use a version that docs/frameworks.md lists",
         integration.distribution,
         why,
+        _TOOLS_UNVERIFIED if integration.scopes else "it sees only what that package's spans show",
     )
 
 

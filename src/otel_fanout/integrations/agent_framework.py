@@ -1,7 +1,7 @@
 """Microsoft Agent Framework.
 
 Its middleware runs outside the span of what it wraps, and belongs to one agent. So this wraps the functions that run
-inside the spans of a tool, an agent and a model, and the two that run middleware.
+inside the spans of a tool, an agent and a model, and the three that run middleware.
 """
 
 import json
@@ -11,7 +11,14 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from agent_framework import BaseChatClient, Content, FunctionInvocationContext, FunctionTool, ResponseStream
+from agent_framework import (
+    BaseChatClient,
+    Content,
+    FunctionInvocationContext,
+    FunctionTool,
+    MiddlewareTermination,
+    ResponseStream,
+)
 from agent_framework.observability import AgentTelemetryLayer
 from opentelemetry import trace
 from wrapt import wrap_function_wrapper
@@ -19,6 +26,7 @@ from wrapt import wrap_function_wrapper
 from .._dialects.table import AGENT_OPERATION, BYPASS, CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_OPERATION
 from .._live.api import observed
 from .._model.record import Request
+from ._delivery import delivering, report_result
 from ._guard import doubt, guarded
 from ._wrapping import Args, Kwargs
 
@@ -30,6 +38,7 @@ _turns: WeakKeyDictionary[trace.Span, str | None] = WeakKeyDictionary()
 
 def attach() -> None:
     wrap_function_wrapper(FunctionTool, "_invoke_function", _invoke_function)
+    wrap_function_wrapper("agent_framework._tools", "_auto_invoke_function", _function_middleware)
     wrap_function_wrapper(AgentTelemetryLayer, "_trace_agent_invocation", _trace_agent)
     wrap_function_wrapper(BaseChatClient, "get_response", _call_model)
     wrap_function_wrapper("agent_framework._middleware", "AgentMiddlewarePipeline.execute", _agent_middleware)
@@ -72,7 +81,7 @@ def _when_done(work: Any, span: trace.Span, done: Callable[[Any], None]) -> Any:
     return work.with_pull_context_manager(pulling).with_result_hook(lambda final: report(final) if exhausted else None)
 
 
-async def _invoke_function(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+async def _invoke_function(wrapped: Callable[..., Any], tool: Any, args: Args, kwargs: Kwargs) -> object:
     span = None
     with guarded("reading an Agent Framework tool's arguments"):
         if (span := _current(TOOL_OPERATION)) is not None:
@@ -81,8 +90,29 @@ async def _invoke_function(wrapped: Callable[..., Any], _: object, args: Args, k
     result = await wrapped(*args, **kwargs)
     if span is not None:
         with guarded("reading an Agent Framework tool's result", span):
-            observed.set_result(span, _as_mcp_result(result))
+            report_result(tool.name, span, _as_mcp_result(result))
     return result
+
+
+async def _function_middleware(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    def tool_name() -> str:
+        request = args[0] if args else kwargs["function_call_content"]
+        return str((request.function_call or request).name)  # An approval holds the call that it approves.
+
+    termination = None
+    with delivering(tool_name) as delivery:
+        try:
+            answer = await wrapped(*args, **kwargs)
+        except MiddlewareTermination as error:  # It ends the agent's loop, which is no error of the tool's.
+            answer, termination = error.result, error
+    with guarded("reading what Agent Framework middleware made of a result"):
+        if isinstance(answer, Content) and answer.exception is not None:
+            delivery.rejected()
+        elif isinstance(answer, Content):
+            delivery.delivered(answer.result)
+    if termination is not None:
+        raise termination
+    return answer
 
 
 def _as_mcp_result(result: object) -> object:

@@ -28,6 +28,9 @@ from ._wrapping import Args, Kwargs, before
 
 _READING = "reading an ADK event"
 _HANDOFF_AND_OUTPUT_TOOLS = frozenset({"transfer_to_agent", "set_model_response"})
+# What an answer of a long-running tool has under `status`.
+_UNFINISHED = frozenset({"pending", "queued", "started", "running", "in_progress", "processing", "working", "waiting"})
+_FINISHED = frozenset({"complete", "completed", "done", "finished", "success", "succeeded", "approved"})
 
 
 class _Agent:
@@ -119,11 +122,19 @@ def _add_result(call: Any, answer: Any) -> None:
     span = tracing.tracer.start_span(f"{TOOL_OPERATION} {call.name}", attributes=attributes)
     with guarded("reading a long-running tool's result", span):
         observed.set_arguments(span, call.args)
-        if answer.will_continue or result.get("status") == "pending":
+        is_final = _is_final(answer.will_continue, str(result.get("status", "")).lower())
+        if is_final is False:
             observed.set_ending(span, PAUSE)
-        else:
-            observed.set_result(span, result)
+        elif observed.set_result(span, result) and is_final is None:
+            doubt(span)
     span.end()
+
+
+def _is_final(will_continue: bool | None, status: str) -> bool | None:
+    """Whether an answer is the result or only a report of progress. ADK itself makes no difference between them."""
+    if will_continue or status.replace(" ", "_").replace("-", "_") in _UNFINISHED:
+        return False
+    return True if will_continue is False or status in _FINISHED else None
 
 
 def _agent_starts(**_: object) -> None:

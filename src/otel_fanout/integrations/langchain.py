@@ -20,6 +20,7 @@ from .._live.api import observed
 from .._live.api.current import current_span
 from .._model.record import Request
 from ._arguments import after_validation, report_arguments
+from ._delivery import report_result
 from ._guard import guarded
 from ._requests import add_requests
 from ._wrapping import Args, Kwargs, setting
@@ -87,7 +88,7 @@ def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
     event, run_id = args[1], kwargs["run_id"]
     with guarded("reading a LangChain event", _spans.get(run_id)):
         if event == "on_tool_end":
-            _tool_ends(args[3], run_id)
+            _tool_ends(kwargs.get("name"), args[3], run_id)
         elif event == "on_llm_end":
             _model_ends(args[3], run_id)
         elif event == "on_chat_model_start" and (kwargs.get("options") or {}).get("ls_structured_output_format"):
@@ -128,13 +129,13 @@ def _status(content: object, artifact: object, tool_call_id: object, name: objec
     return status
 
 
-def _tool_ends(output: object, run_id: UUID) -> None:
+def _tool_ends(name: object, output: object, run_id: UUID) -> None:
     if (span := span_of(run_id)) is None:
         return
     if _handled_error.get():
         observed.set_ending(span, EXCEPTION)
     else:
-        observed.set_result(span, output)
+        report_result(name, span, output)
 
 
 def _model_ends(response: Any, run_id: UUID) -> None:

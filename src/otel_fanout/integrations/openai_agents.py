@@ -16,7 +16,7 @@ from opentelemetry import trace
 from wrapt import FunctionWrapper, ObjectProxy, wrap_function_wrapper
 
 from .._dialects.payloads import ABSENT
-from .._dialects.table import BYPASS, CALL_ID, PAUSE
+from .._dialects.table import BYPASS, CALL_ID, EXCEPTION, PAUSE
 from .._live.api import observed
 from .._model.record import Request
 from ._arguments import after_validation
@@ -37,6 +37,7 @@ def attach() -> None:
     wrap_function_wrapper(FuncSchema, "to_call_args", after_validation(_validated))
     wrap_function_wrapper(MCPUtil, "invoke_mcp_tool", _invoke_mcp_tool)
     wrap_function_wrapper(tool_execution, "_invoke_function_tool_with_metadata", _invoke)
+    wrap_function_wrapper(tool_execution, "_execute_tool_output_guardrails", _guard_output)
     # Last, because it puts a mark on each span that only the wrappers above can take off.
     wrap_function_wrapper(tool_execution, "_FunctionToolBatchExecutor._maybe_execute_tool_approval", _seek_approval)
 
@@ -119,6 +120,16 @@ class _WatchedTool(ObjectProxy):  # type: ignore[type-arg]
 def _validated(schema: object, args: Args, result: object) -> object:
     """The SDK passes the validated arguments as the fields of a pydantic model."""
     return args[0]
+
+
+async def _guard_output(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
+    """A guardrail that rejects a tool's output gives the model a message instead, and leaves the span clean."""
+    outcome = await wrapped(*args, **kwargs)
+    if (call := CURRENT_CALL.get()) is not None:
+        with guarded("reading an OpenAI Agents output guardrail", call.span):
+            if outcome.is_rejection:
+                observed.set_ending(call.span, EXCEPTION)
+    return outcome
 
 
 def _invoke_mcp_tool(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:

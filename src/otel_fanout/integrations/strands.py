@@ -15,11 +15,11 @@ from strands.hooks import AfterToolCallEvent, BeforeInvocationEvent, BeforeModel
 from strands.middleware import ToolResultEvent
 from wrapt import wrap_function_wrapper
 
-from .._dialects.table import BYPASS, CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
+from .._dialects.table import BYPASS, CANCELLATION, EXCEPTION, PAUSE, TOOL_OPERATION
 from .._live.api import observed
 from .._model.record import Request
-from ..attributes import REPLAY_ENDED_BY
 from ._arguments import after_validation, report_arguments
+from ._delivery import Delivery
 from ._guard import doubt, guarded
 from ._wrapping import Args, Kwargs, before
 
@@ -38,10 +38,12 @@ _UNANSWERED = "unanswered"
 
 _states: WeakKeyDictionary[trace.Span, str | None] = WeakKeyDictionary()
 """By agent span: its ending so far, or that its last turn has no answer from the model itself."""
-_asking: WeakValueDictionary[int, trace.Span] = WeakValueDictionary()
-"""The agent spans that wait for their model, by the id of the cycle's span, which is the parent of the model's."""
-_succeeded: ContextVar[tuple[str, trace.Span] | None] = ContextVar("otel_fanout_strands_success", default=None)
-"""The call id and the span of the tool that has just succeeded in this task."""
+_asking: WeakValueDictionary[tuple[int, int], trace.Span] = WeakValueDictionary()
+"""The agent spans that wait for their model, by the ids of the cycle's span, which is the parent of the model's."""
+_calling_tool: ContextVar[trace.Span | None] = ContextVar("otel_fanout_strands_tool", default=None)
+"""The span of the tool that the code runs in."""
+_deliveries: ContextVar[dict[str, Delivery]] = ContextVar("otel_fanout_strands_deliveries")
+"""The result that a tool has just given in this task, under the id of its call."""
 
 
 def attach() -> None:
@@ -68,16 +70,16 @@ async def _invoke_hooks(wrapped: Callable[..., Any], _: object, args: Args, kwar
     with guarded("reading a Strands hook event"):
         if isinstance(event := result[0], BeforeInvocationEvent | BeforeModelCallEvent):
             _hooks_have_run(event, getattr(event.agent, "trace_span", None) or trace.INVALID_SPAN)
-        elif isinstance(event, AfterToolCallEvent) and event.result.get("status") == "error":
-            _result_rejected(event.tool_use)
+        elif isinstance(event, AfterToolCallEvent) and (
+            delivery := _deliveries.get({}).get(event.tool_use["toolUseId"])
+        ):
+            delivery.delivered(_with_call_id(event.result, event.tool_use))
     return result
 
 
-def _result_rejected(use: Any) -> None:
-    """Middleware or a hook can turn a success into an error after the span has ended. A child then carries that."""
-    if (last := _succeeded.get()) is not None and last[0] == use["toolUseId"]:
-        attributes: dict[str, object] = {OPERATION: TOOL_OPERATION, TOOL_NAME: use["name"], REPLAY_ENDED_BY: EXCEPTION}
-        observed.add_span(last[1], f"rejected result of {use['name']}", attributes)
+def _with_call_id(result: Any, use: Any) -> object:
+    """A tool of the application's own class may leave out the id by which the envelope is known."""
+    return {"toolUseId": use["toolUseId"], **result}
 
 
 def _hooks_have_run(event: Any, span: trace.Span) -> None:
@@ -87,11 +89,12 @@ def _hooks_have_run(event: Any, span: trace.Span) -> None:
         _states[span] = BYPASS
     elif isinstance(event, BeforeModelCallEvent):
         _states[span] = _UNANSWERED
-        _asking[event.invocation_state["event_loop_cycle_span"].get_span_context().span_id] = span
+        cycle = event.invocation_state["event_loop_cycle_span"].get_span_context()
+        _asking[cycle.trace_id, cycle.span_id] = span
 
 
 def _model_ends(span: Any, message: Any, *_: object, **__: object) -> None:
-    if span.parent is not None and (agent := _asking.get(span.parent.span_id)) is not None:
+    if span.parent is not None and (agent := _asking.get((span.parent.trace_id, span.parent.span_id))) is not None:
         _states[agent] = None
     uses = (block["toolUse"] for block in message["content"] if "toolUse" in block)
     owed = (use for use in uses if use.get("type") != "server_tool_use")
@@ -102,6 +105,9 @@ def _agent_ends(span: trace.Span, response: Any = None, *_: object, **__: object
     if response is not None:
         _states[span] = _STOP_REASONS.get(response.stop_reason, CANCELLATION) or _states.get(span)
         _report(span, _states[span])
+        # The agent returns as if it were done, so a tool that delegates to it is likely to pass on half an answer.
+        if _states[span] in (CANCELLATION, BYPASS) and (caller := _calling_tool.get()) is not None:
+            doubt(caller)
 
 
 def _report(span: trace.Span, state: str | None) -> None:
@@ -119,6 +125,7 @@ def _run_tool(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs
         # A tool that the application calls itself has no span, and the current one is then its caller's.
         if observed.in_run(span) and getattr(span, "name", None) == f"{TOOL_OPERATION} {args[0].tool_use['name']}":
             report_arguments(span, args[0].tool_use["input"])
+            _calling_tool.set(span)
             return _follow(events, args[0], span)
         report_arguments(None, None)
     return events
@@ -137,13 +144,13 @@ async def _follow(events: AsyncGenerator[Any], call: Any, span: trace.Span) -> A
 
 def _tool_ends(call: Any, span: trace.Span, result: Any) -> None:
     registry, name = call.agent.tool_registry, call.tool_use["name"]
-    _succeeded.set(None if result.get("status") == "error" else (call.tool_use["toolUseId"], span))
+    _deliveries.set({call.tool_use["toolUseId"]: (delivery := Delivery(name))})
     if result.get("status") == "error":
         observed.set_ending(span, EXCEPTION)
     elif call.tool is not registry.dynamic_tools.get(name, registry.registry.get(name)):
         # A hook has put another tool in its place, and the span keeps the name that the model asked for.
         observed.set_ending(span, BYPASS)
     else:
-        observed.set_result(span, {"toolUseId": call.tool_use["toolUseId"], **result})
+        delivery.tool_ended(name, span, succeeded=observed.set_result(span, _with_call_id(result, call.tool_use)))
         if call.tool.tool_type == "agent" and (agent := getattr(call.tool, "agent", None)) is not None:
             _report(span, _states.get(agent.trace_span or trace.INVALID_SPAN))

@@ -20,7 +20,7 @@ os.environ.update(
 )
 
 FRAMEWORKS = {path.stem.partition("-")[0] for path in Path(__file__).with_name("requirements").glob("*.in")}
-WITHOUT_SCENARIOS = {"llama_index"}
+WITHOUT_SCENARIOS = {"llama_index", "threads"}
 """Only tests that name these frameworks run under them."""
 
 

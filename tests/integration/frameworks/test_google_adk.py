@@ -15,6 +15,7 @@ from .stage import manifest, outcome
 from .test_scenarios import COMPLETE, FAILED
 
 WAITING = ("waiting", "required_missing")
+FINAL = {"response": {"rows": 3}, "will_continue": False}
 SORRY = Content(role="model", parts=[Part(text="Try later.")])
 
 
@@ -49,8 +50,23 @@ def start_and_answer(stage, run_id, owed, first, *answers):
 def test_a_long_running_tool_waits_until_its_result_is_sent(stage, request, first):
     progress = [{"response": {"done": 0.5}, "will_continue": True}, {"response": {"status": "pending"}}]
     owed = manifest(["export"], proof="status")
-    verdicts = start_and_answer(stage, request.node.name, owed, first, *progress, {"response": {"rows": 3}})
+    verdicts = start_and_answer(stage, request.node.name, owed, first, *progress, FINAL)
     assert [outcome(verdict) for verdict in verdicts] == [WAITING, WAITING, WAITING, COMPLETE]
+
+
+@pytest.mark.parametrize(
+    ("response", "expected"),
+    [
+        ({"status": "In progress", "percent": 50}, WAITING),
+        ({"status": "completed"}, COMPLETE),
+        ({"percent": 50}, ("unverified", "ending_unseen")),
+        ({"status": "error"}, ("unverified", "error_result")),
+    ],
+)
+def test_an_answer_without_will_continue_is_the_result_only_if_it_says_so(stage, request, response, expected):
+    owed = manifest(["export"], proof="status")
+    verdicts = start_and_answer(stage, request.node.name, owed, {"ticket": 7}, {"response": response})
+    assert [outcome(verdict) for verdict in verdicts] == [WAITING, expected]
 
 
 @pytest.mark.parametrize(("rows", "expected"), [(3, COMPLETE), (0, ("unverified", "check_failed"))])
@@ -62,7 +78,7 @@ def test_expect_checks_the_result_that_was_sent(stage, request, rows, expected):
 
 def test_the_result_that_was_sent_serves_the_models_request(stage, request):
     owed = Manifest(name="asked", deadline="2m", requested_calls=True)
-    verdicts = start_and_answer(stage, request.node.name, owed, {"ticket": 7}, {"response": {"rows": 3}})
+    verdicts = start_and_answer(stage, request.node.name, owed, {"ticket": 7}, FINAL)
     assert [verdict.state for verdict in verdicts] == ["waiting", "complete"]
 
 

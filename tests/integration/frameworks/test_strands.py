@@ -49,6 +49,21 @@ def test_a_sub_agent_that_a_hook_cancelled_is_no_success(stage, branch, event_ty
     assert delegate(stage, branch, helper) == expected
 
 
+@pytest.mark.parametrize(("is_cancelled", "expected"), [(True, UNSEEN), (False, COMPLETE)])
+def test_a_function_that_passes_on_the_answer_of_a_cancelled_agent_is_no_success(stage, is_cancelled, expected):
+    helper = helper_with_a_tool(stage)
+    helper.hooks.add_callback(BeforeModelCallEvent, lambda event: is_cancelled and helper.cancel())
+
+    def research(query: str) -> str:
+        """Delegates."""
+        return str(helper(query))
+
+    assert (
+        outcome(stage.play(manifest(["research"], proof="status"), stage.lead([research], ["research"]).run))
+        == expected
+    )
+
+
 @by_any_name
 def test_a_sub_agent_whose_model_never_answered_is_unverified(stage, branch):
     async def answer(context, call_next):

@@ -51,10 +51,13 @@ def set_validated_arguments(span: trace.Span, validated: object) -> None:
         target.hand_over(ARGUMENTS, after_validation((target.content or {}).get(ARGUMENTS, {}), validated))
 
 
-def set_result(span: trace.Span, returned: object) -> None:
-    """Hand over what the tool of an open span has returned, with its envelope. It is dropped at the span's end."""
+def set_result(span: trace.Span, returned: object) -> bool:
+    """Hand over what the tool of an open span has returned, with its envelope. It is dropped at the span's end.
+
+    Return whether the span is in a run and has a result that is no error.
+    """
     if not in_run(span) or (target := open_span(span)) is None:
-        return
+        return False
     result = result_from(returned, scope_of(span), with_data=(needs_data := _needs_content(span)))
     if result.failed:
         set_ending(span, EXCEPTION)
@@ -63,6 +66,7 @@ def set_result(span: trace.Span, returned: object) -> None:
     elif target.content:
         # The value has no JSON form. What the span records of it, if anything, is what the model was told.
         target.content.pop(RESULT, None)
+    return not (result.failed or result.looks_like_error)
 
 
 def _needs_content(span: trace.Span) -> bool:
