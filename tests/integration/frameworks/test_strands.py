@@ -56,7 +56,7 @@ def test_a_function_that_passes_on_the_answer_of_a_cancelled_agent_is_no_success
 
     def research(query: str) -> str:
         """Delegates."""
-        return str(helper(query))
+        return str(helper("go"))
 
     assert (
         outcome(stage.play(manifest(["research"], proof="status"), stage.lead([research], ["research"]).run))
