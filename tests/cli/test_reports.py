@@ -52,7 +52,7 @@ def test_exit_codes_in_every_format(cli, spans, code, status):
 def test_the_text_report_puts_problems_first_and_shows_gaps(cli):
     lines = cli("check", document(*GOOD, *BAD))[1].splitlines()
     assert lines[0] == "job@1  2 runs: 1 false_complete, 1 complete"
-    lines = lines[8:]
+    lines = lines[7:]
     assert lines[0] == f"false_complete (required_missing)  job@1  trace {2:032x}"
     assert "'review' never started" in lines[1]
     assert lines[2:4] == [f"  docs   │{'█' * 20}{' ' * 20}│ 50 ms", f"  review │{'· ' * 20}│ missing"]

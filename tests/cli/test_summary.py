@@ -12,7 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from otel_fanout._reports.html import as_html, template
+from otel_fanout._reports.html import as_html, templates
 from otel_fanout._reports.plain import report_lines
 from otel_fanout._reports.report import Report, as_json
 from otel_fanout._runs.replay import JudgedRun
@@ -38,26 +38,27 @@ def as_data(cli, *arguments):
     return json.loads(cli("check", *arguments, "--format", "json")[1])
 
 
-def test_auto_says_what_never_ran_what_was_papered_over_and_what_was_serial(cli):
+def test_auto_says_what_never_ran_what_failed_and_what_was_serial(cli):
     code, out, _ = cli("check", fleet(20), "--auto")
     lines = out.splitlines()
     assert (code, lines[0]) == (1, "auto@1  20 runs: 2 false_complete, 1 incomplete, 17 complete")
-    assert lines[1] == "  Never ran:    'fraud_check' in 2 runs"
-    assert lines[2] == "  Papered over: the parent reported success after a failure of 'check_stock' in 1 run"
-    assert re.fullmatch(r"  Serial work: .* up to [\d.]+ s of [\d.]+ s; 5 of 20 batches ran one by one", lines[3])
+    assert lines[1] == "  Never ran:           2 calls of 'fraud_check' in 2 runs"
+    assert lines[2] == "  Failed, not retried: 1 call of 'check_stock' in 1 run"
+    assert re.fullmatch(r"  Serial work: .* each other in 5 runs; .* up to [\d.]+ s of [\d.]+ s", lines[3])
     assert out.count("│ asked for, never ran") == 2
-    assert out.count("asked for 4 calls at once, and calls ran one by one") == 5
+    assert out.count("turn 1: the calls ran one by one") == 5
 
 
 def test_the_manual_shows_the_sums_as_they_are_printed(cli):
-    assert cli("check", fleet(200), "--auto")[1].startswith(snippets("command-line.md", "text")[0])
+    assert cli("check", fleet(200), "--auto")[1].startswith(snippets("reports.md", "text")[0])
 
 
 def test_the_manual_lists_the_keys_of_the_sums_and_the_branches(cli):
     report = as_data(cli, fleet(1), "--auto")
-    (summary,), branch = report["summary"]["manifests"], report["runs"][0]["branches"][0]
-    for each in (summary, summary["branches"][0], branch, branch["attempts"][0]):
-        assert f"| {', '.join(f'`{key}`' for key in each)} |" in page("command-line.md")
+    (summary,), (run,) = report["summary"]["manifests"], report["runs"]
+    parts = run["overlap"], run["overlap"]["batches"][0], run["branches"][0], run["branches"][0]["attempts"][0]
+    for each in (report, report["summary"], summary, summary["branches"][0], run, *parts):
+        assert f"| {', '.join(f'`{key}`' for key in each)} |" in page("reports.md")
 
 
 def test_without_a_manifest_the_report_points_to_auto(cli):
@@ -77,11 +78,11 @@ def test_auto_does_not_pass_over_a_run_whose_manifest_was_not_given(cli):
     assert (report["status"], [each["code"] for each in report["findings"]]) == ("fail", ["manifest_invalid"])
 
 
-def test_an_error_that_a_tool_returned_is_papered_over_too(cli):
+def test_an_error_that_a_tool_returned_is_a_failure_too(cli):
     call = tool_attributes("a") | {"gen_ai.tool.call.result": '{"error": "out of stock"}'}
     spans = [raw_span(1, None, "p", 0, 9), raw_span(2, 1, "chat", 0, 1, asks_for("a")), raw_span(3, 1, "a", 2, 5, call)]
     (branch,) = as_data(cli, document(*spans), "--auto")["summary"]["manifests"][0]["branches"]
-    assert (branch["failed"], branch["unverified"], branch["papered_over"]) == (0, 1, 1)
+    assert (branch["failed"], branch["unverified"], branch["not_retried"], branch["papered_over"]) == (0, 1, 1, 1)
 
 
 def test_a_tool_that_an_unrecorded_turn_may_have_asked_for_is_not_passed(cli):
@@ -113,12 +114,14 @@ def test_the_summary_in_json(cli):
         ["a", 1, 0, 0, 10, 19],
         ["spare", 0, 0, 0, None, None],
     ]
+    unmarked = {"fault": None, "turn": 0, "stand_in": False}
     assert report["runs"][2]["branches"][0] == {
         "id": "a",
         "status": "covered",
         "required": True,
         "reasons": [],
-        "attempts": [{"id": f"{2:016x}", "start_ms": 0, "end_ms": 20, "failed": False}],
+        "attempts": [{"id": f"{2:016x}", "start_ms": 0, "end_ms": 20, "failed": False} | unmarked],
+        "absent": 0,
     }
 
 
@@ -201,6 +204,7 @@ def test_a_baseline_shows_what_got_worse_and_leaves_the_exit_status(cli):
     worse = as_data(cli, after, "--baseline", before)["baseline"]["worse"]
     assert [(each["branch"], each["measure"], each["before"], each["after"]) for each in worse] == [
         (None, "false_complete", 0.25, 0.5),
+        (None, "required_missing", 0.25, 0.5),
         ("a", "missing", 0.25, 0.5),
         ("a", "p95_ms", 100, 300),
     ]
@@ -217,7 +221,7 @@ def test_a_baseline_shows_what_got_worse_and_leaves_the_exit_status(cli):
 
 def test_a_baseline_shows_a_tool_that_is_gone_and_says_when_it_compared_nothing(cli):
     now = document(*job(1, 5))
-    assert "'b' is in no run" in cli("check", now, "--baseline", document(*job(1, 5, tool="b")))[1]
+    assert "'b' is called in 0 of 1 run" in cli("check", now, "--baseline", document(*job(1, 5, tool="b")))[1]
     assert "nothing was compared" in cli("check", now, "--baseline", fleet(1))[1]
     code, _, err = cli("check", now, "--baseline", "absent.json")
     assert (code, "absent.json: cannot be read" in err) == (2, True)
@@ -233,7 +237,7 @@ def test_a_contract_over_a_trace_with_no_calls_fails(cli):
 
 
 def test_html_without_its_extra_says_what_to_install(cli, monkeypatch):
-    template.cache_clear()
+    templates.cache_clear()
     monkeypatch.setitem(sys.modules, "jinja2", None)
     message = "otel-fanout: the HTML report needs the cli extra: pip install 'otel-fanout[cli]'\n"
     assert cli("check", fleet(1), "--auto", "--format", "html") == (2, "", message)

@@ -14,7 +14,7 @@ from otel_fanout._drafting.draft import draft
 from otel_fanout._files import load_contract
 from otel_fanout._model.schema import read_contract
 from otel_fanout._reports.html import as_html
-from otel_fanout._reports.junit import as_junit
+from otel_fanout._reports.junit import junit_chunks
 from otel_fanout._reports.markdown import as_markdown
 from otel_fanout._reports.plain import report_lines
 from otel_fanout._reports.report import as_json, check_traces
@@ -100,7 +100,7 @@ def check_file(path):
     traces = load([path])
     report = check_traces(traces, Catalog([MANIFEST]), read_contract(CONTRACT))
     assert json.loads(as_json(report))["status"] == report.status != "pass"
-    assert as_junit(report).startswith(b"<?xml")
+    assert b"".join(junit_chunks(report)).startswith(b"<?xml")
     assert as_html(report).rstrip().endswith(b"</html>")
     assert as_markdown(report).decode().replace("\n", "").isprintable()
     assert all(text.isprintable() for line in report_lines(report) for text, _ in line)

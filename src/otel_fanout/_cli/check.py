@@ -4,7 +4,6 @@ import gc
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 
 from .._files import Manifest, catalog_of, load_catalog, load_contract, load_either, manifest_files
@@ -12,11 +11,9 @@ from .._model.schema import ManifestError, json_schema
 from .._model.text import plural, printable
 from .._reports import html
 from .._reports.baseline import compare
-from .._reports.junit import as_junit
-from .._reports.markdown import as_markdown
-from .._reports.plain import report_lines
-from .._reports.report import Report, as_json, check_traces, invalid_input
-from .._reports.terminal import Progress, progress, show
+from .._reports.formats import write
+from .._reports.report import Report, check_traces, invalid_input
+from .._reports.terminal import Progress, progress
 from .._runs.replay import judge_runs
 from .._sources.inputs import load
 from .._sources.traces import TraceError
@@ -24,12 +21,6 @@ from .main import OUT_OF_MEMORY
 from .sources import Sources, tell
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
-_WRITERS: dict[str, Callable[[Report], bytes]] = {
-    "json": as_json,
-    "junit": as_junit,
-    "markdown": as_markdown,
-    "html": html.as_html,
-}
 
 
 def check(arguments: Namespace) -> int:
@@ -38,7 +29,7 @@ def check(arguments: Namespace) -> int:
     gc.disable()
     try:
         if arguments.format == "html":
-            html.template()  # fails at once if the extra is missing
+            html.templates()  # fails at once if the extra is missing
         with progress() as doing:
             report, sources = _checked(arguments, doing)
         is_invalid = report.problem is not None and report.problem.code == "invalid_input"
@@ -67,23 +58,13 @@ def _checked(arguments: Namespace, doing: Progress) -> tuple[Report, Sources | N
         report = check_traces(load(sources.traces, doing), catalog, contract, doing)
         if arguments.baseline:
             earlier = judge_runs(load(sources.baseline, doing), catalog, doing)
-            report.baseline = compare([run.verdict for run in earlier], [run.verdict for run in report.runs])
+            report.baseline = compare(earlier, report.runs)
         sources.add_to(report)
         return report, sources
     except (ManifestError, TraceError) as error:
         return invalid_input(error), None
     except MemoryError:
         return invalid_input(TraceError(OUT_OF_MEMORY)), None
-
-
-def write(report: Report, format: str, everything: bool) -> None:
-    with progress() as doing:
-        doing("writing the report")
-        output = list(report_lines(report, everything)) if format == "text" else _WRITERS[format](report)
-    if isinstance(output, bytes):
-        sys.stdout.buffer.write(output + b"\n")
-    else:
-        show(output)
 
 
 def init(arguments: Namespace) -> int:

@@ -72,7 +72,7 @@ class Sources:
         return [note for reader in self._readers for note in reader.notes()]
 
     def add_to(self, report: Report) -> None:
-        notes = self.notes()
+        notes, report.trace_url = self.notes(), self.trace_url
         if report.problem:
             report.problem = replace(report.problem, message="; ".join([report.problem.message, *notes]))
         else:

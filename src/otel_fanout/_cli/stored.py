@@ -17,12 +17,13 @@ from .._model.schema import nanos_of
 from .._model.text import clip, listing, plural, printable, quote, show_time
 from .._model.verdict import State, Verdict
 from .._reports import terminal
+from .._reports.formats import write
 from .._reports.plain import STYLES, run_lines
 from .._reports.report import Report
 from .._runs.assembly import Assembly
 from .._runs.recorded import recorded_verdict
 from .._runs.replay import JudgedRun
-from .check import EXIT_CODES, write
+from .check import EXIT_CODES
 
 
 @contextmanager

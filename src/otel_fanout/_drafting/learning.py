@@ -1,12 +1,13 @@
 """Learns a manifest's keys from runs. Each guess is held against all of them, and is kept only if they bear it out."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from .._model.text import SECOND, plural
-from .._model.verdict import GroupOverlap, Verdict
-from .._reports.summary import duration, rows_by_branch
+from .._model.verdict import BranchRow, GroupOverlap, Verdict
+from .._reports.summary import duration
 from .._sources.traces import TraceError
 from .samples import Samples
 
@@ -59,7 +60,7 @@ class Lesson:
         best: dict[str, int] = {}
         for authority in _AUTHORITIES:
             unsettled = False
-            for id, rows in rows_by_branch(self._judged(optional=self._unruled(), authority=authority)).items():
+            for id, rows in _rows_by_branch(self._judged(optional=self._unruled(), authority=authority)).items():
                 if any(len(row.attempts) > 1 for row in rows):
                     covered = sum(row.status == "covered" for row in rows)
                     if covered > best.get(id, -1):
@@ -74,7 +75,7 @@ class Lesson:
     def _learn_what_is_owed(self) -> None:
         runs = self._judged()
         required, optional = [], []
-        for id, rows in rows_by_branch(runs).items():
+        for id, rows in _rows_by_branch(runs).items():
             called, covered = sum(bool(row.attempts) for row in rows), sum(row.status == "covered" for row in rows)
             if covered == len(runs):
                 required.append(self._branches[id])
@@ -87,7 +88,7 @@ class Lesson:
 
     def _learn_counts(self) -> None:
         """Several runs that all call a tool equally often owe that many calls."""
-        rows, required = rows_by_branch(self.runs), []
+        rows, required = _rows_by_branch(self.runs), []
         for own in self.keys["required"]:
             counts = sorted({len(row.attempts) for row in rows[own["id"]]})
             repeats = own.get("authority") == "each"
@@ -150,3 +151,11 @@ def _stage_numbers(verdict: Verdict) -> Mapping[str, int]:
         busy_until = max(busy_until, end)
         numbers.setdefault(id, number)
     return numbers
+
+
+def _rows_by_branch(verdicts: Iterable[Verdict]) -> dict[str, list[BranchRow]]:
+    rows: defaultdict[str, list[BranchRow]] = defaultdict(list)
+    for verdict in verdicts:
+        for row in verdict.branches:
+            rows[row.id].append(row)
+    return rows

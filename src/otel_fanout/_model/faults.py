@@ -1,10 +1,12 @@
 """What went wrong in a run, in the few words by which runs are counted and found."""
 
-from .verdict import BranchRow, Verdict
+from .verdict import BranchRow, Finding, Verdict
 
 SERIAL_WORK = "serial_work"
 """Stands beside the reasons, for a run whose calls waited for each other. Such a run may pass."""
-_REMARKS = frozenset({"evidence_unattached", "unplanned_calls", "repeated_calls"})
+BROKEN_RULES = ("forbidden_call", "too_many_calls", "out_of_order")
+_REMARKS = frozenset({"evidence_unattached", "unplanned_calls", "repeated_calls", "optional_missing"})
+_UNFINISHED = ("unfinished", "check again when the run has ended, or resume it if it waits for approval")
 
 
 def short_branches(verdict: Verdict) -> list[BranchRow]:
@@ -17,11 +19,38 @@ def short_branches(verdict: Verdict) -> list[BranchRow]:
     ]
 
 
+def broken_rules(verdict: Verdict) -> list[str]:
+    """Return the branches and forbidden tools of which a call broke a rule."""
+    rows = (*verdict.branches, *verdict.forbidden) if verdict.status == "fail" else ()
+    return list({row.id: None for row in rows for call in row.attempts if call.fault in BROKEN_RULES})
+
+
+def reasons_of(verdict: Verdict) -> list[str]:
+    return list({finding.code: None for finding in _problems(verdict)})
+
+
 def faults_of(verdict: Verdict) -> list[tuple[str, str]]:
-    """Return each distinct reason with its branch, which is empty where the fault is the whole run's."""
-    faults = []
-    if verdict.status != "pass":
-        faults = [(finding.code, finding.branch or "") for finding in verdict.findings if finding.code not in _REMARKS]
+    """Return each distinct reason with its branch, which is empty where the fault is the whole run's.
+
+    An inconclusive run has only the reason why it could not be judged.
+    """
+    gap = setup_gap(verdict)
+    faults = [(gap[0], "")] if gap else [(finding.code, finding.branch or "") for finding in _problems(verdict)]
     if verdict.overlap.serial_cause:
         faults.append((SERIAL_WORK, ""))
     return list(dict.fromkeys(faults))
+
+
+def setup_gap(verdict: Verdict) -> tuple[str, str] | None:
+    """Return why the run is inconclusive and what to change, or None if it is not."""
+    if verdict.status != "inconclusive":
+        return None
+    if verdict.state.status == "inconclusive":
+        return _UNFINISHED
+    finding = (verdict.ok and verdict.overlap.finding) or verdict.findings[0]
+    # A message says what happened and then, after a semicolon, what to do.
+    return finding.code, finding.message.partition("; ")[2] or finding.message
+
+
+def _problems(verdict: Verdict) -> list[Finding]:
+    return [] if verdict.status == "pass" else [it for it in verdict.findings if it.code not in _REMARKS]

@@ -134,6 +134,8 @@ class AttemptRow(msgspec.Struct, frozen=True, gc=False):
     """The place of the attempt's model turn in `Overlap.batches`."""
     fault: str | None = None
     """What is wrong with this very call, such as `failed` or `out_of_order`. A failure that was made good has none."""
+    stand_in: bool = False
+    """The call has no span and is known by its reply, so it ran at some time between `start` and `end`."""
 
     @property
     def id(self) -> str:

@@ -28,7 +28,6 @@ from .outlet import Outlet
 
 _JSON_TYPE, _PROTOBUF_TYPE = "application/json", "application/x-protobuf"
 _ENCODINGS = {_JSON_TYPE: JSON, _PROTOBUF_TYPE: PROTOBUF}
-_REFRESH = 3
 _SMALL_BODY = 2**20
 _LARGE_AT_ONCE = 2
 _BODY_SECONDS = 30
@@ -62,7 +61,7 @@ class HttpServer:
 
         app = web.Application(middlewares=[guard])
         app.router.add_post("/v1/traces", self._export)
-        app.router.add_get("/", self._page("text/html", lambda report: as_html(report, _REFRESH)))
+        app.router.add_get("/", self._page("text/html", as_html))
         app.router.add_get("/api/runs", self._page(_JSON_TYPE, as_json))
         app.router.add_get("/metrics", self._page("text/plain; version=0.0.4", lambda _: outlet.scrape()))
         app.router.add_get("/healthz", _alive)

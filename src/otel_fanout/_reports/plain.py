@@ -1,7 +1,7 @@
 """The report for a person: the sums, then the runs with the worst first, then the result."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
 
 from .._model.text import clip, plural, printable
 from .._model.verdict import Status, describe_overlap
@@ -9,10 +9,20 @@ from .._runs.contracts import JudgedGroup
 from .._runs.replay import JudgedRun
 from . import timeline
 from .baseline import Comparison
-from .report import Report
-from .summary import STATUS_ORDER, ManifestSummary
+from .report import Report, status_of
+from .summary import ManifestSummary, SetupGap, subject_of
 from .terminal import Line
-from .wording import COLUMNS, branch_cells, counted, describe_batches, highlights, qualifier
+from .wording import (
+    COLUMNS,
+    GAPS_HEADING,
+    branch_cells,
+    counted,
+    describe_gap,
+    describe_serial_work,
+    highlights,
+    outcomes,
+    qualifier,
+)
 
 MOST_IN_FULL = 20
 STYLES: dict[Status, str] = {"fail": "bold red", "inconclusive": "bold yellow", "pass": "bold green"}
@@ -21,42 +31,52 @@ STYLES: dict[Status, str] = {"fail": "bold red", "inconclusive": "bold yellow", 
 def report_lines(report: Report, everything: bool = False) -> Iterator[Line]:
     most = None if everything else MOST_IN_FULL
     if len(report.runs) > 1:
-        summaries = report.summaries()
+        summaries = report.summary.manifests
         for summary in summaries[:most]:
             yield from (*_summary_lines(summary, most), [])
         yield from _left_out(len(summaries), most, "more manifest")
+        yield from _gap_lines(report.summary.gaps, most)
     if report.baseline:
         yield from (*_baseline_lines(report.baseline, most), [])
-
-    items: list[tuple[Status, JudgedRun | JudgedGroup]] = [(run.verdict.status, run) for run in report.worst_first()]
-    items += [(group.overlap.status, group) for group in report.groups]
-    items.sort(key=lambda item: STATUS_ORDER.index(item[0]))
-    # With one file, the reader knows which it is.
-    sources = report.sources if len(set(report.sources.values())) > 1 else {}
-    for _, item in items[:most]:
-        if isinstance(item, JudgedRun):
-            yield from run_lines(item, everything, source=sources.get(item.trace_id or 0))
-        else:
-            yield from _group_lines(item, everything)
-        yield []
-    if rest := items[len(items) if everything else MOST_IN_FULL :]:
-        for status, item in rest:
-            if status != "pass":
-                summary_text = f"  {item.verdict.summary}" if isinstance(item, JudgedRun) else ""
-                yield [*_heading(item, sources.get(item.trace_id or 0)), (summary_text, "")]
-        yield [(f"{len(rest):,} more are not shown in full; --all shows them", "dim")]
-        yield []
+    yield from _item_lines(report, everything)
     yield from ([(f"note: {note.message}", "yellow")] for note in report.notes)
     yield [(report.status.upper(), STYLES[report.status]), (f"  {report.totals()}", "")]
 
 
+def _item_lines(report: Report, everything: bool) -> Iterator[Line]:
+    """Show the worst runs and groups in full, and give each other one that failed a line."""
+    # With one file, the reader knows which it is.
+    sources = report.sources if len(set(report.sources.values())) > 1 else {}
+    items = report.worst_first()
+    for item in islice(items, None if everything else MOST_IN_FULL):
+        if isinstance(item, JudgedRun):
+            link = report.link_of(item)
+            yield from run_lines(item, everything, source=sources.get(item.trace_id or 0))
+            yield from [[(f"  {link}", "dim")]] if link else []
+        else:
+            yield from _group_lines(item, everything)
+        yield []
+    if not everything and (rest := len(report.runs) + len(report.groups) - MOST_IN_FULL) > 0:
+        for item in takewhile(lambda item: status_of(item) == "fail", items):
+            sentence = f"  {item.verdict.summary}" if isinstance(item, JudgedRun) else ""
+            yield [*_heading(item, sources.get(item.trace_id or 0)), (sentence, "")]
+        yield from ([(f"{rest:,} more are not shown in full; --all shows them", "dim")], [])
+
+
+def _gap_lines(gaps: Sequence[SetupGap], most: int | None) -> Iterator[Line]:
+    if gaps:
+        yield [(GAPS_HEADING, STYLES["inconclusive"])]
+        yield from ([(f"  {printable(describe_gap(gap))}", "")] for gap in gaps[:most])
+        yield from (*_left_out(len(gaps), most, "more gap"), [])
+
+
 def _summary_lines(summary: ManifestSummary, most: int | None) -> Iterator[Line]:
-    yield [(printable(clip(summary.label, 80)), "bold"), (f"  {counted(summary.states, 'run')}", "")]
+    yield [(printable(clip(summary.label, 120)), "bold"), (f"  {counted(outcomes(summary), 'run')}", "")]
     for label, text, status in highlights(summary):
-        yield [(f"  {label + ':':14}", STYLES[status]), (text, "")]
+        yield [(f"  {label + ':':21}", STYLES[status]), (text, "")]
     if not summary.branches:
         return
-    table = [[clip(printable(branch.id), 28), *branch_cells(branch)] for branch in summary.branches[:most]]
+    table = [[timeline.short_label(branch.id), *branch_cells(branch)] for branch in summary.branches[:most]]
     table.insert(0, [column.lower() for column in COLUMNS])
     first, *widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     yield []
@@ -89,7 +109,7 @@ def _heading(item: JudgedRun | JudgedGroup, source: str | None = None) -> Line:
         (verdict.state.value, STYLES[verdict.status]),
         (f" ({reason})" if reason else "", ""),
         ("  corrected" if verdict.corrected else "", "yellow"),
-        (f"  {printable(clip(verdict.manifest, 80))}" if verdict.manifest else "", "bold"),
+        (f"  {printable(clip(subject_of(item).label, 120))}" if verdict.manifest else "", "bold"),
         (run + place, "dim"),
     ]
 
@@ -100,8 +120,8 @@ def run_lines(
     verdict = run.verdict
     yield _heading(run, source)
     yield from ([(line, "")] for line in verdict.lines(len(verdict.findings) + 10 if everything else 10))
-    batches = islice(describe_batches(verdict.overlap.batches), None if everything else 10)
-    yield from ([(f"  {line}", "yellow")] for line in batches)
+    serial = islice(describe_serial_work(verdict.overlap), None if everything else 10)
+    yield from ([(f"  {line}", "yellow")] for line in serial)
     yield from timeline.of_run(verdict, None if everything else timeline.MOST_ROWS, attempts)
 
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Protocol
 
 from .._extras import MissingExtraError, require
@@ -23,9 +24,11 @@ def show(lines: Iterable[Line]) -> None:
         except MissingExtraError as error:
             hint = f"{error}\n"
         else:
-            console.Console(soft_wrap=True).print(text.Text("\n").join(text.Text.assemble(*line) for line in lines))
+            terminal, rest = console.Console(soft_wrap=True), iter(lines)
+            while some := list(islice(rest, 1000)):
+                terminal.print(text.Text("\n").join(text.Text.assemble(*line) for line in some))
             return
-    sys.stdout.write("".join("".join(piece for piece, _ in line).rstrip() + "\n" for line in lines))
+    sys.stdout.writelines("".join(piece for piece, _ in line).rstrip() + "\n" for line in lines)
     sys.stderr.write(hint)
 
 
