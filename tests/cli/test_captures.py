@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from otel_fanout import Manifest
-from otel_fanout._dialects.content import requests_of, without_content
+from otel_fanout._dialects.content import without_content
+from otel_fanout._dialects.conversation import read_model_call
 from otel_fanout._dialects.reading import read_record
 from otel_fanout._sources.files.formats import read_content
+from tests.dialects.models import requests_of
 from tests.replay.exports import BACKENDS, WITHOUT_SCOPE, spans_of
 
 with lzma.open(Path(__file__).parents[1] / "data/dialects.jsonl.xz") as file:
@@ -96,6 +98,12 @@ def has_requests(name):
     return any(requests_of(span) for span in spans(name) if read_record(span).model)
 
 
+def has_reply(name, tool):
+    calls = [read_model_call(span) for span in spans(name) if read_record(span).model]
+    ids = {request.call_id for call in calls for request in call.requests or () if request.tool == tool}
+    return any(reply.call_id in ids or reply.tool == tool for call in calls for reply in call.replies or ())
+
+
 WITH_REQUESTS = [name for name in CAPTURES if has_requests(name)]
 
 
@@ -116,7 +124,7 @@ def test_auto_catches_every_call_that_did_not_succeed(judge):
     assert all(found[name] for name in names if name in WITH_REQUESTS)
 
 
-def test_auto_catches_a_call_that_was_dropped(judge):
+def test_a_reply_without_its_span_answers_the_request_but_covers_no_branch(judge):
     def without_the_tool_code(trace):
         trace = copy.deepcopy(trace)
         found = read_content(json.dumps(trace).encode())
@@ -128,7 +136,10 @@ def test_auto_catches_a_call_that_was_dropped(judge):
     names = set(WITH_REQUESTS) & set(named("-healthy", "-async"))
     found = judge(names, without_the_tool_code, AUTO)
     assert len(found) >= 20
-    assert {name: outcomes(runs) for name, runs in found.items() if runs[0]["reason"] != "request_dropped"} == {}
+    for name, runs in found.items():
+        assert runs[0]["reason"] == ("covered" if has_reply(name, "code") else "request_dropped"), name
+    for name, runs in judge(names, without_the_tool_code).items():
+        assert runs[0]["reason"] == ("call_ambiguous" if has_reply(name, "code") else "required_missing"), name
 
 
 @pytest.mark.parametrize(

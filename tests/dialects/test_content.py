@@ -6,13 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_fanout._dialects import shapes
+from otel_fanout._dialects import message_shapes, shapes
 from otel_fanout._dialects.content import (
     ABSENT,
     ARGUMENTS,
     RESULT,
     arguments_of,
-    requests_of,
     result_of,
     without_content,
 )
@@ -20,6 +19,7 @@ from otel_fanout._dialects.events import attributes_from_events
 from otel_fanout._dialects.reading import read_record
 from otel_fanout._model import limits
 from otel_fanout._model.span import Span
+from tests.dialects.models import requests_of
 
 ROWS = {"rows": 3}
 TEXT = json.dumps(ROWS)
@@ -148,7 +148,8 @@ def test_an_odd_value_does_not_hide_the_rest(odd):
         ({"status": "error"}, False, "error_result"),
         ({"content": [{"type": "text", "text": '{"ok": false}'}]}, False, "error_result"),
         ({"error": None, "errors": 2, "ok": 0, "nested": {"error": True}}, False, None),
-        ("Error: this is text", False, None),
+        ("Error: this is text", False, "error_result"),
+        ("The log has a line with Error: in it", False, None),
         ({"content": [], "isError": True}, True, None),
         ({"isError": True}, True, None),
         (TOOL_MESSAGE | {"status": "error"}, True, None),
@@ -275,7 +276,15 @@ def test_why_a_model_stopped(attributes, finish):
 
 
 words = st.sampled_from(
-    [*shapes.CALL_HOLDERS, *shapes.CONTAINERS, *shapes.CALL_TYPES, *shapes.MCP_KEYS, *shapes.BLOCK_KEYS, "name", "tool"]
+    [
+        *message_shapes.CALL_HOLDERS,
+        *message_shapes.CONTAINERS,
+        *sorted(message_shapes.CALL_TYPES),
+        *shapes.MCP_KEYS,
+        *shapes.BLOCK_KEYS,
+        "name",
+        "tool",
+    ]
 )
 json_data = st.recursive(
     st.none() | st.booleans() | st.integers() | words,
@@ -284,7 +293,7 @@ json_data = st.recursive(
 )
 
 
-@given(st.sampled_from([*shapes.ARGUMENT_KEYS, *shapes.RESULT_KEYS, *shapes.OUTPUT_KEYS]), json_data)
+@given(st.sampled_from([*shapes.ARGUMENT_KEYS, *shapes.RESULT_KEYS, *message_shapes.OUTPUT_KEYS]), json_data)
 def test_any_content_is_read_the_same_once_it_is_dropped(key, data):
     for given_span in (span({key: data}), model({key: data})):
         arguments_of(given_span), result_of(given_span)

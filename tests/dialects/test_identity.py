@@ -91,7 +91,7 @@ def model_span(id, parent, start, *tools):
     return raw_span(id, parent, "chat", ORIGIN + start * MS, ORIGIN + (20 - start) * MS, attributes)
 
 
-@pytest.mark.parametrize(("inner", "served", "reason"), [(["a"], True, "covered"), ([], False, "request_dropped")])
+@pytest.mark.parametrize(("inner", "served", "reason"), [(["a"], True, "covered"), ([], False, "call_ambiguous")])
 def test_a_request_counts_once_however_many_spans_are_around_the_model_call(inner, served, reason):
     unread = raw_span(3, 2, "chat", ORIGIN + 2 * MS, ORIGIN + 18 * MS, {"gen_ai.operation.name": "generate_content"})
     tool = raw_span(5, 1, "a", ORIGIN + 30 * MS, ORIGIN + 40 * MS, tool_attributes("a"))

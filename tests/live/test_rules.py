@@ -130,7 +130,7 @@ def test_without_any_model_output_the_tools_that_ran_still_get_their_rows(app):
         with app.tool("b"):
             raise OSError
     rows = [(row.id, row.status) for row in app.verdicts[0].branches]
-    assert (app.last, rows, app.verdicts[0].unmatched) == (NO_CONTENT, [("a", "covered"), ("b", "failed")], ())
+    assert (app.last, rows) == (("incomplete", "required_failed"), [("a", "covered"), ("b", "failed")])
 
 
 def test_outside_a_recorded_run_nothing_is_allowed(app):

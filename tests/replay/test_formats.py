@@ -9,11 +9,11 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from otel_fanout._dialects.content import requests_of
 from otel_fanout._sources.files import otlp_json, otlp_protobuf
 from otel_fanout._sources.files.formats import read_answer
 from otel_fanout._sources.inputs import load
 from otel_fanout._sources.traces import Partial
+from tests.dialects.models import requests_of
 from tests.replay.exports import langfuse_observations, mlflow_spans, phoenix_otlp_spans, phoenix_spans
 from tests.replay.formats import framed
 from tests.support import document, raw_span, tool_attributes
@@ -125,7 +125,7 @@ def test_log_events_join_their_span_in_any_order_and_count_once(read, format, or
         {"role": "user", "content": "go"},
         {"role": "tool", "content": "found", "tool_call_id": "c0"},
     ]
-    assert [(request.call_id, request.tool) for request in requests_of(model)] == [("c1", "docs")]
+    assert list(requests_of(model)) == [("c1", "docs")]
 
 
 def test_the_receivers_decoders_give_the_same_events():
@@ -158,7 +158,7 @@ GEMINI_CALL = {"content": {"role": "model", "parts": [{"function_call": {"name":
 def test_the_calls_in_each_kind_of_event_are_read_and_hidden_ones_are_unknown(read, events, requested):
     lines = f"{json.dumps(otlp_logs(events))}\n{json.dumps(TRACE)}".encode()
     requests = requests_of(read(lines).by_id[1][2])
-    assert (None if requests is None else [request.tool for request in requests]) == requested
+    assert (None if requests is None else [tool for _, tool in requests]) == requested
 
 
 def test_log_events_neither_replace_a_spans_own_content_nor_make_a_span(read):

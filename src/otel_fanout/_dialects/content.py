@@ -3,18 +3,17 @@
 import msgspec
 
 from .. import attributes as wire
-from .._model.record import Request
+from .._model.record import SpanRecord
 from .._model.span import Span
+from .._model.text import to_json
 from . import shapes, table
+from .conversation import fingerprint, read_model_call
 from .envelopes import arguments_of, read_result
-from .outputs import read_requests
 from .payloads import ABSENT, first_recorded
 from .reading import LABEL_KEYS, PRESENCE_KEYS, read_record
 from .shapes import ARGUMENTS, RESULT
 
-__all__ = ["ABSENT", "ARGUMENTS", "RESULT", "arguments_of", "requests_of", "result_of", "without_content"]
-
-_decode_requests = msgspec.json.Decoder(tuple[Request, ...]).decode
+__all__ = ["ABSENT", "ARGUMENTS", "RESULT", "arguments_of", "result_of", "without_content"]
 
 
 def result_of(span: Span) -> object:
@@ -22,19 +21,30 @@ def result_of(span: Span) -> object:
     return read_result(span, first_recorded(span.attributes, shapes.RESULT_KEYS)).data
 
 
-def requests_of(span: Span) -> tuple[Request, ...] | None:
-    """Of a model's span: the calls that are owed a span. None if its output was not recorded, or cannot be read."""
-    if wire.REPLAY_REQUESTS not in span.attributes:
-        return read_requests(span)
-    written = span.attributes[wire.REPLAY_REQUESTS]
-    try:
-        return _decode_requests(written if isinstance(written, str) else msgspec.json.encode(written))
-    except (msgspec.DecodeError, UnicodeError, TypeError, RecursionError):
-        return None
+def arguments_digest(span: Span) -> str | None:
+    """Return a short digest of the arguments of a tool or an agent, or None if they are not known."""
+    written = span.attributes.get(wire.REPLAY_ARGUMENTS)
+    return written if isinstance(written, str) else fingerprint(arguments_of(span))
+
+
+def digest_attributes(record: SpanRecord) -> dict[str, str]:
+    """Return the attributes from which `read_model_call` and `arguments_digest` give the same without any content."""
+    if record.model and (record.model.requests is not None or record.model.replies is not None):
+        return {wire.REPLAY_TURN: to_json(record.model).decode()}
+    return {wire.REPLAY_ARGUMENTS: record.arguments} if record.arguments else {}
+
+
+def with_digests(record: SpanRecord, span: Span) -> SpanRecord:
+    """Add to a record what a model call asked for and was given, or the digest of a call's arguments."""
+    if record.model:
+        return msgspec.structs.replace(record, model=read_model_call(span))
+    if (record.tool or record.agent) and (arguments := arguments_digest(span)):
+        return msgspec.structs.replace(record, arguments=arguments)
+    return record
 
 
 def without_content(span: Span, wanted: frozenset[str] = frozenset()) -> Span:
-    """A copy with no prompt, argument or result, of which `read_record` and `requests_of` say the same.
+    """A copy with no prompt, argument or result, of which `read_record` and `with_digests` say the same.
 
     `wanted` are the attributes that selectors ask for.
     """
@@ -53,8 +63,7 @@ def without_content(span: Span, wanted: frozenset[str] = frozenset()) -> Span:
         kept[wire.REPLAY_DOUBT] = record.doubt
     if record.model and record.model.finish is not None:
         kept[table.FINISH_KEYS[0]] = [record.model.finish]
-    if record.model and (requests := requests_of(span)) is not None:
-        kept[wire.REPLAY_REQUESTS] = msgspec.json.encode(requests).decode()
+    kept |= digest_attributes(with_digests(record, span))
     copy = msgspec.structs.replace(span, attributes=kept)
     # Only the content may have shown that it is an agent, or that it failed.
     if record.agent is not None or record.failed:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from .._model.plain import fields_of
 from .._model.span import Span
 from . import shapes
+from .errors import opens_as_error
 from .payloads import ABSENT, as_data, copy_as_data, first_recorded
 from .shapes import Envelope
 
@@ -28,6 +29,8 @@ class Result(NamedTuple):
 
 
 def looks_like_error(data: object) -> bool:
+    if isinstance(data, str):
+        return opens_as_error(data)
     if not isinstance(data, dict):
         return False
     error, success, ok, status = map(data.get, _OUTCOME_FIELDS)

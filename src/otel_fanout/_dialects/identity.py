@@ -1,19 +1,22 @@
 """Which instrumentation wrote a span, and whether it stands for a tool, an agent, a task or a model call."""
 
+import re
 from functools import lru_cache
 
 from msgspec.structs import replace
 
+from .._model.instrumentations import INSTRUMENTATIONS
 from .._model.record import ModelCall, SpanRecord
 from .._model.values import Attributes
 from . import table
-from .shapes import METADATA
+from .message_shapes import METADATA
 from .table import DIALECTS, Dialect, Mark, Role
 
 _BY_SCOPE = {scope: dialect for dialect in DIALECTS for scope in dialect.scopes}
 MARK_KEYS = frozenset(key for dialect in DIALECTS for key, _ in dialect.marks)
 _PLACE_OF = {mark: place for place, dialect in reversed(list(enumerate(DIALECTS))) for mark in dialect.marks}
 """The first dialect that has each mark."""
+INSTRUMENTATION_KEYS = frozenset(mark for each in INSTRUMENTATIONS for mark in each.marks)
 SPELLING_KEYS = frozenset(spelling.key for spelling in table.SPELLINGS)
 
 
@@ -47,16 +50,45 @@ def has_mark(attributes: Attributes, marks: tuple[Mark, ...]) -> bool:
 
 def with_role(record: SpanRecord, attributes: Attributes, dialect: Dialect) -> SpanRecord:
     """For a span that is neither `execute_tool` nor `invoke_agent`."""
+    # Backends label the creation of an agent as an agent.
+    if isinstance(operation := attributes.get(table.OPERATION), str) and operation in table.SETUP_OPERATIONS:
+        return record
     for key, values, role, name_key, span_name in _spellings_with(SPELLING_KEYS.intersection(attributes)):
         if (values is not None and attributes[key] not in values) or span_name not in (None, record.name):
             continue
         if name_key is None:
-            return _named_by_its_span(record, role)
+            is_lookalike = _is_lookalike(record.name, role, attributes, dialect)
+            return _named_by_its_span(record, "task" if is_lookalike else role)
         if (name := attributes.get(name_key)) and (role != "task" or _is_own_task(str(name), attributes)):
             return _in_role(record, role, str(name))
     if dialect.agent_metadata and _has_metadata(attributes, dialect.agent_metadata, record.name):
         return replace(record, agent=record.name)
     return record
+
+
+def _is_lookalike(name: str, role: Role, attributes: Attributes, dialect: Dialect) -> bool:
+    if role not in table.LOOKALIKES or not table.LOOKALIKES[role].fullmatch(name):
+        return False
+    key = dialect.agent_metadata
+    return role != "agent" or (key is not None and not _has_metadata(attributes, key, name))
+
+
+def instrumentation_of(scope: str, attributes: Attributes) -> str | None:
+    """Return the name of the span's row in `instrumentations.py`."""
+    if (name := _instrumentation_of_scope(scope)) or INSTRUMENTATION_KEYS.isdisjoint(attributes):
+        return name
+    return next(each.name for each in INSTRUMENTATIONS if any(mark in attributes for mark in each.marks))
+
+
+@lru_cache(maxsize=1024)
+def _instrumentation_of_scope(scope: str) -> str | None:
+    fitting = [
+        (len(start), each.name)
+        for each in INSTRUMENTATIONS
+        for start in each.scopes
+        if re.match(rf"{re.escape(start)}\b", scope)
+    ]
+    return max(fitting)[1] if fitting else None
 
 
 @lru_cache(maxsize=1024)
@@ -101,6 +133,8 @@ def _in_role(record: SpanRecord, role: Role, name: str) -> SpanRecord:
             return replace(record, agent=name)
         case "workflow":
             return replace(record, agent=name, traits=replace(record.traits, workflow=True))
+        case "handoff":
+            return replace(record, traits=replace(record.traits, handoff=True))
         case "task":
             return replace(record, traits=replace(record.traits, alias=name))
     return replace(record, model=ModelCall())

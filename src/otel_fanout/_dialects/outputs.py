@@ -1,133 +1,130 @@
-"""What a model's span says of its output: the tool calls that it asked for, and why it stopped."""
+"""What a model's span says of its output: the calls that the model asked for, its text, and why it stopped."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from .._model.record import Request
+from .._model.record import RequestKind
 from .._model.span import Span
-from .._model.values import Attributes, read_list
-from . import shapes, table
+from .._model.text import to_json
+from .._model.values import Attributes, read_integer, read_list
+from . import message_shapes as shapes
+from . import table
+from .messages import Answer, Call, Part, Text, parts_of, unflatten
 from .payloads import ABSENT, as_data, first_recorded
 
 # Inside a JSON string the quotes would be escaped, so what the model wrote cannot match.
 _LENGTH_IN_JSON = re.compile(rf'eason": ?"(?i:{"|".join(table.LENGTH_REASONS)})"')
-
-
-class _Call(NamedTuple):
-    id: str | None
-    name: str
-    arguments: object
+_PRINTED_OBJECT = re.compile(r"\s*([\[{<]|\w+[(=])")
 
 
 def read_finish(attributes: Attributes) -> Literal["length", "tool_calls"] | None:
-    if (key := first_recorded(attributes, table.FINISH_KEYS)) is not None:
-        # Some write an enum's name, such as `FinishReason.LENGTH`.
-        reason = str(next(iter(read_list(attributes[key])), "")).rpartition(".")[2].lower()
+    if reasons := _finish_reasons(attributes):
+        # Some instrumentations write an enum's name, such as `FinishReason.LENGTH`.
+        reason = str(reasons[0]).rpartition(".")[2].lower()
         return "length" if reason in table.LENGTH_REASONS else "tool_calls" if reason in table.TOOL_REASONS else None
     output = attributes.get(first_recorded(attributes, shapes.OUTPUT_KEYS) or "")
+    if isinstance(output, dict | list | tuple) and (data := as_data(output)) is not ABSENT:
+        output = to_json(data).decode()
     return "length" if isinstance(output, str) and _LENGTH_IN_JSON.search(output) else None
 
 
-def read_requests(span: Span) -> tuple[Request, ...] | None:
-    calls = _calls(span)
-    if calls is None or (not calls and read_finish(span.attributes) == "tool_calls"):
+def _finish_reasons(attributes: Attributes) -> list[object]:
+    key = first_recorded(attributes, table.FINISH_KEYS)
+    return [] if key is None else list(read_list(attributes[key]))
+
+
+def read_output(span: Span) -> list[Part] | None:
+    """Return the parts of the first choice, or None if the output was not recorded, is cut short or makes no sense."""
+    if _is_shared_by_several_calls(span):
         return None
-    if not calls or _asks_for_structured_output(span.attributes):
-        return ()
-    return tuple(Request(call.id, call.name) for call in calls if _is_owed(call, span.attributes))
+    parts = _recorded_parts(span)
+    if not parts or (not calls_in(parts) and read_finish(span.attributes) == "tool_calls"):
+        return None
+    return parts
 
 
-def _calls(span: Span) -> list[_Call] | None:
+def _is_shared_by_several_calls(span: Span) -> bool:
+    return any(key in span.attributes and not span.name.startswith(own) for key, own in table.OVERWRITING.items())
+
+
+def _recorded_parts(span: Span) -> list[Part]:
     attributes = span.attributes
-    flat = [key for key in attributes if key.startswith(shapes.FLAT_PREFIXES)]
-    flat_calls = list(_flat_calls(flat, attributes))
-    # The SDK's limit on attributes may have cost some of them.
-    if flat_calls and not span.dropped:
-        return flat_calls
-    has_answer = bool(flat and not span.dropped) or any(key in attributes for key in shapes.PLAIN_ANSWER_KEYS)
-    if (key := first_recorded(attributes, shapes.OUTPUT_KEYS)) is not None:
-        output = as_data(attributes[key])
-        if output is ABSENT:
-            return flat_calls or None
-        search = _Search()
-        search.visit(output, is_call=key.endswith(shapes.CALL_HOLDERS))
-        if search.is_understood:
-            return search.calls() or flat_calls
-    return flat_calls or ([] if has_answer else None)
+    parts: list[Part] = []
+    is_cut = False
+    for key in shapes.OUTPUT_KEYS:
+        if not parts and first_recorded(attributes, (key,)):
+            output = as_data(attributes[key])
+            is_cut = is_cut or output is ABSENT
+            parts = _parts_in(output, key, attributes)
+    if calls_in(parts):
+        return parts + _answer_text(attributes)
+    flat = _first_choice(unflatten(attributes, shapes.FLAT_OUTPUT_PREFIXES), attributes)
+    if parts and not calls_in(parts_of(flat[:1])):
+        return parts + _answer_text(attributes)
+    # The SDK's limit on attributes may have cost any of the calls that have attributes of their own.
+    parts = [] if span.dropped else parts_of(flat)
+    return parts if calls_in(parts) else [] if is_cut else parts or _answer_text(attributes)
 
 
-def _flat_calls(keys: list[str], attributes: Attributes) -> Iterator[_Call]:
-    for key in keys:
-        if found := shapes.FLAT_CALL_NAME.fullmatch(key):
-            id = attributes.get(f"{found[1] or found[2]}id")
-            arguments = attributes.get(f"{key.removesuffix('name')}arguments")
-            yield _Call(str(id) if id else None, str(attributes[key]), arguments)
+def _parts_in(output: object, key: str, attributes: Attributes) -> list[Part]:
+    if key.endswith(shapes.CALL_HOLDERS):
+        return [Text(None, ""), *parts_of(output, None, shapes.CALL_HOLDERS[0])] if isinstance(output, list) else []
+    if isinstance(output, str):
+        # Langfuse records an answer without calls as its bare text.
+        return [Text(None, output)] if key == shapes.LANGFUSE_OUTPUT and not _PRINTED_OBJECT.match(output) else []
+    return parts_of(_first_choice(output, attributes) if isinstance(output, list) else output)
 
 
-class _Search:
-    """Goes through a model's output along the keys that lead to calls, and never into text or arguments."""
-
-    def __init__(self) -> None:
-        self.is_understood = False
-        self._found: dict[object, _Call] = {}
-        self._answered: set[str | None] = set()
-
-    def calls(self) -> list[_Call]:
-        """A call whose answer is in the same output was run by the provider. It stays in the list without a name."""
-        answered = self._answered - {None}
-        return [call._replace(name="") if call.id in answered else call for call in self._found.values()]
-
-    def visit(self, node: object, is_call: bool) -> None:
-        if isinstance(node, list):
-            self.is_understood |= is_call
-            for each in node:
-                self.visit(each, is_call)
-        elif isinstance(node, dict):
-            self.is_understood |= not shapes.ANSWER_MARKS.isdisjoint(node)
-            if is_call or node.get("type") in shapes.CALL_TYPES:
-                self._add(node)
-            elif node.get("type") in shapes.ANSWERED_TYPES:
-                self._answered.add(_id_of(node))
-            else:
-                self._visit_children(node)
-
-    def _visit_children(self, node: dict[str, Any]) -> None:
-        for key, value in node.items():
-            if key in shapes.CALL_HOLDERS:
-                self.visit(value, True)
-            elif key in shapes.CONTAINERS:
-                self.visit(value[:1] if key in shapes.ALTERNATIVES and isinstance(value, list) else value, False)
-
-    def _add(self, call: dict[str, Any]) -> None:
-        function = call["function"] if isinstance(call.get("function"), dict) else call
-        name, id = _first(function, shapes.CALL_NAMES), _id_of(call)
-        if not isinstance(name, str):
-            return
-        self.is_understood = True
-        if any(call.get(flag) is True for flag in shapes.HOSTED_FLAGS):
-            name = ""
-        # LangChain lists a call both in `content` and in `tool_calls`. Without an id, each is a call of its own.
-        arguments = _first(function, shapes.CALL_ARGUMENTS)
-        identity = (id, name, repr(as_data(arguments or {}))) if id else len(self._found)
-        self._found.setdefault(identity, _Call(id, name, arguments))
+def _answer_text(attributes: Attributes) -> list[Part]:
+    key = first_recorded(attributes, shapes.ANSWER_TEXT_KEYS)
+    return [] if key is None else [Text(None, str(attributes[key]))]
 
 
-def _first(node: dict[str, Any], keys: tuple[str, ...]) -> object:
-    return next((node[key] for key in keys if node.get(key) is not None), None)
+def _first_choice(messages: list[Any], attributes: Attributes) -> list[Any]:
+    """Several messages are either choices, each with its reason to finish, or the items of a single answer."""
+    if len(messages) < 2:
+        return messages
+    if (count := read_integer(attributes.get(shapes.CHOICE_COUNT))) is None:
+        each_finishes = all(isinstance(message, dict) and message.get("finish_reason") for message in messages)
+        listed = len(read_list(attributes.get(table.FINISH_KEYS[0], ())))
+        count = len(messages) if each_finishes and listed != 1 else 1
+    return messages[:1] if count > 1 else messages
 
 
-def _id_of(call: dict[str, Any]) -> str | None:
-    return str(id) if (id := _first(call, shapes.CALL_IDS)) else None
+def calls_in(parts: list[Part]) -> list[Call]:
+    """A call whose answer is in the same output was carried out by the provider."""
+    answers = {part.id: part for part in parts if isinstance(part, Answer) and part.id}
+    return [
+        call._replace(hosted=True, failed=call.failed or answers[call.id].failed) if call.id in answers else call
+        for call in parts
+        if isinstance(call, Call)
+    ]
 
 
-def _is_owed(call: _Call, attributes: Attributes) -> bool:
-    name = call.name
-    if not name or name in shapes.HANDOFF_TOOLS or (call.id or "").startswith(shapes.HOSTED_ID_PREFIXES):
-        return False
-    if name.startswith(shapes.HANDOFF_PREFIXES):
-        return bool(as_data(call.arguments)) and not _is_described_as_handoff(name, attributes)
-    return not _is_output_tool(name, attributes)
+def kinds_of(calls: list[Call], attributes: Attributes, request: object) -> list[RequestKind]:
+    """Say of each call who answers it. `request` is what was sent to the model, as data."""
+    if not calls:
+        return []
+    all_are_output, forced = _asks_for_structured_output(attributes), _forced_tool(attributes, request)
+    declared = _declared_output_tools(attributes)
+
+    def kind_of(call: Call) -> RequestKind:
+        if call.hosted:
+            return "hosted_failed" if call.failed else "hosted"
+        if _is_handoff(call, attributes):
+            return "handoff"
+        is_output = shapes.OUTPUT_TOOLS.fullmatch(call.name) if declared is None else call.name in declared
+        return "output" if all_are_output or is_output or call.name == forced else "tool"
+
+    return list(map(kind_of, calls))
+
+
+def _is_handoff(call: Call, attributes: Attributes) -> bool:
+    if not call.name.startswith(shapes.HANDOFF_PREFIXES):
+        return call.name in shapes.HANDOFF_TOOLS
+    arguments = as_data(call.arguments)
+    has_arguments = arguments is not ABSENT and bool(arguments)
+    return call.name in shapes.HANDOFF_TOOLS or not has_arguments or _is_described_as_handoff(call.name, attributes)
 
 
 def _is_described_as_handoff(name: str, attributes: Attributes) -> bool:
@@ -141,16 +138,34 @@ def _is_described_as_handoff(name: str, attributes: Attributes) -> bool:
     return False
 
 
-def _is_output_tool(name: str, attributes: Attributes) -> bool:
+def _declared_output_tools(attributes: Attributes) -> list[object] | None:
     attribute, key = shapes.DECLARED_OUTPUT_TOOLS
     parameters = attributes.get(attribute)
     if isinstance(parameters, str) and f'"{key}":[]' in parameters:
-        return False
+        return []
     if isinstance(parameters := as_data(parameters), dict) and isinstance(tools := parameters.get(key), list):
-        return any(isinstance(tool, dict) and tool.get("name") == name for tool in tools)
-    return shapes.OUTPUT_TOOLS.fullmatch(name) is not None
+        return [tool.get("name") for tool in tools if isinstance(tool, dict)]
+    return None
 
 
 def _asks_for_structured_output(attributes: Attributes) -> bool:
     key = shapes.STRUCTURED_OUTPUT
-    return f'"{key}"' in str(attributes.get(shapes.METADATA)) or any(key in each for each in attributes)
+    return key in str(attributes.get(shapes.METADATA)) or any(key in each for each in attributes)
+
+
+def _forced_tool(attributes: Attributes, request: object) -> object:
+    """Return the name of the one tool that the request's `tool_choice` names, or None."""
+    choices = [{"tool_choice": as_data(attributes[key])} for key in shapes.TOOL_CHOICE_KEYS if key in attributes]
+    parameters = [as_data(attributes[key]) for key in shapes.PARAMETER_KEYS if key in attributes]
+    return next(filter(None, map(_tool_named_by, [*choices, *parameters, request])), None)
+
+
+def _tool_named_by(parameters: object) -> object:
+    match parameters:
+        case (
+            {"tool_choice": {"function": {"name": name}} | {"name": name} | {"toolName": name}}
+            | {"toolConfig": {"toolChoice": {"tool": {"name": name}}}}
+            | {"tool_config": {"function_calling_config": {"allowed_function_names": [name]}}}
+        ):
+            return name
+    return None

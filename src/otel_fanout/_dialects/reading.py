@@ -1,6 +1,5 @@
 """From a span to its record."""
 
-import re
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -15,7 +14,19 @@ from ..attributes import BRANCH_ID, EVIDENCE_DIGEST, OUTCOME_VERIFIED, REPLAY_ST
 from . import shapes, table
 from .endings import ending_of_type
 from .envelopes import read_result
-from .identity import MARK_KEYS, SPELLING_KEYS, dialect_of, dialect_of_scope, has_mark, with_guessed_role, with_role
+from .errors import may_hold_error
+from .identity import (
+    INSTRUMENTATION_KEYS,
+    MARK_KEYS,
+    SPELLING_KEYS,
+    dialect_of,
+    dialect_of_scope,
+    has_mark,
+    instrumentation_of,
+    with_guessed_role,
+    with_role,
+)
+from .messages import call_id_text
 from .outputs import read_finish
 from .payloads import first_recorded
 from .table import AGENT_NAME, AGENT_OPERATION, HANDWRITTEN, OPERATION, TOOL_NAME, TOOL_OPERATION, Dialect
@@ -43,7 +54,7 @@ _UNUSUAL_KEYS = frozenset(
 
 IDENTITY_KEYS = frozenset({BRANCH_ID, TOOL_NAME, *SPELLING_KEYS})
 """A span with none of these is no tool, agent or branch by its attributes."""
-LABEL_KEYS = frozenset(
+_LABELS = frozenset(
     {
         *IDENTITY_KEYS,
         *_ENDING_KEYS,
@@ -55,14 +66,12 @@ LABEL_KEYS = frozenset(
         *(key for dialect in table.DIALECTS for key in (dialect.finished, dialect.finished_agent) if key),
     }
 )
+LABEL_KEYS = _LABELS | INSTRUMENTATION_KEYS
 """The attributes of other instrumentations that tell what a span is and how it ended."""
 PRESENCE_KEYS = frozenset(spelling.key for spelling in table.SPELLINGS if spelling.values is None) - {
     spelling.name for spelling in table.SPELLINGS
-}
+} | (INSTRUMENTATION_KEYS - _LABELS)
 """Those of them whose value is never read, and may be content."""
-
-# Text without these words holds neither an envelope's mark of failure nor an error, and need not be decoded.
-_may_hold_error = re.compile("rror|false").search
 
 
 def read_record(span: Span, wanted: frozenset[str] = frozenset()) -> SpanRecord:
@@ -142,18 +151,25 @@ def _with_identity(record: SpanRecord, span: Span, dialect: Dialect) -> SpanReco
         is_incomplete = record.end is None or span.dropped
         if is_incomplete and not (record.tool or record.agent) and table.KIND_KEYS.isdisjoint(attributes):
             record = with_guessed_role(record, dialect)
+    is_call = record.model or record.tool or record.agent
+    if is_call and (instrumentation := instrumentation_of(span.scope, attributes)):
+        record = replace(record, traits=replace(record.traits, instrumentation=instrumentation))
     if (tool := record.tool) is None:
-        return record
+        has_call_id = table.CALL_ID in attributes and not record.model
+        return replace(record, call_id=_call_id(attributes[table.CALL_ID])) if has_call_id else record
     if tool in table.SYNTHETIC_TOOLS:
         return replace(record, tool=None)
-    traits, call_id = record.traits, None
+    traits = record.traits
     if attributes.get(table.PROTOCOL_METHOD) == table.PROTOCOL_CALL:
         traits = replace(traits, protocol_call=True)
     if dialect.plugin_separator:
         traits = replace(traits, alias=tool.partition(dialect.plugin_separator)[2] or None)
-    if (key := first_recorded(attributes, table.CALL_ID_KEYS)) and attributes[key] not in (table.NO_CALL_ID, "", None):
-        call_id = str(attributes[key])
-    return replace(record, traits=traits, call_id=call_id)
+    key = first_recorded(attributes, table.CALL_ID_KEYS)
+    return replace(record, traits=traits, call_id=key and _call_id(attributes[key]))
+
+
+def _call_id(value: object) -> str | None:
+    return None if value == table.NO_CALL_ID else call_id_text(value)
 
 
 def _with_timing(record: SpanRecord, span: Span, dialect: Dialect) -> SpanRecord:
@@ -256,7 +272,7 @@ def _with_hidden_ending(record: SpanRecord, span: Span, dialect: Dialect) -> Spa
 
 
 def _with_result(record: SpanRecord, span: Span, key: str) -> SpanRecord:
-    if isinstance(text := span.attributes[key], str) and not _may_hold_error(text):
+    if isinstance(text := span.attributes[key], str) and not may_hold_error(text):
         return record
     result = read_result(span, key)
     if result.failed:

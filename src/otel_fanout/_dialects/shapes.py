@@ -1,13 +1,10 @@
-"""Where instrumentations record arguments, results and a model's output, and what they wrap them in. All is data."""
+"""Where instrumentations record a tool's arguments and result, and what they wrap them in. All of it is data."""
 
-import re
 from typing import NamedTuple
 
+from .message_shapes import EVENT_INPUT, EVENT_MESSAGE, EVENT_OUTPUT, LANGFUSE_INPUT, LANGFUSE_OUTPUT
+
 ARGUMENTS, RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
-LANGFUSE_INPUT, LANGFUSE_OUTPUT = "langfuse.observation.input", "langfuse.observation.output"
-_EVENT_MESSAGE = "gen_ai.choice.message"
-_EVENT_INPUT = "gen_ai.client.inference.operation.details.gen_ai.input.messages"
-_EVENT_OUTPUT = "gen_ai.client.inference.operation.details.gen_ai.output.messages"
 _ADK_ARGUMENTS, _ADK_RESULT = "gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.tool_response"
 
 # In each of these lists, the first attribute that holds something decides.
@@ -18,7 +15,7 @@ ARGUMENT_KEYS = (
     "tool_arguments",
     _ADK_ARGUMENTS,
     "gen_ai.tool.message.content",
-    _EVENT_INPUT,
+    EVENT_INPUT,
     "haystack.agent.step.tool.input",
     "traceloop.entity.input",
     "input.value",
@@ -31,22 +28,10 @@ RESULT_KEYS = (
     "ai.toolCall.output",
     "tool_response",
     _ADK_RESULT,
-    _EVENT_MESSAGE,
-    _EVENT_OUTPUT,
+    EVENT_MESSAGE,
+    EVENT_OUTPUT,
     "haystack.agent.step.tool.output",
     "traceloop.entity.output",
-    "output.value",
-    "mlflow.spanOutputs",
-    LANGFUSE_OUTPUT,
-)
-OUTPUT_KEYS = (
-    "gen_ai.output.messages",
-    "ai.response.toolCalls",
-    "mastra.model_step.output",
-    "gcp.vertex.agent.llm_response",
-    _EVENT_MESSAGE,
-    _EVENT_OUTPUT,
-    "haystack.agent.step.llm.output",
     "output.value",
     "mlflow.spanOutputs",
     LANGFUSE_OUTPUT,
@@ -64,6 +49,7 @@ PLACEHOLDERS = (
 )
 # ADK writes `{}` for each of these when it records no content. The second attribute shows whether that is so.
 BLANKS = {
+    "gcp.vertex.agent.llm_request": "gcp.vertex.agent.llm_request",
     _ADK_ARGUMENTS: _ADK_RESULT,
     _ADK_RESULT: _ADK_RESULT,
     "gcp.vertex.agent.llm_response": "gcp.vertex.agent.llm_response",
@@ -71,7 +57,7 @@ BLANKS = {
 # A span with this attribute is Strands', whose result is a list of blocks without a type: `[{"text": "found"}]`.
 UNTYPED_BLOCKS = "gen_ai.tool.status"
 # These hold a list with one message, whose only part has the content.
-MESSAGE_LISTS = frozenset({_EVENT_INPUT, _EVENT_OUTPUT})
+MESSAGE_LISTS = frozenset({EVENT_INPUT, EVENT_OUTPUT})
 
 
 class Envelope(NamedTuple):
@@ -134,59 +120,3 @@ MCP_STRUCTURED = ("structuredContent", "structured_content")
 MCP_KEYS = frozenset({"content", "isError", "is_error", "_meta", "meta", "resultType", "result_type", *MCP_STRUCTURED})
 BLOCK_KEYS = frozenset({"type", "text", "json", "annotations", "_meta", "meta", "id"})
 TEXT_BLOCKS = ("text", "input_text")
-
-# A model's output that is spread over attributes: how their keys start, and the key of a call's name.
-# The key of its id, or of its arguments, is the pattern's group and then `id`, or the name's key with `arguments`.
-FLAT_PREFIXES = ("llm.output_messages.", "gen_ai.completion.")
-FLAT_CALL_NAME = re.compile(
-    r"(llm\.output_messages\.\d+\.message\.tool_calls\.\d+\.tool_call\.)function\.name"
-    r"|(gen_ai\.completion\.\d+\.tool_calls\.\d+\.)(?:function\.)?name"
-)
-PLAIN_ANSWER_KEYS = ("ai.response.text",)
-
-# In a model's output as JSON: the keys that lead to its calls, and those of them that hold nothing but calls.
-CALL_HOLDERS = (
-    "tool_calls",
-    "toolCalls",
-    "invalid_tool_calls",
-    "toolUse",
-    "function_call",
-    "functionCall",
-    "tool_call",
-)
-CONTAINERS = (
-    "parts",
-    "content",
-    "message",
-    "output",
-    "generations",
-    "kwargs",
-    "data",
-    "replies",
-    "choices",
-    "candidates",
-)
-ALTERNATIVES = frozenset({"choices", "candidates"})
-"""Of these, an application follows only the first."""
-ANSWER_MARKS = frozenset({"role", "text", "parts", "content", "tool_calls", "toolCalls", "output"})
-"""An object with one of these is a message or a part of one."""
-CALL_TYPES = ("tool_call", "tool-call", "tool_use", "function_call", "function", "custom_tool_call")
-ANSWERED_TYPES = ("tool_call_response", "tool-result")
-CALL_NAMES = ("name", "toolName", "tool_name")
-CALL_IDS = ("call_id", "toolCallId", "toolUseId", "id")
-CALL_ARGUMENTS = ("arguments", "args", "input")
-HOSTED_FLAGS = ("builtin", "providerExecuted")
-HOSTED_ID_PREFIXES = ("srvtoolu_", "mcptoolu_")
-
-# Calls that a framework answers by itself, with no span.
-OUTPUT_TOOLS = re.compile(r"final_result(_.+)?|final_answer|set_model_response|StructuredOutput|json_tool_call")
-HANDOFF_TOOLS = frozenset({"transfer_to_agent", "handoff_to_agent", "handoff"})
-# `transfer_to_savings` may move money. So it is a handoff only without arguments, or if its description says so.
-HANDOFF_PREFIXES = ("transfer_to_", "transfer_back_to_", "handoff_to_")
-HANDOFF_DESCRIPTION = re.compile(r"hand ?off", re.IGNORECASE)
-DEFINITION_PREFIXES = ("gen_ai.tool.definitions", "llm.tools.")
-# pydantic-ai lists its output tools in this attribute, under this key.
-DECLARED_OUTPUT_TOOLS = "model_request_parameters", "output_tools"
-# LangChain's `with_structured_output` leaves this key in the span's metadata, or in an attribute's key.
-STRUCTURED_OUTPUT = "ls_structured_output_format"
-METADATA = "metadata"

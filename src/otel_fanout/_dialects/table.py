@@ -1,6 +1,6 @@
 """How instrumentations name tools, agents and model calls, and how their spans mislead. All of it is data.
 
-shapes.py has the same for arguments, results and a model's output.
+shapes.py has the same for arguments and results, and message_shapes.py for a model's input and output.
 """
 
 import re
@@ -24,7 +24,7 @@ PROTOCOL_METHOD, PROTOCOL_CALL = "mcp.method.name", "tools/call"
 _TRACELOOP_KIND, _TRACELOOP_NAME = "traceloop.span.kind", "traceloop.entity.name"
 GRAPH_NODE, TASK_PATH = "traceloop.association.properties.langgraph_node", "traceloop.entity.path"
 
-Role = Literal["tool", "agent", "workflow", "task", "model"]
+Role = Literal["tool", "agent", "workflow", "task", "model", "handoff"]
 
 
 class Spelling(NamedTuple):
@@ -44,6 +44,7 @@ SPELLINGS = (
     Spelling(OPERATION, (WORKFLOW_OPERATION,), "workflow", "gen_ai.workflow.name"),
     Spelling(OPERATION, (WORKFLOW_OPERATION,), "workflow"),
     Spelling(OPERATION, MODEL_OPERATIONS, "model"),
+    Spelling(OPERATION, ("agent_handoff", "handoff"), "handoff"),
     Spelling(PROTOCOL_METHOD, (PROTOCOL_CALL,), "tool", TOOL_NAME),
     Spelling(PROTOCOL_METHOD, (PROTOCOL_CALL,), "tool"),
     Spelling("ai.toolCall.name", None, "tool", "ai.toolCall.name"),
@@ -94,6 +95,17 @@ NAME_PREFIXES: dict[str, Role] = {
     AGENT_OPERATION: "agent",
     WORKFLOW_OPERATION: "workflow",
 }
+
+# The names of spans that are labelled with a role that they do not have.
+LOOKALIKES: dict[Role, re.Pattern[str]] = {
+    # LlamaIndex only puts a request together in these.
+    "model": re.compile(r"\w+\._(prepare_chat_with_tools\w*|get_\w+)"),
+    # OpenInference labels any step of LangChain AGENT if its name holds that word.
+    "agent": re.compile(r"agent|\w+Middleware(\[.*\])?\.\w+|\w+<.*>|\w+OutputParser"),
+}
+# An instrumentation with this attribute writes every model call onto the caller's span, each over the one before,
+# unless the span's name begins like this.
+OVERWRITING = {"litellm.call_id": ("litellm_request", "chat ", "text_completion ")}
 
 SYNTHETIC_TOOLS = frozenset({"(merged tools)"})
 

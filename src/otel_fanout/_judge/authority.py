@@ -138,6 +138,10 @@ def _lacks(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
     for receipt in result:
         if receipt.failed:
             return {"failed"}
+        if receipt.doubt == "call_ambiguous":
+            return {receipt.doubt}
+        if receipt.doubt == "output_truncated":
+            lacks.add(receipt.doubt)
         # Without a source time the span's end stands in, and a span that counts began after the freeze.
         if receipt.evidence.observed is None or receipt.evidence.observed >= window.frozen_at:
             fresh, in_time = True, in_time or (receipt.end or 0) <= window.deadline_at

@@ -26,7 +26,7 @@ class Below:
         """Evidence that reached no branch."""
         ended = sorted((each for each in propagating if each.end is not None), key=lambda each: (each.end, each.id))
         self._evidence([each for each in ended if each.has_evidence and not self._holds_evidence(each)])
-        self._protocol_failures([each for each in ended if each.traits.protocol_call])
+        self._protocol_failures([each for each in ended if self._carries_out_the_call_above(each)])
         self._cut_off_agents([each for each in ended if each.model and not each.failed])
         self._pauses([each for each in propagating if each.paused])
         self._inner_runs([each for each in propagating if each.inner is False])
@@ -50,11 +50,19 @@ class Below:
             if call is not None and (not donor.failed or donor.evidence.verified is False):
                 self.changed[call.id] = take_evidence(self._now(call.id), donor)
 
+    def _carries_out_the_call_above(self, record: SpanRecord) -> bool:
+        """Whether the span is a protocol's request, such as MCP's, or has the call id of the call above it."""
+        if (call := self._call_above(record)) is None or call.agent:
+            return False
+        if record.call_id is not None and record.call_id == call.call_id and record.tool != call.tool:
+            return True
+        return record.traits.protocol_call and not record.tool
+
     def _protocol_failures(self, requests: Sequence[SpanRecord]) -> None:
-        """A call has failed with its protocol's request, unless it then made another that succeeded."""
+        """A call has failed with the span that carried it out, unless a later such span succeeded."""
         failures: dict[int, SpanRecord] = {}
         for request in requests:
-            if (call := self._call_above(request)) is None or call.agent or request.tool:
+            if (call := self._call_above(request)) is None:
                 continue
             if request.failed:
                 failures[call.id] = request

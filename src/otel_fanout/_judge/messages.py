@@ -21,10 +21,14 @@ _PROOF = {
     "stale_evidence": "has evidence that was observed before the freeze; fetch it anew instead of using a cache",
     "content_unavailable": NO_CONTENT,
     "error_result": "returned an error as its result; see its span, or give it an `expect` if that result is sound",
-    "output_truncated": "was cut off at the model's token limit; raise the limit, or check its result",
+    "output_truncated": "was cut off at the model's token limit; raise the limit, or ask for a shorter answer",
     "ending_unseen": (
         "may have ended in a way that its span does not show; check its result, call install() in the "
         "application, or see otel-fanout's log if that runs"
+    ),
+    "call_ambiguous": (
+        "was asked for by the model but has no span, so it may have been refused, answered from a cache or never run; "
+        "see the model's next input, and give each call that runs a span"
     ),
     "missing_digest": (
         "succeeded without evidence; give it an `expect`, call attest() in it or verify() after it, "

@@ -24,9 +24,9 @@ class Rows:
         self._forbidden: dict[str, list[SpanRecord]] = {}
         for branch, status in tally.gaps.items():
             self._mark_branch(branch, status)
-        for call in (call for asked in requests.batches() for call in asked) if requests else ():
-            if call.status.gap and not call.is_excused:
-                self._faults.update((attempt.id, call.status.codes[0]) for attempt in call.attempts)
+        for call in (*requests.calls, *requests.unrequested) if requests else ():
+            if call.problems:
+                self._faults.update((attempt.id, call.problems[0]) for attempt in call.attempts)
         if has_broken_rule:
             self._mark_breaches()
 

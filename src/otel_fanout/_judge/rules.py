@@ -9,8 +9,8 @@ from .._model.verdict import Finding
 from . import messages
 from .authority import is_clock_untrusted
 from .keys import by_key
-from .order import broken_rules
 from .tally import Tally
+from .unsure import rules_on_calls
 
 
 def misfits(tally: Tally) -> Iterator[Finding]:
@@ -67,7 +67,7 @@ def quorums(tally: Tally) -> Iterator[Finding]:
         yield Finding("quorum_not_met", None, message)
 
 
-RULES = (misfits, trust, lost_failures, broken_rules, required, quorums)
+RULES = (misfits, trust, lost_failures, rules_on_calls, required, quorums)
 
 
 def reported_gaps(tally: Tally) -> list[str]:

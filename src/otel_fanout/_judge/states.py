@@ -47,6 +47,7 @@ UNPROVEN = (
     "error_result",
     "output_truncated",
     "ending_unseen",
+    "call_ambiguous",
     "missing_digest",
     "check_failed",
     "missing_check",

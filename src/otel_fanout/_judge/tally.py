@@ -11,18 +11,29 @@ from .attempts import Attempt, assign_checks, attempts_of, with_checks
 from .authority import NEVER_STARTED, BranchStatus, Window
 from .below import Below
 from .borrowed import Conversations
+from .calls import Calls
 from .keys import assess_branch, unknown_plan
 from .plans import Plans, with_plan_checks
+from .stand_ins import StandIns, with_unsure
 
 
 class Tally:
     """What the rules read. Nothing changes it once it is made."""
 
-    def __init__(self, snapshot: Snapshot, *, name_items: bool = False) -> None:
-        """With `name_items`, messages name the items of plans. They are content, and must stay in the process."""
+    def __init__(self, snapshot: Snapshot, *, name_items: bool = False, assumed: Sequence[SpanRecord] = ()) -> None:
+        """
+        Args:
+            name_items: Messages name the items of plans. They are content, and must stay in the process.
+            assumed: Unsure calls that are taken to have run.
+        """
         self.snapshot, self.records, self.name_items = snapshot, snapshot.records, name_items
         self.manifest = manifest = snapshot.manifests[-1]
         self.window = Window(snapshot.frozen_at, snapshot.frozen_at + manifest.deadline_ns, manifest.skew_ns)
+        self.calls = Calls(snapshot.records)
+        self.stand_ins = StandIns(snapshot, self.calls)
+        if self.stand_ins.sure or assumed:
+            self.records = {**snapshot.records, **self.stand_ins.sure, **{call.id: call for call in assumed}}
+        self._unsure = {} if assumed else self.stand_ins.unsure_by_branch()
         self.misfits: dict[tuple[str, tuple[str, ...]], int] = {}
         """For each `unknown_branch` or `ambiguous_match` with its branches, the id of a span that caused it."""
         self.unmatched: list[SpanRecord] = []
@@ -74,6 +85,8 @@ class Tally:
 
     def _status(self, branch: str) -> BranchStatus:
         attempts, terms = self.attempts.get(branch, ()), self.terms[branch]
+        if branch in self._unsure:
+            attempts = with_unsure(attempts, self._unsure[branch], terms)
         return assess_branch(attempts, terms, self.window) if attempts or terms.keyed or terms.plans else NEVER_STARTED
 
     def _apply_plans(self) -> None:
@@ -114,6 +127,7 @@ class Tally:
             if (
                 record.paused
                 or record.inner is False
+                or (record.call_id is not None and (record.failed or not record.tool))
                 or (not fits and (record.model or record.traits.protocol_call or record.has_evidence))
             ):
                 propagating.append(record)

@@ -3,6 +3,8 @@
 Records are stored as JSON (see stored_record.py). So a field keeps its name for good, and a new field needs a default.
 """
 
+from collections import deque
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -84,6 +86,10 @@ class Traits(_Immutable, frozen=True):
     """The span carries out the tool call above it, as MCP's `tools/call` does. If it fails, that tool has failed."""
     hides_ending: bool = False
     """The span would look the same if it had been cancelled or paused."""
+    handoff: bool = False
+    """The span is that of one agent handing the conversation to another."""
+    instrumentation: str | None = None
+    """On a model call, a tool or an agent: the name of its row in `instrumentations.py`."""
 
 
 class Merge(_Immutable, frozen=True):
@@ -94,11 +100,37 @@ class Merge(_Immutable, frozen=True):
     """For each digest, the branch that it is said to come from, or an empty string."""
 
 
+RequestKind = Literal["tool", "output", "handoff", "hosted", "hosted_failed", "unowed"]
+"""Who answers a request. `output` is the model's answer in the form of a call, `hosted` is carried out by the
+provider, and of `unowed` an integration has said that the framework deals with it."""
+ReplyOutcome = Literal["returned", "error", "failed", "unread"]
+"""`error`: the content reads as an error. `failed`: the protocol marks it as one. `unread`: the content is hidden."""
+
+
 class Request(NamedTuple):
     """A tool call that a model asked for."""
 
     call_id: str | None
     tool: str
+    arguments: str | None = None
+    """A short digest of the arguments, or None if they are not known."""
+    kind: RequestKind = "tool"
+
+
+class Reply(NamedTuple):
+    """The answer to a request, as found in the input of a later call of the model."""
+
+    call_id: str | None
+    tool: str | None
+    digest: str | None
+    """A short digest of the content and of its place in the history."""
+    arguments: str | None = None
+    """The request's `arguments`, if the history repeats them."""
+    outcome: ReplyOutcome = "returned"
+
+    @property
+    def is_error(self) -> bool:
+        return self.outcome in ("error", "failed")
 
 
 class ModelCall(_Immutable, frozen=True):
@@ -107,7 +139,29 @@ class ModelCall(_Immutable, frozen=True):
     finish: Literal["length", "tool_calls"] | None = None
     """Why the model stopped, where that matters."""
     requests: tuple[Request, ...] | None = None
-    """The calls that the model asked for and that are owed a span. None if its output was not read."""
+    """The calls that the model asked for. None if its output was not read."""
+    reported: bool = False
+    """An integration has listed the requests, and so watches what becomes of them."""
+    replies: tuple[Reply, ...] | None = None
+    """The newest replies in the model's input. None if the input was not read."""
+    history: Literal["whole", "tail", "damaged"] = "whole"
+    """With `tail`, a limit has left out the replies before these. With `damaged`, any reply may be lacking."""
+    prompt: str | None = None
+    """A short digest of the last user message."""
+
+    def restated(self, owed: Iterable[Request]) -> "ModelCall":
+        """Return the call with the requests that an integration has listed. Recorded requests keep their places."""
+        listed: dict[str, deque[int]] = {}
+        unmatched = dict(enumerate(owed))
+        for place, request in unmatched.items():
+            listed.setdefault(request.tool, deque()).append(place)
+        requests = []
+        for request in self.requests or ():
+            if places := listed.get(request.tool):
+                requests.append(request._replace(call_id=unmatched.pop(places.popleft()).call_id, kind="tool"))
+            else:
+                requests.append(request._replace(kind="unowed") if request.kind == "tool" else request)
+        return msgspec.structs.replace(self, requests=(*requests, *unmatched.values()), reported=True)
 
 
 # Most records share these, which saves memory and keeps them out of the stored JSON.
@@ -145,7 +199,11 @@ class SpanRecord(_Immutable, frozen=True):
     attempt: str | None = None
     """The id that the application gave to this attempt."""
     call_id: str | None = None
-    """On a tool: the id of the request that it serves."""
+    """The id of the request that the span serves."""
+    arguments: str | None = None
+    """On a tool or an agent: a short digest of its arguments, where the judge may have to compare them."""
+    stand_in: bool = False
+    """The call has no span. The judge has made this record from a request and its reply."""
 
     paused: bool = False
     cancelled: bool = False
@@ -178,6 +236,10 @@ class SpanRecord(_Immutable, frozen=True):
     def is_plain(self) -> bool:
         """Whether the span is no tool, agent, branch or check."""
         return not (self.tool or self.agent or self.branch is not None or self.check is not None)
+
+    @property
+    def call_name(self) -> str | None:
+        return self.tool or self.branch or self.agent
 
     @property
     def kind(self) -> tuple[object, ...]:

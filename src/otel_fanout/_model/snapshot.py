@@ -25,3 +25,5 @@ class Snapshot(msgspec.Struct, frozen=True, gc=False):
     """Those that started meanwhile without a trace context."""
     notes: Sequence[Finding] = ()
     """Problems that the records cannot show. One whose code is a reason counts as that reason."""
+    around: frozenset[int] = frozenset()
+    """For a gate: the ids of the open spans that it was asked from. It does not wait for them."""

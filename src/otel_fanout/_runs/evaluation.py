@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from .. import attributes as wire
 from .._dialects import shapes
-from .._dialects.content import ABSENT, arguments_of, requests_of, result_of
+from .._dialects.content import ABSENT, arguments_of, result_of, with_digests
 from .._dialects.envelopes import Result
 from .._dialects.payloads import as_data, first_recorded
 from .._dialects.reading import read_record
@@ -53,8 +53,8 @@ def record_of(span: Span, manifest: FrozenManifest | None) -> SpanRecord:
     if manifest is None:
         return read_record(span)
     record = read_record(span, manifest.attribute_keys)
-    if manifest.reads_requests and record.model:
-        record = replace(record, model=replace(record.model, requests=requests_of(span)))
+    if record.model or manifest.requested_calls or manifest.has_expressions:
+        record = with_digests(record, span)
     if not manifest.has_expressions:
         return record
     if expressions := _expressions_for(record, manifest):

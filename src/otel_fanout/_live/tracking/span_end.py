@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import Span as SdkSpan
 
 from ... import _sdk as sdk
 from ... import attributes as wire
+from ..._dialects.content import digest_attributes
 from ..._dialects.table import EXCEPTION
 from ..._faults import log_fault
 from ..._model.record import SpanRecord
@@ -140,6 +141,8 @@ def _end_of_member(
             record = replace(record, doubt="ending_unseen")
         if record.evaluation.name or member.content:
             member.attributes.update(_findings_in_content(record, ended))
+        if record.model or (record.arguments and member.content):
+            member.attributes.update(digest_attributes(record))
         if member.heartbeat is not None:
             record = run.spans.with_stalls(member, record)
         run.spans.add(record)

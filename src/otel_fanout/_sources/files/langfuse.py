@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from ..._dialects import shapes, table
+from ..._dialects import message_shapes, table
 from ..._dialects.payloads import as_data
 from ..._dialects.resources import origin_of
 from ..._model.span import Span
@@ -73,8 +73,8 @@ def _span(given: _Observation) -> Span:
     # Langfuse takes these out of a span's attributes. They go back under the names that its own SDK gives them.
     taken = {
         table.LANGFUSE_TYPE: given.type.lower(),
-        shapes.LANGFUSE_INPUT: given.input,
-        shapes.LANGFUSE_OUTPUT: given.output,
+        message_shapes.LANGFUSE_INPUT: given.input,
+        message_shapes.LANGFUSE_OUTPUT: given.output,
         **{table.LANGFUSE_METADATA + key: value for key, value in metadata.items()},
     }
     # A call that began just after the freeze must not seem older than it, so the freeze is cut like the spans' times.

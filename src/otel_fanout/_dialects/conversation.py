@@ -1,0 +1,145 @@
+"""Reads a model's span: the calls that the model asked for, and the replies that it was given.
+
+`read_model_call` keeps names, ids and digests. The other functions give content to expressions, and each returns ABSENT
+for what is not known.
+"""
+
+import hashlib
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from .. import attributes as wire
+from .._model.record import ModelCall, Reply, ReplyOutcome, Request
+from .._model.span import Span
+from .envelopes import result_from
+from .errors import may_hold_error
+from .inputs import Exchange, History, last_user_text, newest_exchanges, read_history
+from .messages import Answer, Call, Text
+from .outputs import calls_in, kinds_of, read_finish, read_output
+from .payloads import ABSENT, as_data
+from .shapes import PLACEHOLDERS
+
+_encode_sorted = msgspec.json.Encoder(order="deterministic").encode
+
+
+def fingerprint(data: object) -> str | None:
+    """Return a short digest of JSON data, which only tells whether two values are equal. ABSENT has none."""
+    if data is ABSENT:
+        return None
+    try:
+        encoded = _encode_sorted(data)
+    except (TypeError, ValueError):
+        encoded = ascii(data).encode()
+    return hashlib.sha256(encoded).hexdigest()[:16]
+
+
+def read_model_call(span: Span) -> ModelCall:
+    """What a processor or a receiver wrote down of the span goes before its content, which may have been cut since."""
+    found: ModelCall | None = _decoded(span.attributes.get(wire.REPLAY_TURN), ModelCall)
+    if found is not None:
+        return found
+    found = _from_content(span)
+    reported = _decoded(span.attributes.get(wire.REPLAY_REQUESTS), tuple[Request, ...])
+    return found if reported is None else found.restated(reported)
+
+
+def _decoded(written: object, type: Any) -> Any:
+    if written is None:
+        return None
+    try:
+        return msgspec.json.decode(written if isinstance(written, str) else msgspec.json.encode(written), type=type)
+    except (msgspec.DecodeError, UnicodeError, TypeError, RecursionError):
+        return None
+
+
+def _from_content(span: Span) -> ModelCall:
+    found, history = ModelCall(read_finish(span.attributes)), read_history(span)
+    if (output := read_output(span)) is not None:
+        calls = calls_in(output)
+        kinds = kinds_of(calls, span.attributes, history and history.request)
+        requests = (Request(it.id, it.name, _digest_of(it), kind) for it, kind in zip(calls, kinds, strict=True))
+        found = replace(found, requests=tuple(requests))
+    if history is None:
+        return found
+    exchanges, has_more = newest_exchanges(history)
+    replies = tuple(_reply(exchange, history) for exchange in exchanges)
+    # A reply that names no call may be a summary of several.
+    is_damaged = history.is_damaged or any(not (reply.call_id or reply.tool) for reply in replies)
+    return replace(
+        found,
+        replies=replies,
+        history="damaged" if is_damaged else "tail" if has_more else "whole",
+        prompt=fingerprint(last_user_text(history)),
+    )
+
+
+def _arguments(call: Call | None) -> object:
+    if call is None or call.arguments is ABSENT:
+        return ABSENT
+    return {} if call.arguments == "" else as_data(call.arguments)
+
+
+def _digest_of(call: Call | None) -> str | None:
+    return fingerprint(_arguments(call))
+
+
+def _reply(exchange: Exchange, history: History) -> Reply:
+    answer, call, position = exchange
+    call_id, tool = (call.id or answer.id, call.name) if call else (answer.id, answer.name)
+    return Reply(call_id, tool, fingerprint([position, answer.content]), _digest_of(call), _outcome(answer, history))
+
+
+def _outcome(answer: Answer, history: History) -> ReplyOutcome:
+    content = answer.content
+    if answer.failed:
+        return "failed"
+    if isinstance(content, str):
+        # In attributes of their own, a limit on length may have cut the reply, and a limit on number lost it.
+        may_be_cut = history.request is None and (as_data(content) is ABSENT or (history.is_damaged and not content))
+        if may_be_cut or content.startswith(PLACEHOLDERS):
+            return "unread"
+        if not may_hold_error(content):
+            return "returned"
+    result = result_from(content, "", with_data=True)
+    return "failed" if result.failed else "error" if result.looks_like_error else "returned"
+
+
+def prompt_of(span: Span) -> object:
+    """Return the text of the last user message."""
+    history = read_history(span)
+    return ABSENT if history is None else last_user_text(history)
+
+
+def output_text_of(span: Span) -> object:
+    """Return the text of the first choice, which is empty if the model only asked for calls."""
+    output = read_output(span)
+    return ABSENT if output is None else "".join(part.text for part in output if isinstance(part, Text))
+
+
+def request_arguments_of(span: Span) -> list[object]:
+    """Return the arguments of each of `read_model_call(span).requests`."""
+    recorded: dict[tuple[str | None, str], list[Call]] = {}
+    for call in reversed(calls_in(read_output(span) or [])):
+        recorded.setdefault((call.id, call.name), []).append(call)
+    calls = (recorded.get((request.call_id, request.tool)) for request in read_model_call(span).requests or ())
+    return [_arguments(found.pop() if found else None) for found in calls]
+
+
+def reply_results_of(span: Span) -> list[object]:
+    """Return the result in each of `read_model_call(span).replies`."""
+    return [result_from(it.answer.content, "", with_data=True).data if it else ABSENT for it in _exchanges_of(span)]
+
+
+def reply_arguments_of(span: Span) -> list[object]:
+    """Return the arguments that the history repeats for each of `read_model_call(span).replies`."""
+    return [_arguments(exchange and exchange.call) for exchange in _exchanges_of(span)]
+
+
+def _exchanges_of(span: Span) -> list[Exchange | None]:
+    history = read_history(span)
+    exchanges = newest_exchanges(history)[0] if history else []
+    written = _decoded(span.attributes.get(wire.REPLAY_TURN), ModelCall)
+    count = len(exchanges) if written is None else len(written.replies or ())
+    return [*exchanges] if count == len(exchanges) else [None] * count

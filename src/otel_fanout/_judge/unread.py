@@ -1,0 +1,46 @@
+"""No blind pass: a run is complete only if every output of a model was read, since any of them may ask for a call."""
+
+from collections.abc import Iterable, Sequence
+
+from .._model.instrumentations import BY_NAME, GENERAL_REMEDY
+from .._model.record import SpanRecord
+from .._model.text import plural, quote
+from .._model.verdict import Finding
+from .model_calls import Turn
+
+
+def remedy_for(sources: Iterable[Turn | SpanRecord]) -> str:
+    """Say how to make the instrumentation of these spans record a model's input and output."""
+    for source in sources:
+        span = source.span if isinstance(source, Turn) else source
+        if (known := BY_NAME.get(span.traits.instrumentation or "")) is not None:
+            return f"for {known.name}, {known.remedy}"
+    return GENERAL_REMEDY
+
+
+def unread_outputs(unread: Sequence[Turn], spans: Iterable[SpanRecord]) -> Finding:
+    """`spans` are all those of the run."""
+    if ended := [turn for turn in unread if turn.span.end is not None]:
+        message = (
+            f"the output of {plural(len(ended), 'model call')} was not recorded, or was cut short, so the calls that "
+            f"it asked for are not known; {remedy_for([*ended, *spans])}"
+        )
+    else:
+        message = (
+            "a model call had not ended when the parent did, so its output is not known; await it, or read its stream "
+            "to the end"
+        )
+    return Finding("content_unavailable", None, message, span_id=(ended or unread)[0].span.span_id)
+
+
+def no_output(spans: Iterable[SpanRecord]) -> Finding:
+    message = f"no model call of this run has a span with its output, so no request is known; {remedy_for(spans)}"
+    return Finding("content_unavailable", None, message)
+
+
+def call_without_request(span: SpanRecord, turns: Sequence[Turn]) -> Finding:
+    message = (
+        f"a call of {quote(span.tool or '')} has an id that no recorded request has, so a model's output is lacking; "
+        f"{remedy_for([*turns, span])}"
+    )
+    return Finding("content_unavailable", None, message, span_id=span.span_id)
