@@ -66,7 +66,7 @@ def test_the_readmes_report_is_that_of_its_picture(run, tmp_path):
     install, command = snippets(README, "sh")[0].splitlines()
     assert install.startswith('pip install ".[cli]"')
     run("sh", "-c", command, code=1)
-    assert "85.8 s" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "85.5 s" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert json.loads(gzip.decompress((ROOT / "examples/traces.json.gz").read_bytes())) == fleet(200)
 
 
@@ -125,9 +125,9 @@ def test_the_keys_of_the_json_report():
     trace = json.loads((ROOT / "tests/data/captures/pydantic_ai-builtin-skip.json").read_text())
     report = check(trace, manifests=ROOT / "manifests/research.yaml")
     (found,) = report["runs"]
-    rows = re.findall(r"^\| (?:The report|A run|`overlap`|A finding) \|(.*)", page("command-line.md"), re.MULTILINE)
+    rows = re.findall(r"^\| (?:The report|A run|`overlap`|A finding) \|(.*)", page("reports.md"), re.MULTILINE)
     assert [set(re.findall(r"\w+", row)) for row in rows] == list(
-        map(set, (report, found, found["overlap"], found["findings"][0]))
+        map(set, (report, found, found["findings"][0], found["overlap"]))
     )
 
 

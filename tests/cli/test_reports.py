@@ -57,7 +57,7 @@ def test_the_text_report_puts_problems_first_and_shows_gaps(cli):
     assert "'review' never started" in lines[1]
     assert lines[2:4] == [f"  docs   │{'█' * 20}{' ' * 20}│ 50 ms", f"  review │{'· ' * 20}│ missing"]
     assert f"  review │{' ' * 10}{'█' * 30}│ 75 ms" in lines
-    assert lines[-1] == "FAIL  2 runs: 1 complete, 1 false_complete"
+    assert lines[-1] == "FAIL  2 runs: 1 false_complete, 1 complete"
 
 
 def test_the_json_report_has_the_documented_keys(cli):

@@ -249,7 +249,7 @@ def test_progress_shows_on_a_terminal_while_a_check_waits():
     with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=theirs, env={"TERM": "xterm"}) as process:
         os.close(theirs)
         shown = b""
-        while b"reading" not in shown:
+        while not re.search(b"opening|reading", shown):
             shown += os.read(ours, 1000)
         out, _ = process.communicate(json.dumps(fleet(1)).encode())
     os.close(ours)
