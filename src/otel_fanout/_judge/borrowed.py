@@ -5,9 +5,8 @@ output as `result`. A request with a reply, where tools are not traced, has the 
 result. Expressions were run on each of those spans alone, and their outcomes are put together here.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from .._model.evaluated import evaluated, queries_for
 from .._model.expressions import Expressions, Query
@@ -16,6 +15,9 @@ from .._model.outcomes import MESSAGES, NO_READING, OWN, Outcome, Reading, reply
 from .._model.record import REQUESTS_SPAN, SpanRecord
 from .ancestry import NearestAncestor
 from .attempts import Attempt
+from .model_calls import Turn, turns_of
+
+_TWO_SPANS = Outcome(limit="two_spans")
 
 
 def with_outcomes(
@@ -30,10 +32,17 @@ def with_outcomes(
         return stand_in
     request = reading_of(args[0], request_place(args[1])) if args else NO_READING
     reply = reading_of(result[0], reply_place(result[1])) if result else NO_READING
-    # A history often repeats the request beside its reply, and then the reply's span alone had all the content.
-    outcomes = reply.outcomes | request.outcomes
     content = _content_of(reply) | _content_of(request)
-    return evaluated(stand_in, expressions, _completed(outcomes, queries_for(stand_in, expressions), content))
+    # A history often repeats the request beside its reply, and then the reply's span alone had all the content.
+    known = reply.outcomes | request.outcomes
+    were_both_seen = result and stand_in.arguments and stand_in.doubt != "content_unavailable" and not content
+    outcomes = {}
+    for query in queries_for(stand_in, expressions):
+        if outcome := known.get(query.id) or query.ask(content):
+            outcomes[query.id] = outcome
+        elif were_both_seen and len(query.variables) > 1:
+            outcomes[query.id] = _TWO_SPANS
+    return evaluated(stand_in, expressions, outcomes)
 
 
 def reading_of(record: SpanRecord, place: str) -> Reading:
@@ -44,35 +53,24 @@ def _content_of(reading: Reading) -> dict[str, object]:
     return dict((reading.content and reading.content.get()) or {})
 
 
-def _completed(
-    outcomes: Mapping[str, Outcome], queries: Iterable[Query], content: Mapping[str, object]
-) -> dict[str, Outcome]:
-    """The outcomes of the queries. Those that are lacking are worked out from the content, where that was kept."""
-    found = {query.id: outcomes.get(query.id) or query.ask(content) for query in queries}
-    return {id: outcome for id, outcome in found.items() if outcome is not None}
+def has_output(turn: Turn) -> bool:
+    return turn.span.end is not None and not turn.span.failed
 
 
-def _outer_first(span: SpanRecord) -> tuple[int, int, int]:
-    return span.start, -(span.end or 0), span.id
+def spans_of(turn: Turn) -> list[SpanRecord]:
+    """What an integration saw goes before what an instrumentation recorded, which may have been cut."""
+    return sorted((turn.span, *turn.other_spans), key=lambda span: span.name != REQUESTS_SPAN)
 
 
-class Exchange(NamedTuple):
-    """One call of a model. Several spans may tell of it, as when two instrumentations are switched on."""
+def outcome_in(turn: Turn, query: Query) -> Outcome | None:
+    """The query's outcome on the messages of one model call."""
+    readings = (reading_of(span, MESSAGES) for span in spans_of(turn))
+    return next(filter(None, (it.outcomes.get(query.id) or query.ask(_content_of(it)) for it in readings)), None)
 
-    spans: list[SpanRecord]
-    """The first of them is the one that started first."""
 
-    @property
-    def has_output(self) -> bool:
-        return self.spans[0].end is not None and not self.spans[0].failed
-
-    def outcome(self, query: Query) -> Outcome | None:
-        readings = (reading_of(span, MESSAGES) for span in reversed(self.spans))
-        return next(filter(None, (it.outcomes.get(query.id) or query.ask(_content_of(it)) for it in readings)), None)
-
-    def content(self, variable: str) -> dict[str, object]:
-        kept = (_content_of(reading_of(span, MESSAGES)) for span in self.spans)
-        return next(({variable: content[variable]} for content in kept if variable in content), {})
+def _content_in(turn: Turn | None, variable: str) -> dict[str, object]:
+    kept = (_content_of(reading_of(span, MESSAGES)) for span in (spans_of(turn) if turn else ()))
+    return next(({variable: content[variable]} for content in kept if variable in content), {})
 
 
 class Conversations:
@@ -83,24 +81,17 @@ class Conversations:
         self._call_above = NearestAncestor(records, lambda record: record.agent or record.tool)
 
     @cached_property
-    def _exchanges(self) -> dict[int | None, list[Exchange]]:
-        """By the id of the nearest agent or tool above them, or None, and in the order of their starts."""
-        above = NearestAncestor(self._records, lambda record: record.model or record.agent or record.tool)
-        spans = sorted((it for it in self._records.values() if it.model), key=_outer_first)
-        by_caller: dict[int | None, list[Exchange]] = {}
-        by_span: dict[int, Exchange] = {}
-        for span in spans:
-            caller, outer = self._call_above(span), above(span)
-            exchanges = by_caller.setdefault(caller.id if caller else None, [])
-            if outer is not None and outer.id in by_span:
-                exchange = by_span[outer.id]
-            elif span.name == REQUESTS_SPAN and exchanges:
-                exchange = exchanges[-1]
-            else:
-                exchanges.append(exchange := Exchange([]))
-            exchange.spans.append(span)
-            by_span[span.id] = exchange
-        return by_caller
+    def turns(self) -> list[Turn]:
+        return sorted(turns_of(self._records), key=_in_order)
+
+    @cached_property
+    def _turns_below(self) -> dict[int | None, list[Turn]]:
+        """The model calls by the id of the nearest agent or tool above them, or None."""
+        below: dict[int | None, list[Turn]] = {}
+        for turn in self.turns:
+            caller = self._call_above(turn.span)
+            below.setdefault(caller.id if caller else None, []).append(turn)
+        return below
 
     @cached_property
     def _agents_below(self) -> dict[int | None, list[int]]:
@@ -110,15 +101,12 @@ class Conversations:
             below.setdefault(caller.id if caller else None, []).append(agent.id)
         return below
 
-    def all(self) -> list[Exchange]:
-        return [exchange for exchanges in self._exchanges.values() for exchange in exchanges]
-
-    def of(self, agent_id: int | None) -> list[Exchange]:
+    def of(self, agent_id: int | None) -> list[Turn]:
         """The agent's own model calls or, if it has none, those of the nearest agents inside it. None is the parent."""
         level: list[int | None] = [agent_id]
         for _ in range(len(self._records) + 1):  # ids that collide could form a cycle
-            if found := [exchange for id in level for exchange in self._exchanges.get(id, ())]:
-                return sorted(found, key=lambda exchange: _outer_first(exchange.spans[0]))
+            if found := [turn for id in level for turn in self._turns_below.get(id, ())]:
+                return sorted(found, key=_in_order)
             if not (level := [inner for id in level for inner in self._agents_below.get(id, ())]):
                 break
         return []
@@ -127,25 +115,33 @@ class Conversations:
         """The attempt with what its model calls tell of the content that it lacks, if it is an agent's."""
         wrapper = self._records.get(attempt.wrapper_id or 0)
         agent = attempt if attempt.agent else wrapper if wrapper and wrapper.agent else None
-        if agent is None or not (exchanges := self.of(agent.id)):
+        if agent is None or not (turns := self.of(agent.id)):
             return attempt
         own = Reading(attempt.evaluation.outcomes or {}, reading_of(agent, OWN).content)
-        return evaluated(attempt, expressions, agent_outcomes(queries_for(attempt, expressions), own, exchanges))
+        return evaluated(attempt, expressions, agent_outcomes(queries_for(attempt, expressions), own, turns))
 
 
-def agent_outcomes(queries: Sequence[Query], own: Reading, exchanges: Sequence[Exchange]) -> dict[str, Outcome]:
+def agent_outcomes(queries: Sequence[Query], own: Reading, turns: Sequence[Turn]) -> dict[str, Outcome]:
     """What an agent has of its own goes before what its model calls had."""
-    first = exchanges[0]
-    last = next((exchange for exchange in reversed(exchanges) if exchange.has_output), Exchange([]))
-    content = first.content("args") | last.content("result") | _content_of(own)
+    first, last = first_and_last(turns)
+    content = _content_in(first, "args") | _content_in(last, "result") | _content_of(own)
 
     def outcome_of(query: Query) -> Outcome | None:
-        if len(query.variables) < 2:
-            return (first if "args" in query.variables else last).outcome(query)
-        if outcome := query.ask(content):
+        if len(query.variables) > 1 and (outcome := query.ask(content)):
             return outcome
-        outcome = last.outcome(query)
-        return outcome if outcome is None or (first is last and not own.outcomes) else Outcome(limit="two_spans")
+        turn = first if query.variables == {"args"} else last
+        outcome = outcome_in(turn, query) if turn else None
+        is_of_one_span = len(query.variables) < 2 or (first is last and not own.outcomes)
+        return outcome if outcome is None or is_of_one_span else _TWO_SPANS
 
     found = {query.id: own.outcomes.get(query.id) or outcome_of(query) for query in queries}
     return {id: outcome for id, outcome in found.items() if outcome is not None}
+
+
+def first_and_last(turns: Sequence[Turn]) -> tuple[Turn | None, Turn | None]:
+    """Return the model call whose prompt is an agent's `args`, and the one whose output is its `result`."""
+    return next(iter(turns), None), next(filter(has_output, reversed(turns)), None)
+
+
+def _in_order(turn: Turn) -> tuple[int, int]:
+    return turn.span.start, turn.span.id

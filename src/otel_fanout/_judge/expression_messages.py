@@ -25,8 +25,8 @@ _LIMITS = {
         f"or {limits.CONTENT_NESTING} levels; raise the SDK's limit on an attribute's length, or return less"
     ),
     "two_spans": (
-        "needs the content of two spans at once, which the receiver never has; split it into one expression over "
-        "`args` and one over `result`, or call install() in the application"
+        "needs the content of two spans at once, which the receiver and a ledger never have; use `args` and `result` "
+        "in separate expressions, or call install() in the process that has both spans"
     ),
 }
 

@@ -21,6 +21,8 @@ class Turn(msgspec.Struct, eq=False):
     """The span's own, unless an integration has restated the requests."""
     input_span: SpanRecord
     """The span of this call that recorded its input, if any did."""
+    other_spans: list[SpanRecord] = []
+    """The spans that were merged into this call."""
 
     @property
     def requests(self) -> tuple[Request, ...]:
@@ -36,6 +38,7 @@ class Turn(msgspec.Struct, eq=False):
 
     def absorb(self, other: "Turn") -> None:
         """Take what is lacking from another span of the same call."""
+        self.other_spans += [other.span, *other.other_spans]
         if self.input.replies is None and other.input.replies is not None:
             self.input_span = other.input_span
 
@@ -120,4 +123,5 @@ def _merge_restated(turns: dict[int, Turn], records: Mapping[int, SpanRecord]) -
             latest[caller] = turn
         elif (earlier := latest.pop(caller, None)) is not None and not earlier.span.failed:
             earlier.output = earlier.output.restated(turn.requests)
+            earlier.other_spans.append(turn.span)
             del turns[id]

@@ -19,7 +19,7 @@ from .._model.terms import Plan, Terms
 from .._model.text import printable
 from .attempts import Attempt, as_of, is_receipt, is_success
 from .authority import pending_of
-from .borrowed import Conversations, agent_outcomes, reading_of
+from .borrowed import Conversations, agent_outcomes, has_output, outcome_in, reading_of
 
 _START = attrgetter("start")
 _GAPS = ("limit_exceeded", "content_unavailable", "check_failed", "plan_pending")
@@ -132,17 +132,16 @@ class Plans:
         parents = sorted((it for it in self._snapshot.records.values() if PARENT in (it.readings or ())), key=_START)
         own = [Statement(it, outcome) for it in parents if (outcome := reading_of(it, PARENT).outcomes.get(query.id))]
         if query.kind == "when_said":
-            outputs = [exchange for exchange in self._conversations.all() if exchange.has_output]
-            said = [Statement(exchange.spans[0], exchange.outcome(query)) for exchange in outputs]
+            said = [Statement(it.span, outcome_in(it, query)) for it in filter(has_output, self._conversations.turns)]
             statements = said + [it for it in own if not (said and it.gap)]
             return _combined(plan, statements or [Statement(None, None)] * is_over, is_pending=False)
-        exchanges = self._conversations.of(None)
-        if not own and exchanges:
-            outcomes = agent_outcomes([query], reading_of(parents[-1], PARENT) if parents else NO_READING, exchanges)
-            own = [Statement(exchanges[-1 if "result" in query.variables else 0].spans[0], outcomes.get(query.id))]
+        turns = self._conversations.of(None)
+        if not own and turns:
+            outcomes = agent_outcomes([query], reading_of(parents[-1], PARENT) if parents else NO_READING, turns)
+            own = [Statement(turns[-1 if "result" in query.variables else 0].span, outcomes.get(query.id))]
         statements = _without_errors_made_good(own) or [Statement(None, None)]
         # Until the parent has ended, the output that holds its plan may be still to come.
-        may_come = "result" in query.variables or not exchanges or not exchanges[0].has_output
+        may_come = "result" in query.variables or not turns or turns[0].span.end is None
         if not is_over and may_come and any(statement.gap for statement in statements):
             return _combined(plan, [], is_pending=True)
         return _combined(plan, statements, is_pending=False)

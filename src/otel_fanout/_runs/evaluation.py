@@ -1,32 +1,29 @@
 """Reads a span for one manifest: its record, and what the manifest's expressions make of its content.
 
-Each span is read alone, since the receiver sees one at a time. A span has content in up to four kinds of place: its own
-arguments and result, and on a model call the messages, each request and each reply. The outcomes for a place come from
-the span's attributes if a processor or a receiver has stored them there, and otherwise from the content. Where a call's
-content lies on other spans than its own, `_judge/borrowed.py` puts the outcomes together.
+Each span is read alone, since the receiver sees one at a time. `places.py` says where a span has content. The outcomes
+for a place come from the span's attributes if a processor or a receiver has stored them there, and otherwise from the
+content. Where a call's content lies on other spans than its own, `_judge/borrowed.py` puts the outcomes together.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from .. import attributes as wire
-from .._dialects import shapes
-from .._dialects.content import ABSENT, arguments_of, result_of, with_digests
-from .._dialects.envelopes import Result
-from .._dialects.payloads import as_data, first_recorded
+from .._dialects.content import with_digests
+from .._dialects.conversation import read_model_call
 from .._dialects.reading import read_record
 from .._model.evaluated import evaluated, queries_for
-from .._model.expressions import Expressions, Query, outcomes_in
+from .._model.expressions import Expressions, outcomes_in
 from .._model.manifest import FrozenManifest
 from .._model.outcomes import OWN, PARENT, Outcome, Reading, Unstored
 from .._model.record import SpanRecord
 from .._model.span import Span
 from .._model.text import to_json
 from .._model.values import read_digest
+from .places import Place, model_places, own_place
 
 OUTCOMES = wire.REPLAY_OUTCOMES
 _NO_CONTENT, _ATTESTED = " without content", " with an attested digest"
@@ -36,17 +33,6 @@ _MOST_QUERIES = 200
 _Stored = dict[str, dict[str, Outcome]]
 """Outcomes by their place, and then by their query's id."""
 _decode_stored = msgspec.json.Decoder(_Stored).decode
-
-
-class _Place(NamedTuple):
-    name: str
-    queries: Sequence[Query]
-    read: Callable[[set[str]], Mapping[str, object]]
-    """Returns those of the given variables that are known."""
-    is_unreadable: Callable[[str], bool] = lambda variable: False
-    """Whether a variable that is not known was recorded all the same."""
-    tool: str | None = None
-    """The tool that a request or a reply is for."""
 
 
 def record_of(span: Span, manifest: FrozenManifest | None) -> SpanRecord:
@@ -60,7 +46,7 @@ def record_of(span: Span, manifest: FrozenManifest | None) -> SpanRecord:
     if expressions := _expressions_for(record, manifest):
         record = _with_own_outcomes(record, span, expressions)
     if record.model:
-        record = _with_readings(record, span, _places_of_model(record, span, manifest))
+        record = _with_readings(record, span, model_places(span, record.model, manifest))
     return record
 
 
@@ -69,7 +55,7 @@ def parent_record_of(span: Span, manifest: FrozenManifest | None) -> SpanRecord:
     record = read_record(span)
     if manifest is None or not manifest.parent_queries:
         return record
-    return _with_readings(record, span, [_own_place(span, manifest.parent_queries, PARENT)])
+    return _with_readings(record, span, [own_place(span, manifest.parent_queries, PARENT)])
 
 
 def outcomes_of(span: Span, manifests: Iterable[FrozenManifest]) -> str | None:
@@ -109,46 +95,25 @@ def outcome_attributes(record: SpanRecord, span: Span) -> dict[str, Any]:
     return {key: value for key, value in attributes.items() if value is not None}
 
 
-def own_content(span: Span, variables: set[str]) -> dict[str, object]:
-    readers = {"args": arguments_of, "result": result_of}
-    return {name: value for name in variables if (value := readers[name](span)) is not ABSENT}
-
-
-def _is_unreadable(span: Span, variable: str) -> bool:
-    key = first_recorded(span.attributes, shapes.ARGUMENT_KEYS if variable == "args" else shapes.RESULT_KEYS)
-    value = span.attributes.get(key or "", "")
-    if isinstance(value, str) and value.lstrip('"').startswith(shapes.PLACEHOLDERS):
-        return False
-    return isinstance(value, Result) or as_data(value) is ABSENT
-
-
 def _expressions_for(record: SpanRecord, manifest: FrozenManifest) -> Expressions | None:
     branch = manifest.branch_of(record)
     return None if branch is None else manifest.terms[branch].expressions
 
 
-def _own_place(span: Span, queries: Sequence[Query], name: str = OWN) -> _Place:
-    return _Place(name, queries, partial(own_content, span), partial(_is_unreadable, span))
-
-
-def _all_places(record: SpanRecord, span: Span, manifest: FrozenManifest) -> Iterator[_Place]:
+def _all_places(record: SpanRecord, span: Span, manifest: FrozenManifest) -> Iterator[Place]:
     if expressions := _expressions_for(record, manifest):
-        yield _own_place(span, queries_for(record, expressions))
+        yield own_place(span, queries_for(record, expressions))
     if record.model:
-        yield from _places_of_model(record, span, manifest)
+        yield from model_places(span, read_model_call(span), manifest)
     elif manifest.parent_queries:
-        yield _own_place(span, manifest.parent_queries, PARENT)
-
-
-def _places_of_model(record: SpanRecord, span: Span, manifest: FrozenManifest) -> Iterator[_Place]:
-    yield from ()
+        yield own_place(span, manifest.parent_queries, PARENT)
 
 
 def _with_own_outcomes(record: SpanRecord, span: Span, expressions: Expressions) -> SpanRecord:
     record, known = _as_the_processor_saw_it(record, span, expressions)
     if OUTCOMES in span.attributes:
         known |= _stored_in(span.attributes[OUTCOMES]).get(OWN, {})
-    reading = _reading_at(_own_place(span, queries_for(record, expressions)), known)
+    reading = _reading_at(own_place(span, queries_for(record, expressions)), known)
     record = evaluated(record, expressions, reading.outcomes)
     # What an agent lacks may be on its model calls, and an expression may need that together with what it has.
     is_partly_known = record.agent is not None and record.evaluation.content_missing and reading.content is not None
@@ -171,14 +136,14 @@ def _as_the_processor_saw_it(
     return record, known
 
 
-def _with_readings(record: SpanRecord, span: Span, places: Iterable[_Place]) -> SpanRecord:
+def _with_readings(record: SpanRecord, span: Span, places: Iterable[Place]) -> SpanRecord:
     stored = _stored_in(span.attributes.get(OUTCOMES))
     readings = {place.name: _reading_at(place, stored.get(place.name, {})) for place in places}
     readings = {name: reading for name, reading in readings.items() if reading.outcomes or reading.content}
     return replace(record, readings=readings) if readings else record
 
 
-def _reading_at(place: _Place, known: Mapping[str, Outcome]) -> Reading:
+def _reading_at(place: Place, known: Mapping[str, Outcome]) -> Reading:
     """A known outcome stands. But a plan's items are read again, since their texts are not stored."""
     outcomes = {query.id: known[query.id] for query in place.queries if query.id in known}
     to_run = [query for query in place.queries if query.id not in known or query.kind == "items"]

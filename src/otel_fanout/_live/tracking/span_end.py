@@ -139,7 +139,7 @@ def _end_of_member(
         if record.tool and ended.scope in UNSEEN_SCOPES and node.registry.integrations:
             member.attributes[wire.REPLAY_DOUBT] = "ending_unseen"
             record = replace(record, doubt="ending_unseen")
-        if record.evaluation.name or member.content:
+        if record.evaluation.name or record.readings or member.content:
             member.attributes.update(_findings_in_content(record, ended))
         if record.model or (record.arguments and member.content):
             member.attributes.update(digest_attributes(record))

@@ -1,0 +1,114 @@
+"""The places in which a span has content for expressions.
+
+Any span may have its own arguments and result. A model call has its messages, which may stand for an agent's content,
+and its requests and replies, which may stand for that of tools. Content is read only when a query asks for it.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from .._dialects import shapes
+from .._dialects.content import ABSENT, arguments_of, result_of
+from .._dialects.conversation import (
+    output_text_of,
+    prompt_of,
+    reply_arguments_of,
+    reply_results_of,
+    request_arguments_of,
+)
+from .._dialects.envelopes import Result
+from .._dialects.payloads import as_data, first_recorded
+from .._model.expressions import TEXT, Query
+from .._model.manifest import FrozenManifest
+from .._model.outcomes import MESSAGES, OWN, reply_place, request_place
+from .._model.record import ModelCall, SpanRecord
+from .._model.span import Span
+from .._model.text import to_json
+
+
+class Place(NamedTuple):
+    name: str
+    queries: Sequence[Query]
+    read: Callable[[set[str]], Mapping[str, object]]
+    """Returns those of the given variables that are known."""
+    is_unreadable: Callable[[str], bool] = lambda variable: False
+    """Whether a variable that is not known was recorded all the same."""
+    tool: str | None = None
+    """The tool that a request or a reply is for."""
+
+
+def own_place(span: Span, queries: Sequence[Query], name: str = OWN) -> Place:
+    return Place(name, queries, partial(own_content, span), partial(_is_unreadable, span))
+
+
+def own_content(span: Span, variables: set[str]) -> dict[str, object]:
+    readers = {"args": arguments_of, "result": result_of}
+    return {name: value for name in variables if (value := readers[name](span)) is not ABSENT}
+
+
+def _is_unreadable(span: Span, variable: str) -> bool:
+    key = first_recorded(span.attributes, shapes.ARGUMENT_KEYS if variable == "args" else shapes.RESULT_KEYS)
+    value = span.attributes.get(key or "", "")
+    if isinstance(value, str) and value.lstrip('"').startswith(shapes.PLACEHOLDERS):
+        return False
+    return isinstance(value, Result) or as_data(value) is ABSENT
+
+
+def model_places(span: Span, call: ModelCall, manifest: FrozenManifest) -> list[Place]:
+    places = [Place(MESSAGES, manifest.model_queries, partial(message_content, span, call))]
+    places += call_places(span, call, manifest) if manifest.tool_queries else ()
+    return [place for place in places if place.queries]
+
+
+def message_content(span: Span, call: ModelCall, variables: set[str]) -> dict[str, object]:
+    """The last user message is `args`. The output is `result`, and as text it is also `TEXT`."""
+    content = {"args": as_data(prompt_of(span))} if "args" in variables else {}
+    if "result" in variables and isinstance(text := output_text_of(span), str):
+        if (answer := _answer_in_a_call(span, call)) is not ABSENT:
+            content |= {"result": answer, TEXT: text + to_json(answer).decode()}
+        elif not text:
+            content[TEXT] = text
+        elif (result := as_data(text)) is not ABSENT:
+            content |= {"result": result, TEXT: text}
+    return {name: value for name, value in content.items() if value is not ABSENT}
+
+
+def _answer_in_a_call(span: Span, call: ModelCall) -> object:
+    """A model may give a structured answer as the arguments of an output tool."""
+    kinds = [request.kind for request in call.requests or ()]
+    return request_arguments_of(span)[kinds.index("output")] if "output" in kinds else ABSENT
+
+
+def call_places(span: Span, call: ModelCall, manifest: FrozenManifest | None) -> list[Place]:
+    """The places of a model call's replies and requests."""
+    arguments, repeated, results = (
+        cache(partial(read, span)) for read in (request_arguments_of, reply_arguments_of, reply_results_of)
+    )
+    places = []
+    for index, reply in enumerate(call.replies or ()):
+        queries = [query for query in _queries_of(reply.tool, manifest) if "result" in query.variables]
+        read = partial(_content_at, index, {"args": repeated, "result": results})
+        places.append(Place(reply_place(index), queries, read, tool=reply.tool))
+    for index, request in enumerate(call.requests or ()):
+        queries = [query for query in _queries_of(request.tool, manifest) if "args" in query.variables]
+        places.append(
+            Place(request_place(index), queries, partial(_content_at, index, {"args": arguments}), tool=request.tool)
+        )
+    return places
+
+
+def _content_at(
+    index: int, readers: Mapping[str, Callable[[], list[object]]], variables: set[str]
+) -> dict[str, object]:
+    found = ((name, read()[index]) for name, read in readers.items() if name in variables)
+    return {name: value for name, value in found if value is not ABSENT}
+
+
+def _queries_of(tool: str | None, manifest: FrozenManifest | None) -> Sequence[Query]:
+    """A reply that does not name its tool may be that of any."""
+    if manifest is None or tool is None:
+        return manifest.tool_queries if manifest else ()
+    branch = manifest.branch_of(SpanRecord(0, None, f"execute_tool {tool}", 0, None, tool=tool))
+    expressions = None if branch is None else manifest.terms[branch].expressions
+    return expressions.queries if expressions else ()
