@@ -38,16 +38,16 @@ class Failure(msgspec.Struct, frozen=True):
         return cls(run.service, verdict.manifest, reason, verdict.state.value, run.agent, list(branches)[:100], links)
 
 
-def compose(first: Failure, count: int) -> tuple[str, str]:
-    """Return the title and the body of a message about `count` runs that failed as `first` did."""
-    service = f" in {quote(first.service)}" if first.service else ""
-    title = f"{plural(count, 'run')} of {quote(first.manifest or 'no manifest')}{service} failed: {first.reason}"
-    run = "The run" if count == 1 else "The first of them"
-    agent = f", by {quote(first.agent)}," if first.agent else ""
-    lines = [f"{run}{agent} is {first.state} ({first.reason})."]
-    if first.branches:
-        lines.append(f"It concerns {listing(first.branches)}.")
-    return _inert(title), "\n".join([*map(_inert, lines), *first.links])
+def compose(latest: Failure, count: int) -> tuple[str, str]:
+    """Return the title and the body of a message about `count` runs that failed as `latest` did."""
+    service = f" in {quote(latest.service)}" if latest.service else ""
+    title = f"{plural(count, 'run')} of {quote(latest.manifest or 'no manifest')}{service} failed: {latest.reason}"
+    run = "The run" if count == 1 else "The latest of them"
+    agent = f", by {quote(latest.agent)}," if latest.agent else ""
+    lines = [f"{run}{agent} is {latest.state} ({latest.reason})."]
+    if latest.branches:
+        lines.append(f"It concerns {listing(latest.branches)}.")
+    return _inert(title), "\n".join([*map(_inert, lines), *latest.links])
 
 
 def _inert(text: str) -> str:

@@ -21,7 +21,6 @@ from .._sources.backends.fetching import Fetcher
 from .exporters import load_exporter, place_of, requested
 from .verdict_spans import own_resource, verdict_spans
 
-_SCORES = {"pass": 1.0, "fail": 0.0}
 _RUNS_PER_EXPORT = 100
 
 
@@ -63,8 +62,7 @@ def _result_of(run: JudgedRun) -> Result:
     problem = verdict.overlap.finding
     explanation = f"{verdict.summary} ({problem.message})" if problem else verdict.summary
     metadata = {key: value for key, value in facts.items() if value}
-    score = _SCORES.get(verdict.status)
-    return Result(run.trace_id or 0, run.span_id or 0, verdict.state.value, score, clip(explanation, 1000), metadata)
+    return Result(run.trace_id or 0, run.span_id or 0, verdict.state.value, clip(explanation, 1000), metadata)
 
 
 class _SpanWriter:

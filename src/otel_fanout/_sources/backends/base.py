@@ -17,6 +17,8 @@ from .window import Window
 Item = Span | Partial
 RESULT_NAME = "fanout"
 """The name of the annotation, score or assessment that holds a verdict."""
+STILL_ARRIVING = "the backend has not received all of its spans"
+"""The reason of a `Partial` that may yet become whole."""
 REPEATED_PAGE = "it gives the same page again and again; check for a cache or a proxy in front of it"
 
 
@@ -34,6 +36,8 @@ class Search(NamedTuple):
     cursor: str | None = None
     limit: int | None = None
     """How many traces to ask for, if not the backend's usual number."""
+    is_part: bool = False
+    """Whether a larger window was split to give this one."""
 
 
 class Page(NamedTuple):
@@ -70,7 +74,6 @@ class Result(NamedTuple):
     trace_id: int
     span_id: int
     label: str
-    score: float | None
     explanation: str
     metadata: dict[str, str]
 
@@ -129,16 +132,16 @@ class AnnotatingBackend(Backend):
 
 
 class ServiceBackend(Backend):
-    """A backend that finds traces by service, and whose search has a limit but no cursor."""
+    """A backend that finds traces by the spans of one service."""
 
     def start_of(self, spans: Sequence[Span]) -> int:
         return super().start_of([span for span in spans if span.service == self.address.name] or spans)
 
-    @staticmethod
-    def after_full_answer(window: Window, limit: int, can_split: bool) -> list[Search]:
-        """A full answer may have left traces out, so search each half of the window or else ask for more."""
-        if can_split:
-            return [Search(Window(window.since, window.middle)), Search(Window(window.middle, window.until))]
-        if limit >= limits.BACKEND_TRACES_AT_ONCE:
-            raise BackendError(f"it has {limit:,} or more traces {window}, and its search cannot page through them")
-        return [Search(window, limit=10 * limit)]
+
+def after_full_answer(window: Window, limit: int, resolution: int) -> list[Search]:
+    """Without a cursor, a full answer may have left traces out. So search the window in parts, or else ask for more."""
+    if (count := min(window.length // resolution, limits.BACKEND_REQUESTS)) > 1:
+        return [Search(part, is_part=True) for part in window.split(count)]
+    if limit >= limits.BACKEND_TRACES_AT_ONCE:
+        raise BackendError(f"it has {limit:,} or more traces {window}, and its search cannot page through them")
+    return [Search(window, limit=min(10 * limit, limits.BACKEND_TRACES_AT_ONCE))]

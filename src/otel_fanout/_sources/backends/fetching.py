@@ -10,7 +10,7 @@ from ..._model.span import Span
 from ..._model.text import printable
 from ..traces import Partial, TraceError
 from .address import BackendError
-from .base import REPEATED_PAGE, Backend, Item, Page, Search
+from .base import REPEATED_PAGE, STILL_ARRIVING, Backend, Item, Page, Search
 from .client import AnswerTooLargeError, StatusError
 from .concurrency import run_concurrently
 from .window import Window
@@ -35,7 +35,7 @@ class FetchedTrace:
         """Whether its outermost span has come. A span reaches a backend when it ends, so that one comes last."""
         ids = {span.id for span in self.spans}
         outermost = [span for span in self.spans if span.parent_id not in ids]
-        if any(span.end is None for span in outermost):
+        if any(span.end is None for span in outermost) or Partial(self.number, STILL_ARRIVING) in self.partials:
             return False
         return any(span.parent_id is None for span in outermost) or all(span.remote for span in outermost)
 

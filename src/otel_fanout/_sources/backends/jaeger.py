@@ -1,13 +1,13 @@
 """Jaeger 1 and 2, through `api_v3`. Jaeger 2 has dropped the search of the API that its page used."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
 from ..._model.span import Span
 from ..._model.text import MS, quote
 from .address import Address, BackendError
-from .base import Item, Page, Search, ServiceBackend, read_spans
+from .base import Item, Page, Search, ServiceBackend, after_full_answer, read_spans
 from .client import AnswerTooLargeError, unexpected_answer
 from .window import rfc_3339
 
@@ -34,7 +34,6 @@ class Jaeger(ServiceBackend):
 
     def search(self, search: Search) -> Page:
         window, limit = search.window, search.limit or _LIMIT
-        can_split = window.length > 2 * MS
         # Jaeger 1 knows only these names, and Jaeger 2 still accepts them.
         query = {
             "query.service_name": self.address.name,
@@ -46,17 +45,17 @@ class Jaeger(ServiceBackend):
         try:
             items = self._read(_TRACES, query)
         except AnswerTooLargeError:
-            if not can_split:
+            if window.length < 2 * MS:
                 raise
-            return Page([], self.after_full_answer(window, limit, can_split))
+            return Page([], after_full_answer(window, limit, MS))
         is_full = len({item.trace for item in items if isinstance(item, Span)}) >= limit
-        return Page([], self.after_full_answer(window, limit, can_split) if is_full else [], items)
+        return Page([], after_full_answer(window, limit, MS) if is_full else [], items)
 
     def fetch(self, ids: Sequence[str]) -> Iterator[Item]:
         for id in ids:
             yield from self._read(f"{_TRACES}/{id}", {"raw_traces": "true"})
 
-    def _read(self, path: str, query: dict[str, object]) -> list[Item]:
+    def _read(self, path: str, query: Mapping[str, object]) -> list[Item]:
         # These are Jaeger's own ways to say that nothing matched. Any other 404 means a wrong address.
         answer = self.client.find(path, query, absent=[b"No traces found", b"trace not found"]) or b""
         try:

@@ -6,7 +6,8 @@ from urllib.parse import quote
 
 import msgspec
 
-from ..._model.text import MS
+from ..._model import limits
+from ..._model.text import MS, SECOND
 from ..files.langfuse import id_of
 from .address import Address
 from .base import RESULT_NAME, AnnotatingBackend, Cursors, Item, Page, Result, Search, read_spans
@@ -18,6 +19,7 @@ _OBSERVATIONS = "/api/public/v2/observations"
 _TRACES = "/api/public/traces"
 _PAGE_SIZE = 1000
 _OLD_PAGE_SIZE = 100
+_LONG_WINDOW = 600 * SECOND
 _REMEMBERED_TRACES = 1_000_000
 
 
@@ -39,6 +41,13 @@ class _Rows(msgspec.Struct):
     meta: _Meta
 
 
+def _rest_of(search: Search, cursor: str) -> list[Search]:
+    """Pages come one after another, so a long window with many of them is listed in parts, side by side."""
+    if search.is_part or search.window.length <= _LONG_WINDOW:
+        return [search._replace(cursor=cursor)]
+    return [Search(part, is_part=True) for part in search.window.split(limits.BACKEND_REQUESTS)]
+
+
 class Langfuse(AnnotatingBackend):
     credential_variables = "LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY"
     # Langfuse's cloud allows as few as 30 requests a minute.
@@ -56,7 +65,7 @@ class Langfuse(AnnotatingBackend):
     def search(self, search: Search) -> Page:
         if not self._is_version_3:
             try:
-                return self._search_observations(search.window, search.cursor)
+                return self._search_observations(search)
             except StatusError as error:
                 if error.status != 404 or search.cursor:
                     raise
@@ -64,19 +73,20 @@ class Langfuse(AnnotatingBackend):
         self._is_version_3, self.lists_empty_traces, self.batch_size = True, True, 1
         return page
 
-    def _search_observations(self, window: Window, cursor: str | None) -> Page:
+    def _search_observations(self, search: Search) -> Page:
+        window = search.window
         # It lists all observations, since a trace whose process crashed has no root.
         query = {
             "fromStartTime": rfc_3339(window.since),
             "toStartTime": rfc_3339(window.until + MS),
             "fields": "core,basic",
             "limit": _PAGE_SIZE,
-            "cursor": cursor,
+            "cursor": search.cursor,
         }
         rows = decode(self.client.get(_OBSERVATIONS, query), _Rows)
         environments = {row.trace_id: row.environment for row in rows.data if row.trace_id}
         self._remember(environments)
-        return Page(list(environments), [Search(window, rows.meta.cursor)] if rows.meta.cursor else [])
+        return Page(list(environments), _rest_of(search, rows.meta.cursor) if rows.meta.cursor else [])
 
     def _search_traces(self, window: Window, number: int) -> Page:
         query = {

@@ -9,7 +9,7 @@ import msgspec
 from ..._model.span import Span
 from ..._model.text import MS
 from ..traces import Partial
-from .base import RESULT_NAME, AnnotatingBackend, Item, Page, Result, Search, read_spans
+from .base import RESULT_NAME, STILL_ARRIVING, AnnotatingBackend, Item, Page, Result, Search, read_spans
 from .client import StatusError, decode
 from .credentials import basic, bearer, setting
 from .window import rfc_3339
@@ -83,7 +83,7 @@ class MLflow(AnnotatingBackend):
             yield from self._fetch_artifact(id)
             # A batch leaves out a trace of which MLflow has fewer spans than its SDK announced.
             if batch:
-                yield Partial(self.number_of(id), "MLflow has not received all of its spans")
+                yield Partial(self.number_of(id), STILL_ARRIVING)
 
     def _fetch_artifact(self, id: str) -> Iterator[Span]:
         """This is how MLflow's own page reads a trace, wherever its spans are stored."""

@@ -71,12 +71,13 @@ class Phoenix(AnnotatingBackend):
                 self.write(results[1::2])
 
     def _annotate(self, kind: str, results: dict[str, Result]) -> None:
+        # They have no score, because Phoenix's page would show that in place of the label.
         annotations = [
             {
                 f"{kind}_id": id,
                 "name": RESULT_NAME,
                 "annotator_kind": "CODE",
-                "result": {"label": result.label, "score": result.score, "explanation": result.explanation},
+                "result": {"label": result.label, "explanation": result.explanation},
                 "metadata": result.metadata,
             }
             for id, result in results.items()

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..._model.text import parse_duration, parse_time, quote, show_time, unix_nanos
@@ -21,9 +22,9 @@ class Window(NamedTuple):
     def length(self) -> int:
         return self.until - self.since
 
-    @property
-    def middle(self) -> int:
-        return (self.since + self.until) // 2
+    def split(self, count: int) -> list["Window"]:
+        edges = [self.since + self.length * number // count for number in range(count + 1)]
+        return [Window(since, until) for since, until in pairwise(edges)]
 
     def includes(self, moment: int) -> bool:
         return self.since <= moment < self.until
