@@ -18,6 +18,7 @@ from ._runs.catalog import Catalog
 T = TypeVar("T")
 _LOCATED_BYTES = 200_000
 """In a larger file, finding the line of a key would take seconds."""
+IGNORE_VARIABLE = "OTEL_FANOUT_IGNORE"
 StrPath = str | os.PathLike[str]
 
 
@@ -28,6 +29,20 @@ class Manifest(FrozenManifest):
     def load(cls, path: StrPath) -> Manifest:
         """Read a YAML or JSON file. Raises `ManifestError`, which names the file, the key and the remedy."""
         return _read(Path(path), cls.from_data)
+
+    @classmethod
+    def auto(cls, ignore: Iterable[str] = ()) -> Manifest:
+        """Return the manifest that owes every call that a model asks for, every tool's span and every sub-agent.
+
+        Args:
+            ignore: Tools and agents that are exempt, as are those in `OTEL_FANOUT_IGNORE`. A name may hold `*`.
+        """
+        names = [ignore] if isinstance(ignore, str) else [*ignore]
+        return super().auto([*names, *_names_in(os.environ.get(IGNORE_VARIABLE, ""))])
+
+
+def _names_in(text: str) -> list[str]:
+    return [name for each in text.split(",") if (name := each.strip())]
 
 
 Sources = StrPath | Manifest | Iterable[StrPath | Manifest]
@@ -44,8 +59,8 @@ def load_either(path: StrPath) -> Manifest | Contract:
     )
 
 
-def load_catalog(sources: Sources | None, auto: bool = False) -> Catalog:
-    """From a file, a folder, a `Manifest`, or several of these. `auto` adds `Manifest.auto()`."""
+def load_catalog(sources: Sources | None, auto: bool = False, ignore: Iterable[str] | None = None) -> Catalog:
+    """From a file, a folder, a `Manifest`, or several of these. `auto` adds `Manifest.auto(ignore)`."""
     if isinstance(sources, str | os.PathLike | Manifest):
         sources = [sources]
     places = [
@@ -54,7 +69,9 @@ def load_catalog(sources: Sources | None, auto: bool = False) -> Catalog:
         for each in ([source] if isinstance(source, Manifest) else manifest_files(Path(source)))
     ]
     if auto:
-        places.append(Manifest.auto())
+        places.append(Manifest.auto(_names_in(",".join(ignore or ()))))
+    elif ignore:
+        raise ManifestError("--ignore needs --auto; in a manifest, write `requested_calls: {ignore: [NAME]}`")
     return catalog_of((each, each if isinstance(each, Manifest) else Manifest.load(each)) for each in places)
 
 

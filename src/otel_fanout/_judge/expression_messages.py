@@ -1,6 +1,6 @@
 """The words for what went wrong with an expression or a plan. None of them quotes content."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from .._model import limits
 from .._model.cel.hints import describe_error
@@ -11,9 +11,11 @@ from .._model.terms import Terms
 from .._model.text import clip, listing, printable, quote
 from .plans import PlanValue, describe_items
 from .tally import Tally
+from .unread import remedy_for
 
 _CAPTURE = "switch on the instrumentation's capture of content, or use a framework with an integration"
-NO_CONTENT = f"has a call whose arguments or result its expressions could not read; {_CAPTURE}"
+_UNREAD = "has a call whose arguments or result its expressions could not read"
+NO_CONTENT = f"{_UNREAD}; {_CAPTURE}"
 _LIMITS = {
     "cost": (
         "was refused for its cost: on this content it would do too much work, or loop 10,000 times; "
@@ -51,11 +53,13 @@ def problems_in(calls: Iterable[SpanRecord], terms: Terms) -> Iterator[tuple[Spa
                 yield call, query, outcome
 
 
-def content_problem(calls: Iterable[SpanRecord], terms: Terms) -> str:
+def content_problem(calls: Sequence[SpanRecord], terms: Terms) -> str:
     """Why these calls are `content_unavailable`. Capture is advised only if their content was not seen."""
     for _, query, outcome in problems_in(calls, terms):
         if outcome.limit or query.kind == "key":
             return f"has a call on which {show(query)} {describe_problem(outcome)}"
+    if any(call.traits.instrumentation for call in calls):
+        return f"{_UNREAD}; {remedy_for(calls)}"
     return NO_CONTENT
 
 

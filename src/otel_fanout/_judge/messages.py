@@ -16,6 +16,7 @@ from .expression_messages import NO_CONTENT, check_problem, content_problem, nam
 from .keys import assess_branch, by_key, unreadable
 from .states import MERGE_FELL_SHORT, UNPROVEN
 from .tally import Tally
+from .unread import remedy_for, unread_outputs
 
 _PROOF = {
     "stale_evidence": "has evidence that was observed before the freeze; fetch it anew instead of using a cache",
@@ -57,6 +58,10 @@ def gap_findings(tally: Tally, branch: str, hint: str) -> Iterator[Finding]:
     """The findings of a branch that is not covered. `hint` goes with one that never started."""
     status, name = tally.statuses[branch], subject(tally, branch)
     kind = "required" if tally.is_required(branch) else "optional"
+    if branch in tally.hidden:
+        unread = unread_outputs(tally.stand_ins.unread, ())
+        yield replace(unread, branch=branch, message=f"{name} has no span, and {unread.message}")
+        return
     unknown = [value for plan in tally.terms[branch].plans if (value := tally.plans.value(plan)).gap]
     for value in unknown:
         code = f"{kind}_missing" if value.gap == "plan_pending" else value.gap or ""
@@ -96,7 +101,10 @@ def _problems(tally: Tally, branch: str, status: BranchStatus, hint: str) -> Ite
     elif status.gap == "unverified":
         for code in sorted(status.codes, key=UNPROVEN.index):
             calls = _calls_lacking(tally, branch, status, code)
-            yield code, _lack_of_proof(calls, tally.terms[branch], code), latest_span(calls)
+            problem = _lack_of_proof(calls, tally.terms[branch], code)
+            if code == "call_ambiguous" and not tally.calls.are_traced:
+                problem += f", or record that input: {remedy_for(tally.calls.turns)}"
+            yield code, problem, latest_span(calls)
     elif status.gap == "missing":
         yield "{}_missing", _absence(tally, branch, status, hint), _span_of_absence(tally, branch, status)
 

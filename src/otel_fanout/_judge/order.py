@@ -136,6 +136,12 @@ def _too_soon(branch: str, key: str | None, call: Attempt, first: Prerequisite) 
     if status.codes == ("content_unavailable",) or (first.has_keyless_calls and status.gap == "missing"):
         message = f"branch {quote(first.branch)} {first.content_problem}"
         return Breach(Finding("content_unavailable", first.branch, message), [call], message)
+    if first.may_have_ended_before(call, key):
+        message = (
+            f"branch {quote(branch)} and {quote(first.branch)} ran between the same two model calls, and nothing "
+            "shows their order; give each tool a span"
+        )
+        return Breach(Finding("call_ambiguous", branch, message), [call], message)
     scope = " for the same key" if key and first.is_keyed else ""
     message = (
         f"branch {quote(branch)} started before {quote(first.branch)} was covered{scope}; "

@@ -54,6 +54,8 @@ class OwedWork:
                 continue
             if any(map(self.is_ignored, call.spans)) or (call.spans and all(map(self._is_refused, call.spans))):
                 continue
+            if any(span.id in self._tally.snapshot.around for span in call.spans):
+                continue
             owed = OwedCall(call.request, call.turn.span, call.scope, call.turn.span, (), _DONE, batch=call.turn)
             if call.spans:
                 self._judge_spans(owed, call.spans)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from .._model.record import COARSE_ERROR
 from .._model.terms import Terms
-from .attempts import Attempt, as_of, with_checks
+from .attempts import Attempt, as_of, is_success, with_checks
 from .authority import BranchStatus, assess
 from .expression_messages import content_problem
 from .keys import assess_branch, by_key, unreadable
@@ -40,6 +40,20 @@ class Prerequisite:
         if key not in self._timelines:
             self._timelines[key] = self._timeline_of(key)
         return self._timelines[key].status_at(moment)
+
+    def may_have_ended_before(self, call: Attempt, key: str | None) -> bool:
+        """Whether a success of the branch may have come first. Of a call without a span, only the turn is known."""
+        if not (call.stand_in or self._has_stand_ins):
+            return False
+        latest_start = call.end if call.stand_in and call.end is not None else call.start
+        return any(
+            is_success(it) and not it.ended_by(call.start) and (it.start if it.stand_in else it.end or 0) < latest_start
+            for it in (self._by_key.get(key, ()) if key and self.is_keyed else self._attempts)
+        )
+
+    @cached_property
+    def _has_stand_ins(self) -> bool:
+        return any(attempt.stand_in for attempt in self._attempts)
 
     @cached_property
     def content_problem(self) -> str:

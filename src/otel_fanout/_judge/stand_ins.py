@@ -9,12 +9,13 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from .._model.manifest import FrozenManifest
-from .._model.record import NO_EVIDENCE, SpanRecord
+from .._model.record import NO_EVIDENCE, SpanRecord, Traits
 from .._model.snapshot import Snapshot
 from .._model.terms import Terms
 from .attempts import Attempt, is_success
 from .borrowed import with_outcomes
 from .calls import Calls
+from .model_calls import Turn
 from .pairing import Call
 
 AMBIGUOUS = "call_ambiguous"
@@ -29,6 +30,8 @@ class StandIns:
         self.sure: dict[int, SpanRecord] = {}
         """The records that count as spans, by id. Among them are spans that their reply shows to have failed."""
         self.unsure: list[SpanRecord] = []
+        self.unread = _turns_that_hide_calls(snapshot, calls)
+        """The turns that asked for calls of which nothing was recorded."""
         if not calls.requested:
             return
         self._opened_by_hand = _branches_without_tool_spans(snapshot.records, self._manifest)
@@ -42,6 +45,11 @@ class StandIns:
             if (branch := self._manifest.branch_of(call)) is not None:
                 found.setdefault(branch, []).append(call)
         return found
+
+    def may_hide(self, branch: str) -> bool:
+        """Whether the branch may have been called in a turn whose output was not recorded."""
+        selector = self._manifest.selectors.get(branch) if self.unread else None
+        return bool(self.unread) and (selector is None or bool(selector.tool))
 
     def _add(self, call: Call, number: int, calls: Calls, *, is_over: bool) -> None:
         if call.spans:
@@ -60,6 +68,18 @@ class StandIns:
             self.unsure.append(record)
         else:
             self.sure[record.id] = record
+
+
+def _turns_that_hide_calls(snapshot: Snapshot, calls: Calls) -> list[Turn]:
+    unread = [turn for turn in calls.turns if not (turn.is_read or turn.span.failed)]
+    if not unread or snapshot.outcome != "success" or calls.are_traced:
+        return []
+    if any(record.branch is not None and not record.refused for record in snapshot.records.values()):
+        return []
+    following = calls.next_turn
+    return [
+        it for it in unread if it.output.finish == "tool_calls" or (it in following and following[it].input.replies)
+    ]
 
 
 def _branches_without_tool_spans(records: Mapping[int, SpanRecord], manifest: FrozenManifest) -> set[str]:
@@ -91,6 +111,7 @@ def _stand_in(call: Call, number: int, manifest: FrozenManifest) -> SpanRecord:
         failed=outcome == "failed",
         tool=request.tool,
         timing=replace(asked_in.timing, may_be_queued=True, client=False, stalls=None, thread=None),
+        traits=Traits(instrumentation=asked_in.traits.instrumentation),
         call_id=request.call_id,
         arguments=request.arguments,
         doubt=_DOUBTS.get(outcome or "") if call.reply else AMBIGUOUS,

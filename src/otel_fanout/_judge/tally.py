@@ -59,6 +59,10 @@ class Tally:
         self.statuses = {branch: self._status(branch) for branch in manifest.terms}
         if manifest.has_plans:
             self._apply_plans()
+        self.hidden = {it for it in manifest.terms if self._may_be_hidden(it)} if self.stand_ins.unread else set()
+        """The branches that seem to be missing, but whose calls would not have been recorded."""
+        for branch in self.hidden:
+            self.statuses[branch] = replace(self.statuses[branch], gap="unverified", codes=("content_unavailable",))
         self.gaps = {branch: status for branch, status in self.statuses.items() if status.gap}
         self.required_gaps = [branch for branch in self.gaps if self.is_required(branch)]
         self.unmet_quorums = [it for it in manifest.quorums if self.count_covered(it.members) < it.at_least]
@@ -88,6 +92,9 @@ class Tally:
         if branch in self._unsure:
             attempts = with_unsure(attempts, self._unsure[branch], terms)
         return assess_branch(attempts, terms, self.window) if attempts or terms.keyed or terms.plans else NEVER_STARTED
+
+    def _may_be_hidden(self, branch: str) -> bool:
+        return self.statuses[branch].gap == "missing" and branch not in self.spans and self.stand_ins.may_hide(branch)
 
     def _apply_plans(self) -> None:
         self.terms = terms = dict(self.terms)

@@ -7,12 +7,14 @@ from .._model.verdict import Finding
 from .order import broken_rules
 from .stand_ins import AMBIGUOUS
 from .tally import Tally
-from .unread import remedy_for
+from .unread import remedy_for, unread_outputs
 
 
 def rules_on_calls(tally: Tally) -> Iterator[Finding]:
     """A rule is broken only if it is broken whether or not the unsure calls ran."""
     manifest, found = tally.manifest, broken_rules(tally)
+    if tally.stand_ins.unread and (manifest.forbidden or manifest.rules_calls or manifest.conditional):
+        yield unread_outputs(tally.stand_ins.unread, ())
     unsure = [call for call in tally.stand_ins.unsure if not (call.failed or call.doubt == "error_result")]
     if not unsure or not (manifest.forbidden or manifest.rules_calls or manifest.conditional):
         yield from found

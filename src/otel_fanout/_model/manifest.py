@@ -129,9 +129,10 @@ class FrozenManifest:
         return manifest
 
     @classmethod
-    def auto(cls: type[M]) -> M:
-        """Return the manifest under which every call that a model asks for is owed, in each outermost agent."""
-        return cls.from_data({"name": "auto", "deadline": "1d", "parent": {"agent": "*"}, "requested_calls": True})
+    def auto(cls: type[M], ignore: Iterable[str] = ()) -> M:
+        """The model's own plan as the manifest: all the work of a run is owed, apart from what is ignored."""
+        owed = {"ignore": names} if (names := sorted(set(ignore))) else True
+        return cls.from_data({"name": "auto", "deadline": "1d", "parent": {"agent": "*"}, "requested_calls": owed})
 
     @property
     def is_auto(self) -> bool:

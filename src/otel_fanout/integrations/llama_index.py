@@ -82,7 +82,7 @@ def _exit(wrapped: Function, dispatcher: object, args: Args, kwargs: Kwargs) -> 
 def _read_requests(step: trace.Span | None, output: Any) -> None:
     requests = [Request(call.tool_id, call.tool_name) for call in output.tool_calls if call.tool_name != "handoff"]
     if observed.scope_of(span := trace.get_current_span()) == _OFFICIAL_SCOPE:
-        if output.tool_calls and observed.wants_requests(span):
+        if observed.wants_requests(span):
             add_requests(span, requests)
     elif step is not None:
         observed.set_requests(step, requests)

@@ -64,7 +64,7 @@ def _sort_response(wrapped: Function, instance: object, args: Args, kwargs: Kwar
     """It sorts a model's calls by kind. Handoffs and hosted tools are not among the kinds that are read here."""
     response, span = wrapped(*args, **kwargs), trace.get_current_span()
     with guarded("reading the calls that a model asked the OpenAI Agents SDK for"):
-        if response.tools_used and observed.wants_requests(span) and _is_traced(span):
+        if observed.wants_requests(span) and _is_traced(span):
             calls = [(run.tool_call, run.tool_call.name) for run in response.functions]
             calls += [(run.tool_call, run.tool_name) for run in response.function_tools_not_found]
             calls += [(run.tool_call, run.shell_tool.name) for run in response.shell_calls]

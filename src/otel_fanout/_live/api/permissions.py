@@ -22,7 +22,7 @@ from ..state.lifecycle import COLLECTING
 from ..state.open_span import OpenSpan
 from ..state.run import NOT_RECORDING, Run
 from ..tracking.tree import node_of
-from .current import current_span
+from .current import current_span, start_span
 
 _IMAGINED = -1
 """The span id of a call that has not started."""
@@ -87,7 +87,15 @@ def _ask_before(run: Run, imagined: SpanRecord, name: str) -> Permission:
         ruled = [id for id, terms in manifest.terms.items() if terms.after or terms.max_calls]
         if close := get_close_matches(name[:100], ruled[:1000], 1, 0.8):
             return Permission("unknown_branch", f"{quote(name)} is no branch; did you mean {quote(close[0])}?")
-    return _decide(run, [imagined], name)
+    answer = _decide(run, [imagined], name)
+    if not answer and _was_requested(run, name):
+        # The model will get a reply, which must not be taken for a sign that the call ran.
+        start_span(f"refused {name}", {wire.BRANCH_ID: name, wire.ATTEMPT_REFUSED: True}).end()
+    return answer
+
+
+def _was_requested(run: Run, name: str) -> bool:
+    return any(request.tool == name for record in run.assembly.records() for request in record.requests or ())
 
 
 def _ask_inside(run: Run, call: Sequence[OpenSpan], name: str, args: object) -> Permission:
