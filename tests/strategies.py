@@ -1,5 +1,7 @@
 """Small random runs, in the format of the conformance cases."""
 
+import copy
+
 from hypothesis import strategies as st
 
 BRANCHES = ["a", "b", "c"]
@@ -54,6 +56,17 @@ def cases(draw):
     parent = {"at": [0, draw(st.sampled_from([50, 50, 14]))]}
     parent |= draw(st.sampled_from([{}, {}, {}, {}, {"outcome": "suspended"}, {"error": True}]))
     return {"manifest": manifest, "parent": parent, "spans": draw(st.lists(nodes(), max_size=5))}
+
+
+@st.composite
+def scattered(draw, cases):
+    """One of the cases, in which some spans have lost their trace context, or have only a link to the span above."""
+    case = copy.deepcopy(draw(cases))
+    below = list(case["spans"])
+    for node in below:
+        node |= draw(st.sampled_from([{}] * 5 + [{"lost": True}, {"lost": True, "error": True}, {"linked": True}]))
+        below += node.get("spans", [])
+    return case
 
 
 @st.composite

@@ -17,7 +17,7 @@ from otel_fanout._dialects import table as dialects
 from otel_fanout._emit import annotate, conventions, metrics
 from otel_fanout._live.api import observed
 from otel_fanout._live.state.replay_attributes import RUNNING_RECORDED
-from otel_fanout._live.tracking.span_start import SUPERSTEPS
+from otel_fanout._live.tracking.joining import SUPERSTEPS
 from otel_fanout.testing import Recorder
 from tests.manual import ROOT, page, table
 from tests.support import APPROVAL, SDK, App, event_name, eventually, logs, manifest

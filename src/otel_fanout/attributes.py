@@ -23,6 +23,7 @@ GROUP_MEMBER: Final = "fanout.group.member"
 
 # The verdict, written on the parent span.
 STATE: Final = "fanout.state"
+STATUS: Final = "fanout.status"
 REASON: Final = "fanout.reason"
 SUMMARY: Final = "fanout.summary"
 PROOF: Final = "fanout.proof"
@@ -56,6 +57,7 @@ REVISION_ADDED: Final = "fanout.revision.added"
 REVISION_REMOVED: Final = "fanout.revision.removed"
 REVISION_CHANGED: Final = "fanout.revision.changed"
 GAP: Final = "fanout.gap"
+PARENT_NAME: Final = "fanout.parent.name"
 
 # What a trace file could not otherwise show, written so that a replay gives the live verdict.
 REPLAY_FROZEN_AT: Final = "fanout.replay.frozen_at"

@@ -93,7 +93,7 @@ def test_a_tool_that_an_unrecorded_turn_may_have_asked_for_is_not_passed(cli):
         raw_span(4, 1, "chat", 4, 5, asks_for()),
     ]
     code, out, _ = cli("check", document(*spans), "--auto")
-    assert (code, out.partition("  ")[0]) == (1, "unverified (content_unavailable)")
+    assert (code, out.partition("  ")[0]) == (2, "unverified (content_unavailable)")
 
 
 def test_a_dropped_call_is_drawn_beside_its_twin_that_ran(cli):

@@ -5,6 +5,10 @@
 # a span    at: [start, end] in ms; tool | agent | branch | check | span: what it is; spans: its children
 #           digest: any word, hashed; verified; observed (ms); attempt; outcome; error: true sets ERROR
 #           merged: words, hashed; attributes: raw ones; late: true sets every attribute only just before the span's end
+#           args, result: a tool's, as recorded; call: its call id; chat: a model span, {call id: tool} for what it asks
+#           finish: that span's finish reason; linked: true links it to the span above, in a trace of its own; refused
+#           a call in `chat` may be [tool, arguments]; says: its text; prompt, replies {call id: result}: its input
+#           lost: true starts it without any trace context
 # expect    attributes of the fanout.completion event, without their "fanout." prefix
 
 spans:

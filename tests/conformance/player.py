@@ -1,11 +1,13 @@
 """Turns a case into real SDK spans with explicit timestamps. The format is in cases.yaml."""
 
 import hashlib
+import itertools
 import json
 import time
 from fractions import Fraction
 from pathlib import Path
 
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -21,6 +23,7 @@ ATTRIBUTE_OF = {
     "refused": "fanout.attempt.refused",
     "call": "gen_ai.tool.call.id",
 }
+_processes = itertools.count()
 
 
 def nanos(origin, ms):
@@ -44,10 +47,17 @@ def describe(node, origin):
             attributes[key] = node[short] if isinstance(node[short], str) else json.dumps(node[short])
     if "chat" in node:
         name, finish = "chat model", node.get("finish", "tool_call" if node["chat"] else "stop")
-        parts = [{"type": "tool_call", "id": id, "name": tool, "arguments": {}} for id, tool in node["chat"].items()]
-        message = {"role": "assistant", "parts": parts or [{"type": "text", "content": "..."}], "finish_reason": finish}
+        calls = {id: call if isinstance(call, list) else [call, {}] for id, call in node["chat"].items()}
+        parts = [{"type": "tool_call", "id": id, "name": tool, "arguments": args} for id, (tool, args) in calls.items()]
+        text = [{"type": "text", "content": node.get("says", "...")}]
+        message = {"role": "assistant", "parts": parts or text, "finish_reason": finish}
         attributes |= {"gen_ai.operation.name": "chat", "gen_ai.response.finish_reasons": [finish]}
         attributes["gen_ai.output.messages"] = json.dumps([message])
+    if "replies" in node or "prompt" in node:
+        messages = [{"role": "user", "parts": [{"type": "text", "content": node.get("prompt", "...")}]}]
+        for id, reply in node.get("replies", {}).items():
+            messages.append({"role": "tool", "parts": [{"type": "tool_call_response", "id": id, "response": reply}]})
+        attributes["gen_ai.input.messages"] = json.dumps(messages)
     if "digest" in node:
         attributes["fanout.evidence.digest"] = hashed(node["digest"])
     if "merged" in node:
@@ -65,7 +75,9 @@ def describe(node, origin):
 def record(case, *processors):
     """Run a case's spans in time order. Return (the parent, all spans), as exported."""
     exporter = InMemorySpanExporter()
-    provider = TracerProvider(shutdown_on_exit=False)
+    # Each case stands for a process of its own, so that its lost calls put no other case in doubt.
+    resource = Resource.create({"service.instance.id": str(next(_processes))})
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     for processor in processors:
         provider.add_span_processor(processor)
@@ -86,7 +98,7 @@ def record(case, *processors):
         name, attributes = describe(node, origin)
         if not is_end:
             links = [Link(live[id(above)].get_span_context())] if node.get("linked") else []
-            context = set_span_in_context(live[id(above)]) if above and not links else None
+            context = set_span_in_context(live[id(above)]) if above and not (links or node.get("lost")) else None
             early = None if node.get("late") else attributes
             live[id(node)] = tracer.start_span(
                 name, context, attributes=early, links=links, start_time=nanos(origin, ms)
@@ -100,7 +112,7 @@ def record(case, *processors):
         span.end(nanos(origin, ms))
     spans = exporter.get_finished_spans()
     provider.shutdown()
-    return next(span for span in spans if span.parent is None and not span.links), spans
+    return next(span for span in spans if span.context == live[id(root)].get_span_context()), spans
 
 
 def load_cases():

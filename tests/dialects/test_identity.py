@@ -19,7 +19,7 @@ def run_of(*children, required=("a",), resource=None, scope="app", **rules):
         for number, (name, attributes, more) in enumerate(children, 2)
     ]
     trace = document(raw_span(1, None, "parent", ORIGIN, ORIGIN + 99 * MS), *spans, scope=scope, resource=resource)
-    (run,) = check(trace, manifests=manifest(*required, proof="status", **rules))["runs"]
+    (run,) = check(trace, manifests=manifest(*required, proof="status", parent={"span": "parent"}, **rules))["runs"]
     return run
 
 

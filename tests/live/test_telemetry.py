@@ -190,7 +190,7 @@ def test_metrics_of_a_loaded_manifest(make_app):
     parent.end(start + 10**9)
     (runs,) = app.points("fanout.runs")
     labels = {"fanout.manifest": "job", "fanout.state": "unverified", "fanout.reason": "missing_digest"}
-    assert (runs.value, runs.attributes) == (1, labels | {"fanout.parent.outcome": "success"})
+    assert (runs.value, runs.attributes) == (1, labels | {"fanout.status": "fail", "fanout.parent.outcome": "success"})
     gaps = {
         (point.attributes["fanout.branch.id"], point.attributes["fanout.gap"])
         for point in app.points("fanout.branch.gaps")

@@ -98,9 +98,8 @@ def test_a_capture_agrees_with_what_the_bodies_did(name):
         owed,
         *([[f"{id}_agent" for id in owed], [{"id": id, "tool": f"{id}_agent"} for id in owed]] * (variant == "sub")),
     ]:
-        (run,) = check(trace, manifests=manifest(*branches, proof="status", overlap=[{"name": "g", "min_peak": 3}]))[
-            "runs"
-        ]
+        given = manifest(*branches, proof="status", parent={"span": "run"}, overlap=[{"name": "g", "min_peak": 3}])
+        (run,) = check(trace, manifests=given)["runs"]
         healthy = len(truth["bodies_succeeded"]) == 3 and variant != "send"
         assert (run["state"] == "complete") == healthy
         early = name.startswith(("langgraph", "openai")) or branches is not owed
@@ -138,7 +137,6 @@ def test_gaps_that_hide_nothing_do_no_harm():
     ("span", "manifests"),
     [
         (tool(2, 77), JOB),
-        (tool(2, 77, "other"), JOB),
         (tool(2, 77), [JOB, manifest("b", name="other")]),
         (raw_span(2, 77, "x", 20, 30, {"fanout.branch.id": "a"}), None),
     ],
@@ -153,9 +151,10 @@ def test_a_crashed_outer_run_is_reported_though_an_inner_one_finished():
 
 
 def test_an_inner_run_that_never_ended_keeps_its_branches(app):
-    with app.parent(manifest("a")), app.parent(manifest("a", name="inner"), end_on_exit=False):
+    with app.parent(manifest("a")), app.parent(manifest("a", name="inner"), end_on_exit=False) as inner:
         finish("a")
     assert app.replayed() == [app.last] == [("false_complete", "required_missing")]
+    assert inner.is_recording()
 
 
 @pytest.mark.parametrize(
@@ -180,12 +179,15 @@ def test_a_crash_beside_good_runs_fails_the_check():
     ) == ["trace_broken", "covered"]
 
 
-def test_a_single_manifest_applies_to_each_root_and_to_a_services_entry_span():
-    entry = raw_span(1, 77, "server", 10, 99, trace_id=2, flags=0x301)
-    assert judged(raw_span(1, None, "p", 10, 99), entry, tool(2, 1, trace_id=2), manifests=JOB) == [
-        "required_missing",
-        "covered",
-    ]
+def test_a_single_manifest_applies_to_each_root_with_a_span_that_fits_it_whatever_else_is_in_the_input():
+    both = manifest("a", "b", proof="status")
+    named = [raw_span(1, None, "p", 10, 99, {"fanout.manifest": "job"}), tool(2, 1), tool(3, 1, "b")]
+    entry = [raw_span(1, 77, "server", 10, 99, trace_id=2, flags=0x301), tool(2, 1, trace_id=2)]
+    unrelated = [raw_span(1, None, "health", 10, 99, trace_id=3), tool(2, 1, "other", trace_id=3)]
+    assert judged(*entry, manifests=both) == ["required_missing"]
+    assert judged(*unrelated, manifests=both) == []
+    assert sorted(judged(*named, *entry, *unrelated, manifests=both)) == ["covered", "required_missing"]
+    assert judged(*unrelated, manifests=manifest("other", parent={"agent": "lead"})) == []
 
 
 def test_a_replay_is_never_greener_than_the_live_run_for_lack_of_spans(app):

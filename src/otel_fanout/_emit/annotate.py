@@ -24,6 +24,7 @@ def verdict_attributes(verdict: Verdict) -> sdk.AttributeDict:
     coverage, overlap = verdict.coverage, verdict.overlap
     attributes: sdk.AttributeDict = {
         wire.STATE: verdict.state.value,
+        wire.STATUS: verdict.status,
         wire.REASON: verdict.reason,
         wire.SUMMARY: vendors.summary_of(verdict),
         wire.RUN_ID: verdict.run_id,
@@ -70,9 +71,9 @@ def evaluation_attributes(verdict: Verdict) -> sdk.AttributeDict:
         conventions.EVALUATION_LABEL: verdict.state.value,
         conventions.EVALUATION_EXPLANATION: verdict.summary,
     }
-    if verdict.state in _SCORES:
+    if verdict.state in _SCORES and not verdict.unseen:
         attributes[conventions.EVALUATION_SCORE] = _SCORES[verdict.state]
-    if verdict.state is State.UNCERTAIN:
+    if verdict.state is State.UNCERTAIN or verdict.unseen:
         attributes[ERROR_TYPE] = verdict.reason
     if verdict.corrected:
         attributes[wire.RUN_CORRECTED] = True

@@ -10,6 +10,7 @@ from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observa
 from .. import attributes as wire
 from .._faults import log_fault
 from .._model.manifest import FrozenManifest
+from .._model.text import clip
 from .._model.verdict import State, Verdict
 from .._sdk import SCOPE
 
@@ -19,6 +20,10 @@ OpenRuns = Callable[[], Iterable[tuple[str | None, bool, State]]]
 OTHER = "(other)"
 RUNTIME_NAMES = 50
 """How many names of manifests built at run time become labels."""
+PARENT_NAMES = 100
+"""How many names of the parents of `auto` runs become labels."""
+TOOL_NAMES = 200
+"""How many names of tools and agents that are no branch of their loaded manifest become labels."""
 
 _PEAKS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096)
 _RATIOS = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 1)
@@ -33,10 +38,23 @@ _HISTOGRAMS = (
 )
 
 
+class _Labels:
+    """The first names that are seen become a label's values. All later ones share one value."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._known: set[str] = set()
+
+    def of(self, name: str) -> str:
+        if len(self._known) < self._most:
+            self._known.add(name)
+        return clip(name, 200) if name in self._known else OTHER
+
+
 class Metrics:
     def __init__(self, meter: Meter) -> None:
         self._sources: list[weakref.WeakMethod[OpenRuns]] = []
-        self._runtime_names: set[str] = set()
+        self._runtime_names, self._parents, self._tools = map(_Labels, (RUNTIME_NAMES, PARENT_NAMES, TOOL_NAMES))
         self._observed: set[tuple[str, str]] = set()
         self._runs = meter.create_counter(wire.RUNS_METRIC, "{run}", "Runs by completion state.")
         self._gaps = meter.create_counter(wire.BRANCH_GAPS_METRIC, "{branch}", "Branches that a run lacked.")
@@ -51,11 +69,18 @@ class Metrics:
         if label is None:
             return "(invalid)"
         name = label.rpartition("@")[0]
-        if not loaded and name not in self._runtime_names:
-            if len(self._runtime_names) >= RUNTIME_NAMES:
-                return OTHER
-            self._runtime_names.add(name)
-        return name
+        return name if loaded else self._runtime_names.of(name)
+
+    def _run_labels(self, verdict: Verdict, loaded: FrozenManifest | None) -> dict[str, str]:
+        labels = {wire.MANIFEST: self._name(verdict.manifest, loaded is not None)}
+        if loaded is not None and loaded.is_auto and verdict.agent is not None:
+            labels[wire.PARENT_NAME] = self._parents.of(verdict.agent)
+        return labels
+
+    def _branch(self, branch: str, loaded: FrozenManifest | None) -> str:
+        if loaded is None:
+            return OTHER
+        return branch if branch in loaded.terms else self._tools.of(branch)
 
     def observe(self, source: OpenRuns) -> None:
         """Count the open runs that the method gives, for as long as its object lives."""
@@ -63,19 +88,18 @@ class Metrics:
 
     def count(self, verdict: Verdict, loaded: FrozenManifest | None, context: Context) -> None:
         """`loaded` is the verdict's manifest, unless that was built at run time. Exemplars lead to `context`."""
-        name = self._name(verdict.manifest, loaded is not None)
-        labels = {wire.MANIFEST: name, wire.STATE: verdict.state.value, wire.REASON: verdict.reason}
-        self._runs.add(1, labels | {wire.PARENT_OUTCOME: verdict.outcome}, context)
-        # What a waiting run lacks is no gap yet.
-        if not verdict.findings or verdict.state is State.WAITING:
+        labels = self._run_labels(verdict, loaded)
+        standing = {wire.STATE: verdict.state.value, wire.STATUS: verdict.status, wire.REASON: verdict.reason}
+        self._runs.add(1, labels | standing | {wire.PARENT_OUTCOME: verdict.outcome}, context)
+        # What a waiting run lacks is no gap yet, and what could not be seen is not known to be one.
+        if not verdict.findings or verdict.state is State.WAITING or verdict.unseen:
             return
         for gap in ("missing", "failed", "unverified", "conflicting"):
-            known = (branch if loaded and branch in loaded.terms else OTHER for branch in getattr(verdict, gap))
-            for branch, amount in Counter(known).items():
-                self._gaps.add(amount, {wire.MANIFEST: name, wire.BRANCH_ID: branch, wire.GAP: gap}, context)
+            for branch, amount in Counter(self._branch(each, loaded) for each in getattr(verdict, gap)).items():
+                self._gaps.add(amount, labels | {wire.BRANCH_ID: branch, wire.GAP: gap}, context)
 
     def record_overlap(self, verdict: Verdict, loaded: FrozenManifest | None, context: Context) -> None:
-        labels, overlap = {wire.MANIFEST: self._name(verdict.manifest, loaded is not None)}, verdict.overlap
+        labels, overlap = self._run_labels(verdict, loaded), verdict.overlap
         for group in overlap.groups:
             reason = group.findings[0].code if group.findings else "within_limits"
             own = {wire.GROUP_NAME: group.name if loaded else OTHER, wire.OVERLAP_STATUS: group.status}

@@ -86,7 +86,7 @@ class Reporter:
                 log_fault("calling on_verdict")
 
     def _log_verdict(self, verdict: Verdict, parent: SpanContext, at: int, *, final: bool) -> None:
-        warning = verdict.state.status == "fail" or (final and verdict.overlap.status == "fail")
+        warning = verdict.status == "fail" or (final and verdict.overlap.status == "fail")
         self.log_event(
             wire.COMPLETION_EVENT, warning, verdict.summary, annotate.verdict_attributes(verdict), parent, at
         )

@@ -16,6 +16,7 @@ def langfuse_marks(verdict: Verdict | None = None) -> AttributeDict:
     marks = {EVALUATION_NAME: EVALUATION}
     if verdict is not None:
         marks["langfuse.observation.metadata.fanout_state"] = verdict.state.value
+        marks["langfuse.observation.metadata.fanout_status"] = verdict.status
         marks["langfuse.observation.metadata.fanout_reason"] = verdict.reason
         if verdict.overlap.status is not None:
             marks["langfuse.observation.metadata.fanout_overlap"] = verdict.overlap.status

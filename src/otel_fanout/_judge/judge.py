@@ -7,12 +7,14 @@ snapshot -> attempts -> branch statuses -> rules -> findings -> state
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
 from .._model.snapshot import Snapshot
 from .._model.text import spell_duration
-from .._model.verdict import Coverage, Finding, Outcome, Verdict
-from . import merge, rules
+from .._model.verdict import Coverage, Finding, Outcome, Overlap, Verdict
+from . import blind_spots, merge, rules
 from .authority import GAPS, BranchStatus
 from .feedback import todo_and_feedback
 from .messages import summarize
@@ -27,6 +29,12 @@ _RANK = {reason: rank for rank, reason in enumerate(REASONS)}
 
 
 def judge(snapshot: Snapshot) -> Verdict:
+    verdict = _judge(snapshot)
+    doubt = blind_spots.doubt_about(verdict, snapshot, _judge)
+    return _judge(replace(snapshot, notes=(doubt, *snapshot.notes))) if doubt else verdict
+
+
+def _judge(snapshot: Snapshot) -> Verdict:
     tally = Tally(snapshot)
     manifest, joins = tally.manifest, merge.joins_of(tally)
     requests = Requests(tally) if manifest.requested_calls else None
@@ -35,16 +43,20 @@ def judge(snapshot: Snapshot) -> Verdict:
     deciding = _deciding_findings(tally, joins, requests)
     covered = tally.covered and not any(status.gap for status in requested.values())
     late = snapshot.now > tally.window.deadline_at
-    state, reason = decide(Facts(covered, snapshot.outcome, late, frozenset([each.code for each in deciding])))
+    lacks_spans = not blind_spots.SPANS_LACKING.isdisjoint([each.code for each in deciding])
+    deciding += _about_the_parent(tally, late and not covered)
+    if lacks_spans:
+        deciding = blind_spots.without_absences(deciding, tally)
+    facts = Facts(covered, snapshot.outcome, late, frozenset([each.code for each in deciding]))
+    state, reason = decide(facts)
 
     gaps = rules.reported_gaps(tally)
-    deciding += _about_the_parent(tally, late and not covered)
     findings = _in_order(deciding, reason) + _in_order(rules.remarks(tally, gaps), None)
     calls = Calls(tally, requests)
     overlap = overlap_of(tally, calls)
     rows = Rows(tally, calls, requests, has_broken_rule=any(finding.code in BROKEN for finding in deciding))
     todo, instructions = ((), "") if covered else todo_and_feedback(tally, requested)
-    return Verdict(
+    verdict = Verdict(
         state=state,
         reason=reason,
         summary=summarize(tally, state, reason, findings, overlap, len(requests.calls) if requests else None),
@@ -65,13 +77,18 @@ def judge(snapshot: Snapshot) -> Verdict:
         instructions=instructions,
         frozen_at=snapshot.frozen_at,
         judged_at=snapshot.now,
+        agent=snapshot.agent,
         **_by_gap([*((branch, tally.gaps[branch]) for branch in gaps), *requested.items()]),
     )
+    if lacks_spans:
+        verdict = blind_spots.with_nothing_missing(verdict)
+    return replace(verdict, unseen=True) if blind_spots.is_unseen(facts, reason, verdict.overlap) else verdict
 
 
 def unjudged(run_id: str, outcome: Outcome, problem: Finding, manifest: FrozenManifest | None = None) -> Verdict:
     """The verdict of a run whose spans were never held against a manifest."""
-    state, reason = decide(Facts(False, outcome, False, frozenset({problem.code})))
+    facts = Facts(False, outcome, False, frozenset({problem.code}))
+    state, reason = decide(facts)
     return Verdict(
         state=state,
         reason=reason,
@@ -81,6 +98,7 @@ def unjudged(run_id: str, outcome: Outcome, problem: Finding, manifest: FrozenMa
         outcome=outcome,
         manifest=manifest.label if manifest else None,
         manifest_digest=manifest.digest if manifest else None,
+        unseen=blind_spots.is_unseen(facts, reason, Overlap()),
     )
 
 

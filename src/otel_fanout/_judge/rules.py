@@ -9,6 +9,7 @@ from .._model.verdict import Finding
 from . import messages
 from .authority import is_clock_untrusted
 from .keys import by_key
+from .states import UNSEEN
 from .tally import Tally
 from .unsure import rules_on_calls
 
@@ -60,6 +61,12 @@ def required(tally: Tally) -> Iterator[Finding]:
 
 def quorums(tally: Tally) -> Iterator[Finding]:
     for quorum in tally.unmet_quorums:
+        unseen = [it for it in quorum.members if it in tally.gaps and UNSEEN.issuperset(tally.gaps[it].codes)]
+        if tally.count_covered(quorum.members) + len(unseen) >= quorum.at_least:
+            # The quorum may well have been met, so what is wrong is that these members could not be seen.
+            for branch in unseen:
+                yield from messages.gap_findings(tally, branch, "")
+            continue
         message = (
             f"{tally.count_covered(quorum.members)} of {plural(len(quorum.members), 'optional branch')} finished with "
             f"proof, and the quorum{f' {quote(quorum.name)}' if quorum.name else ''} is {quorum.at_least}"

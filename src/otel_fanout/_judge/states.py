@@ -54,6 +54,21 @@ UNPROVEN = (
 )
 MERGE_FELL_SHORT = ("joined_early", "result_dropped", "join_missing")
 UNCOVERED = ("required_missing", "quorum_not_met", "request_dropped")
+UNSEEN = frozenset(
+    {
+        "content_unavailable",
+        "ending_unseen",
+        "call_ambiguous",
+        "trace_broken",
+        "context_lost",
+        "clock_untrusted",
+        "limit_exceeded",
+        "ledger_unavailable",
+        "not_recording",
+        "internal_error",
+    }
+)
+"""The reasons which say that a run could not be seen, and not that it went wrong."""
 _UNFINISHED = ("open", "suspended")
 
 # The first row whose condition holds and one of whose reasons applies decides, by its first such reason.

@@ -11,6 +11,7 @@ from .._model.record import SpanRecord
 from .._model.text import printable
 from .._model.verdict import Finding, Outcome, Verdict
 from .._runs.assembly import Assembly
+from .._runs.corrections import Standing, is_correction
 from .._runs.recorded import recorded_verdict
 from .base import FINAL, Cursor, Entry, Ledger, LedgerError, Listing
 
@@ -48,7 +49,7 @@ class Journal:
         for revision in revisions:
             self.revise(revision, self.now())
         if history.last_turn in ("suspended", "lost"):
-            self._report("resumed", "waiting", "resumed", "", "open", at)
+            self._report("resumed", Standing("waiting", "inconclusive", None), "resumed", "", "open", at)
         return None
 
     def revise(self, manifest: FrozenManifest, at: int) -> Finding | None:
@@ -63,20 +64,23 @@ class Journal:
 
     def claim(self, occasion: str, verdict: Verdict, at: int) -> bool:
         """Put a verdict on record. Return False if another parent or process was first."""
-        return self._report(occasion, verdict.state.value, verdict.reason, verdict.summary, verdict.outcome, at)
+        return self._report(occasion, Standing.of(verdict), verdict.reason, verdict.summary, verdict.outcome, at)
 
     def correct(self) -> Verdict | None:
-        """If what has been read changes the state of a final verdict: the new one, unless another process was first."""
+        """If what has been read changes a final verdict, return the new one, unless another process was first."""
         if (final := self.history.report("final")) is None:
             return None
         verdict = recorded_verdict(self.history, self.assembly, self.now())
-        is_news = verdict.state != [final, *self.history.corrections][-1].state
+        is_news = is_correction(Standing.on_record([final, *self.history.corrections][-1]), verdict)
         return verdict if is_news and self.claim("corrected", verdict, self.now()) else None
 
-    def _report(self, occasion: str, state: str, reason: str, summary: str, outcome: Outcome, at: int) -> bool:
+    def _report(self, occasion: str, standing: Standing, reason: str, summary: str, outcome: Outcome, at: int) -> bool:
         history, manifest = self.history, self.history.manifests[-1]
         number = len(history.corrections) + 1 if occasion == "corrected" else 0
-        report = Report(occasion, manifest.version, state, reason, summary, outcome, at, os.urandom(8).hex(), number)
+        (state, status, overlap), author = standing, os.urandom(8).hex()
+        report = Report(
+            occasion, manifest.version, state, reason, summary, outcome, at, author, number, status, overlap
+        )
         stage = _STAGES.get(occasion, 1 if history.report("deadline") else 0)
         listing = _listing(history.first.run_id, manifest, history.first.at, at)
         due_at = None if stage or occasion == "lost" else listing.due_at

@@ -42,7 +42,10 @@ class Report(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag="rep
     author: str
     """Tells the writer who won a race."""
     number: int = 0
-    """Of a correction, from 1."""
+    """The number of a correction, from 1."""
+    status: str | None = None
+    overlap: str | None = None
+    """The status of the overlap, if the manifest has groups."""
 
     @property
     def key(self) -> str:

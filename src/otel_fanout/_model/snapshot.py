@@ -20,10 +20,18 @@ class Snapshot(msgspec.Struct, frozen=True, gc=False):
     records: Mapping[int, SpanRecord]
     """The spans that count, by id."""
     too_early: Sequence[SpanRecord] = ()
-    """Those that started before the freeze."""
+    """The spans that started before the freeze."""
     orphans: Sequence[SpanRecord] = ()
-    """Those that started meanwhile without a trace context."""
+    """The calls that ran meanwhile without a trace context."""
     notes: Sequence[Finding] = ()
     """Problems that the records cannot show. One whose code is a reason counts as that reason."""
     around: frozenset[int] = frozenset()
     """For a gate: the ids of the open spans that it was asked from. It does not wait for them."""
+    agent: str | None = None
+    """The name of the parent's agent, or else of the parent span. It is known once the parent has ended."""
+    possible_loss: Finding | None = None
+    """Why a receiver may have missed spans of the run. A failure or a broken rule that was seen goes before it."""
+    dissent: Finding | None = None
+    """Says that a processor did not find the run complete. It applies if the records alone would be complete."""
+    skewed: Sequence[SpanRecord] = ()
+    """The spans that are left out of `records` only because of what another host's clock says."""

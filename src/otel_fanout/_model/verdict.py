@@ -156,7 +156,7 @@ class BranchRow(msgspec.Struct, frozen=True, gc=False):
     """Whether it is owed. A branch whose `when` did not come true is not."""
     reasons: tuple[str, ...]
     """Why it is not covered. For a missing branch: `never_started`, `running`, `paused`, `late`, `too_few_calls`,
-    `attempt_absent`, `items_missing` or `request_dropped`."""
+    `attempt_absent`, `items_missing`, `request_dropped` or, where spans are lacking, `not_seen`."""
     attempts: tuple[AttemptRow, ...]
     absent: int = 0
     """How many calls of the branch were expected and never started."""
@@ -215,6 +215,10 @@ class Verdict(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
     """The parent's end or, while it was open, the moment of the verdict. Both are Unix nanoseconds."""
     corrected: bool = False
     """Whether it replaces a final verdict, because facts came late."""
+    agent: str | None = None
+    """The name of the parent's agent, or else of the parent span. It is None until the parent has ended."""
+    unseen: bool = False
+    """Whether too little was recorded to judge the run, and nothing that was recorded is wrong."""
 
     @property
     def ok(self) -> bool:
@@ -223,8 +227,8 @@ class Verdict(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
 
     @property
     def status(self) -> Status:
-        """State and overlap together, as `otel-fanout check` counts them. An unfinished run has not failed."""
-        own = self.state.status
+        """Whether the run went right, went wrong, or is unfinished or could not be seen. Its overlap counts too."""
+        own = "inconclusive" if self.unseen else self.state.status
         return own if own != "pass" else self.overlap.status or own
 
     def feedback(self) -> str:

@@ -11,7 +11,7 @@ from .._faults import log_fault, warn
 from .._model import limits
 from .._model.span import Span
 from .._model.verdict import Finding
-from .._runs.survey import is_verdict_span
+from .._runs.trace_tree import is_verdict_span
 from .._sources.files import otlp_json, otlp_protobuf
 from .._sources.traces import Reject, TraceError, Traces
 from .holding import TRACE_BYTES, size_of, ties_of

@@ -69,8 +69,8 @@ class Judge:
             for orphan in (each for each in self._orphans if each.start >= earliest):
                 traces.by_id.setdefault(orphan.trace, {orphan.id: orphan})
 
-        def loss_of(trace: int, frozen_at: int, manifest: FrozenManifest) -> Finding | None:
-            return self._losses.finding_for(losses.get(trace), frozen_at, manifest)
+        def loss_of(parent: Span, frozen_at: int, manifest: FrozenManifest) -> Finding | None:
+            return self._losses.finding_for(losses.get(parent.trace), frozen_at, manifest)
 
         runs = [run for run in judge_runs(traces, self._catalog, watch=Watch(now, loss_of)) if run.trace_id in losses]
         for run in runs:

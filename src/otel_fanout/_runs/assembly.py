@@ -12,6 +12,7 @@ from .._model.snapshot import Snapshot
 from .._model.text import clip, printable
 from .._model.values import Attributes
 from .._model.verdict import Finding, Outcome
+from .membership import groups_calls, name_of_parent
 
 
 class Assembly:
@@ -45,11 +46,19 @@ class Assembly:
     def add(self, record: SpanRecord) -> None:
         """A record that comes twice counts once. That of a span which has ended replaces that of its start."""
         if record.orphan:
-            # One of each kind is enough, however many there are.
-            self._orphans.setdefault((record.kind, record.has_failure, record.evaluation.name), record)
+            self.add_lost_call(record)
         else:
             _put(self._records, record)
+            self.changes += 1
+
+    def add_lost_call(self, record: SpanRecord) -> bool:
+        """Returns whether the record is the first of its kind. One of each kind is enough."""
+        kind = record.kind, record.has_failure, record.evaluation.name
+        if kind in self._orphans:
+            return False
+        self._orphans[kind] = record
         self.changes += 1
+        return True
 
     def note(self, finding: Finding) -> None:
         """A problem that no record shows."""
@@ -82,7 +91,9 @@ class Assembly:
             del records[record.id]
         if until is not None:
             _rewind(records, until)
-        orphans = [each for each in self._orphans.copy().values() if earliest <= each.start <= (until or now)]
+        orphans = [
+            each for each in self._orphans.copy().values() if earliest <= each.start and each.ended_by(until or now)
+        ]
         notes = (*self._notes.copy().values(), *notes)
         return Snapshot(self.run_id, self.manifests, self.frozen_at, now, outcome, records, too_early, orphans, notes)
 
@@ -110,11 +121,15 @@ def _rewind(records: dict[int, SpanRecord], moment: int) -> None:
 
 
 def with_outcome(snapshot: Snapshot, parent: SpanRecord, attributes: Attributes) -> Snapshot:
-    """The snapshot with the outcome that the run's parent span shows."""
+    """The snapshot with what the run's parent span shows: its outcome and its name."""
     outcome, notes = outcome_of(parent, attributes, snapshot.records.values()), snapshot.notes
     if outcome == "failure" and wire.PARENT_FAILURE in attributes:
         notes = (*notes, gave_up(attributes[wire.PARENT_FAILURE]))
-    return replace(snapshot, outcome=outcome, notes=notes)
+    records = snapshot.records
+    if snapshot.manifests[-1].is_auto and not groups_calls(parent, attributes):
+        # The parent is only the span of a request. The agents and chains that it ran are runs of their own.
+        records = {id: record for id, record in records.items() if record.inner is None or record.tool}
+    return replace(snapshot, outcome=outcome, notes=notes, records=records, agent=name_of_parent(parent))
 
 
 def outcome_of(parent: SpanRecord, attributes: Attributes, records: Collection[SpanRecord]) -> Outcome:

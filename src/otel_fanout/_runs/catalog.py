@@ -13,7 +13,7 @@ from .._model.text import listing, quote
 from .._model.values import Attributes
 from .._model.verdict import Finding
 
-# Larger ones are mostly built for one run, and must not outlive it.
+# Longer inline manifests are mostly built for one run, and must not outlive it.
 _CACHED_LENGTH = 4096
 
 
@@ -28,10 +28,11 @@ class Catalog:
         self._by_reference = self._latest | {manifest.label: manifest for manifest in self.manifests}
         self.auto = next((manifest for manifest in self._latest.values() if manifest.is_auto), None)
         selectors = {name: it.parent for name, it in self._latest.items() if it.parent and it is not self.auto}
-        self.parents = Index(selectors.items()) if selectors or self.auto else None
-        self.has_selectors = bool(selectors)
-        """Without any, only `auto` selects parents, and only outside every run."""
-        self._has_patterns = bool(self.auto or (self.parents and self.parents.patterns))
+        self.parents = Index(selectors.items()) if selectors else None
+        given = [manifest for manifest in self.manifests if manifest is not self.auto]
+        self.single = given[0] if len(given) == 1 and given[0].parent is None else None
+        """The only manifest, if it has no `parent`. `check` and `serve` also apply it to the roots of traces."""
+        self._has_patterns = bool(self.parents and self.parents.patterns)
         self._names: set[str] = set()
         self._keys: set[str] = set()
         for selector in selectors.values():
@@ -41,11 +42,11 @@ class Catalog:
             self._keys |= set() if selector.span else selector.attributes.keys() or IDENTITY_KEYS
 
     def may_select(self, name: str, attributes: Attributes) -> bool:
-        """False spares most spans a closer look."""
+        """Whether the span could fit a `parent` selector. This quick test spares most spans a closer look."""
         return self._has_patterns or name in self._names or not self._keys.isdisjoint(attributes)
 
     def loaded(self, label: str | None, digest: str | None) -> FrozenManifest | None:
-        """None for a manifest that was built at run time."""
+        """The manifest with this label and digest, or None if it was built at run time."""
         manifest = self._by_reference.get(label or "")
         return manifest if manifest is not None and manifest.digest == digest else None
 
@@ -75,7 +76,7 @@ class Catalog:
         if len(names) > 1:
             return _invalid(f"the span fits the `parent` of the manifests {listing(names)}; narrow their selectors")
         if not names:
-            return self.auto if span.agent and enclosing is None else None
+            return None
         # One agent often has two nested spans. Only a call through a tool starts it anew.
         if names[0] == enclosing and not any(_calls_a_tool(each) for each in between):
             return None

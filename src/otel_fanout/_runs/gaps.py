@@ -1,8 +1,10 @@
-"""Real files lack spans. This ties those below a gap to their run, or marks the runs that they may belong to."""
+"""Real traces lack spans. This ties the spans below such a gap to their run, or marks the runs that they may be of."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from .. import attributes as wire
 from .._dialects.reading import read_record
@@ -14,77 +16,91 @@ from .._model.span import Span
 from .._model.text import quote
 from .._model.verdict import Finding, Verdict
 from .catalog import Catalog
-from .survey import Gap, Parent, Survey
-
-_Loose = tuple[Gap, Span]
+from .trace_tree import MissingSpan, Parent, TraceTree
 
 
-def bridge_gaps(
-    surveys: list[Survey], catalog: Catalog, fallback: FrozenManifest | None
-) -> Iterator[tuple[int, int, Verdict]]:
-    """Yields the trace, the missing span and the verdict of each run whose parent is not in the input."""
-    broken = [survey for survey in surveys if survey.gaps]
+class _Loose(NamedTuple):
+    """A span that is below a gap and in no run."""
+
+    gap: MissingSpan
+    span: Span
+    record: SpanRecord
+
+
+def bridge_gaps(trees: list[TraceTree], catalog: Catalog) -> Iterator[tuple[Span, int, Verdict]]:
+    """For each run whose parent is not in the input: one of its spans, the id of the missing span, and the verdict."""
+    broken = [tree for tree in trees if tree.gaps]
     if not broken:
         return
-    judged = (parent for survey in surveys for parent in survey.parents if wire.PROOF in parent.span.attributes)
-    by_key = {run_key(id): parent for parent in judged if (id := parent.run_id) is not None}
-    for survey in broken:
-        loose = sorted(_tie(survey, by_key), key=lambda pair: pair[1].start)
-        if not _mark_runs(survey.parents, loose) and (crash := _missing_parent(survey, loose, catalog, fallback)):
+    judged_live = (parent for tree in trees for parent in tree.parents if wire.PROOF in parent.span.attributes)
+    by_key = {run_key(id): parent for parent in judged_live if (id := parent.run_id) is not None}
+    for tree in broken:
+        parents = [parent for parent in tree.parents if parent.manifests]
+        wanted = frozenset().union(*(parent.manifests[-1].attribute_keys for parent in parents))
+        loose = [_Loose(gap, span, read_record(span, wanted)) for gap, span in _tie_by_run_key(tree, by_key)]
+        loose.sort(key=lambda each: each.span.start)
+        if not _mark_runs(parents, loose) and (crash := _missing_parent(tree, loose, catalog)):
             yield crash
 
 
-def _tie(survey: Survey, by_key: dict[str, Parent]) -> Iterator[_Loose]:
-    """Give each span that names its run to that run. Yields the others."""
-    heads = {parent.span.id: parent for parent in survey.parents}
-    for gap in survey.gaps.values():
+def _tie_by_run_key(tree: TraceTree, by_key: dict[str, Parent]) -> Iterator[tuple[MissingSpan, Span]]:
+    """Give each span on which a processor wrote its run to that run. Yields the other spans."""
+    parent_by_id = {parent.span.id: parent for parent in tree.parents}
+    for gap in tree.gaps.values():
         for span in gap.spans:
             if wire.REPLAY_RUN in span.attributes and (home := by_key.get(str(span.attributes[wire.REPLAY_RUN]))):
                 home.spans.append(span)
-                home.inner += [heads[span.id]] if span.id in heads else []
+                home.inner += [parent_by_id[span.id]] if span.id in parent_by_id else []
             else:
                 yield gap, span
 
 
+class _Timeline:
+    """Loose spans in the order of their starts. It finds one that is not below a given gap without a search."""
+
+    def __init__(self, loose: list[_Loose]) -> None:
+        self._loose = loose
+        self._next_gap = list(range(1, len(loose) + 1))
+        """For each span, the place of the next one that is below another gap."""
+        for place in reversed(range(len(loose) - 1)):
+            if loose[place].gap is loose[place + 1].gap:
+                self._next_gap[place] = self._next_gap[place + 1]
+
+    def first_that_may_be_of(self, parent: Parent) -> _Loose | None:
+        # Nothing from before a late freeze counts, and a gap above the parent itself hides no way into its run.
+        place = bisect_left(self._loose, parent.frozen_at or 0, key=lambda each: each.span.start)
+        if place < len(self._loose) and self._loose[place].gap is parent.gap:
+            place = self._next_gap[place]
+        if place == len(self._loose):
+            return None
+        found, end = self._loose[place], parent.span.end
+        return found if end is None or found.span.start <= end + parent.manifests[-1].skew_ns else None
+
+
 def _mark_runs(parents: list[Parent], loose: list[_Loose]) -> bool:
-    """Whether any run may have lost a span."""
-    parents = [parent for parent in parents if parent.manifests]
-    wanted = frozenset().union(*(parent.manifests[-1].attribute_keys for parent in parents))
-    records = [(gap, read_record(span, wanted)) for gap, span in reversed(loose)]
-    # Each run may have a manifest of its own, so those without selectors do not go through all the spans.
-    by_name: dict[str | None, list[tuple[Gap, SpanRecord]]] = {}
-    for gap, record in records:
+    """Add a note to each run that a loose span may belong to. Returns whether there is any such run."""
+    # Each run may have a manifest of its own. Those without selectors find their spans by name, which is quick.
+    by_name: dict[str | None, list[_Loose]] = {}
+    for each in loose:
+        record = each.record
         own = (record.tool or record.agent) if record.branch is None else record.branch
         for name in {None} if _bears_on_any_run(record) else {own, record.check} - {None}:
-            by_name.setdefault(name, []).append((gap, record))
-    by_name = {name: _two_latest(found) for name, found in by_name.items()}
-    claims: dict[str, list[tuple[Gap, SpanRecord]]] = {}
+            by_name.setdefault(name, []).append(each)
+    named = {name: _Timeline(found) for name, found in by_name.items()}
+    timelines: dict[str, list[_Timeline]] = {}
     marked = False
     for parent in parents:
         manifest = parent.manifests[-1]
-        if manifest.digest not in claims:
-            claims[manifest.digest] = (
-                _two_latest(each for each in records if _bears_on(manifest, each[1]))
+        if manifest.digest not in timelines:
+            timelines[manifest.digest] = (
+                [_Timeline([each for each in loose if _bears_on(manifest, each.record)])]
                 if manifest.selectors or manifest.join or manifest.forbidden or manifest.requested_calls
-                else [each for name in (None, *manifest.terms) for each in by_name.get(name, ())]
+                else [named[name] for name in (None, *manifest.terms) if name in named]
             )
-        for gap, record in claims[manifest.digest]:
-            # A gap above the parent itself hides no way into its run, and nothing before a late freeze counts.
-            if gap is not parent.gap and record.start + record.timing.offset >= (parent.frozen_at or 0):
-                parent.notes += (_broken(gap, record.name),)
-                marked = True
-                break
+        if found := next(filter(None, (it.first_that_may_be_of(parent) for it in timelines[manifest.digest])), None):
+            parent.notes += (Finding("trace_broken", None, _describe(found), found.span.id),)
+            marked = True
     return marked
-
-
-def _two_latest(latest_first: Iterable[tuple[Gap, SpanRecord]]) -> list[tuple[Gap, SpanRecord]]:
-    """Of different gaps, since one may be a parent's own."""
-    found: dict[Gap, SpanRecord] = {}
-    for gap, record in latest_first:
-        found.setdefault(gap, record)
-        if len(found) == 2:
-            break
-    return list(found.items())
 
 
 def _bears_on_any_run(record: SpanRecord) -> bool:
@@ -96,31 +112,34 @@ def _bears_on(manifest: FrozenManifest, record: SpanRecord) -> bool:
         (record.branch in manifest.terms if record.branch is not None else manifest.selects(record))
         or record.check in manifest.terms
         or _bears_on_any_run(record)
-        or (manifest.requested_calls and (record.tool or (record.model and record.model.finish == "tool_calls")))
+        or (manifest.requested_calls and _shows_owed_work(record))
     )
 
 
-def _missing_parent(
-    survey: Survey, loose: list[_Loose], catalog: Catalog, fallback: FrozenManifest | None
-) -> tuple[int, int, Verdict] | None:
-    """A run of which only spans below its parent are there."""
-    found = {(parent.gap, manifest.name) for parent in survey.parents for manifest in parent.manifests}
-    for gap, span in loose:
+def _shows_owed_work(record: SpanRecord) -> bool:
+    return bool(record.tool or record.requests or (record.model and record.model.finish == "tool_calls"))
+
+
+def _missing_parent(tree: TraceTree, loose: list[_Loose], catalog: Catalog) -> tuple[Span, int, Verdict] | None:
+    """Finds a run of which only spans below its parent are in the input."""
+    found = {(parent.gap, manifest.name) for parent in tree.parents for manifest in parent.manifests}
+    for each in loose:
+        gap, span, record = each
         # Below one gap, a manifest's parent and a span outside it that would fit are merely another service's.
-        others = (each for each in reversed(catalog.manifests) if (gap, each.name) not in found)
-        owner = next((each for each in others if each.branch_of(read_record(span, each.attribute_keys))), None)
-        owner = owner or (catalog.auto if not survey.parents and read_record(span).tool else None)
-        if owner or _says_it_is_in_a_run(span, bool(found)) or (fallback and not survey.parents):
-            message = f"the run's parent span is missing, as after a crash: {_broken(gap, span.name).message}"
-            return span.trace, gap.id, unjudged("", "open", Finding("trace_broken", None, message), owner or fallback)
+        others = (it for it in reversed(catalog.manifests) if (gap, it.name) not in found)
+        owner = next((it for it in others if it.branch_of(read_record(span, it.attribute_keys))), None)
+        if owner is None and _shows_owed_work(record) and not isinstance(tree.owners[span.id], Parent):
+            owner = catalog.auto
+        if owner or _says_it_is_in_a_run(span, beside_runs=bool(found)):
+            message = f"the run's parent span is missing, as after a crash: {_describe(each)}"
+            return span, gap.id, unjudged("", "open", Finding("trace_broken", None, message, span.id), owner)
     return None
 
 
-def _says_it_is_in_a_run(span: Span, beside_runs: bool) -> bool:
-    keys = (wire.BRANCH_ID, wire.CHECK_BRANCH, wire.REPLAY_RUN, *[wire.EVIDENCE_DIGEST] * (not beside_runs))
+def _says_it_is_in_a_run(span: Span, *, beside_runs: bool) -> bool:
+    keys = (wire.BRANCH_ID, wire.CHECK_BRANCH, wire.REPLAY_RUN, *([] if beside_runs else [wire.EVIDENCE_DIGEST]))
     return not span.attributes.keys().isdisjoint(keys)
 
 
-def _broken(gap: Gap, name: str) -> Finding:
-    message = f"span {gap.id:016x} above {quote(name)} is not in the input; export the whole trace"
-    return Finding("trace_broken", None, message)
+def _describe(loose: _Loose) -> str:
+    return f"span {loose.gap.id:016x} above {quote(loose.span.name)} is not in the input; export the whole trace"

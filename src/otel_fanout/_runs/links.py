@@ -1,28 +1,47 @@
-"""A span without a parent that links to spans of one run belongs to that run, with all that is below it."""
+"""Ties each span that has links in place of a parent to its run, with all that is below it."""
 
-from msgspec.structs import replace
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from .survey import Linked, Parent, Survey
+from .membership import deciding_link
+from .trace_tree import LinkedRoot, Parent, TraceTree
 
 
-def follow_links(surveys: dict[int, Survey]) -> None:
-    """`surveys` are by trace id."""
-    homes: dict[Linked, Parent] = {}
-    linked = [(root, survey) for survey in surveys.values() for root in survey.linked]
-    # In the order of their starts, since one consumer may be the producer for the next.
-    for root, survey in sorted(linked, key=lambda pair: pair[0].span.start):
-        targets: dict[object, tuple[Parent, int]] = {}
-        for trace, id in root.span.links:
-            owner = surveys[trace].owners.get(id) if trace in surveys else None
-            home = homes.get(owner) if isinstance(owner, Linked) else owner
-            if isinstance(home, Parent) and home.gap is not root:
-                targets.setdefault(home.run_id or home, (home, id))
-        if len(targets) != 1:
-            continue
-        ((home, parent_id),) = targets.values()
-        homes[root] = home
-        home.spans += [replace(span, parent_id=parent_id) if span is root.span else span for span in root.spans]
-        for parent in survey.parents:
+class Home(NamedTuple):
+    """The run that a linked root belongs to, and the span of that run below which it counts."""
+
+    parent: Parent
+    trace: int
+    span: int
+
+
+def homes_of_links(trees: Mapping[int, TraceTree]) -> dict[LinkedRoot, Home]:
+    """`trees` are by trace id."""
+    homes: dict[LinkedRoot, Home] = {}
+    roots = [root for tree in trees.values() for root in tree.linked]
+    # One consumer may be the producer for the next, so the earlier ones come first.
+    for root in sorted(roots, key=lambda root: root.span.start):
+        if home := deciding_link(_links_into_runs(root, trees, homes)):
+            homes[root] = home
+    return homes
+
+
+def _links_into_runs(
+    root: LinkedRoot, trees: Mapping[int, TraceTree], homes: Mapping[LinkedRoot, Home]
+) -> Iterator[tuple[object, Home]]:
+    for trace, id in root.span.links:
+        owner = trees[trace].owners.get(id) if trace in trees else None
+        if isinstance(owner, LinkedRoot) and owner in homes:
+            owner = homes[owner].parent
+        if isinstance(owner, Parent) and owner.gap is not root:
+            yield owner.run_id or owner, Home(owner, trace, id)
+
+
+def attach_links(trees: Mapping[int, TraceTree]) -> None:
+    for root, (home, trace, id) in homes_of_links(trees).items():
+        home.spans += root.spans
+        home.linked_below[root.span.trace, root.span.id] = trace, id
+        for parent in trees[root.span.trace].parents:
             if parent.gap is root:
                 parent.depth += home.depth + 1
             if parent.outer is root:

@@ -6,6 +6,7 @@ from .._judge.judge import judge
 from .._model.history import History
 from .._model.verdict import Finding, Outcome, Verdict
 from .assembly import Assembly
+from .corrections import Standing, is_correction
 
 SEEN_LIVE = (
     "manifest_late",
@@ -28,7 +29,7 @@ def recorded_verdict(history: History, assembly: Assembly, now: int) -> Verdict:
     verdict = judge(snapshot)
     if verdict.reason != final.reason and final.reason in (*SEEN_LIVE, "clock_untrusted"):
         verdict = judge(replace(snapshot, notes=[Finding(final.reason, None, final.summary)]))
-    return replace(verdict, corrected=verdict.state != final.state or bool(history.corrections))
+    return replace(verdict, corrected=is_correction(Standing.on_record(final), verdict) or bool(history.corrections))
 
 
 def _outcome(history: History) -> Outcome:

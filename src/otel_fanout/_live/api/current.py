@@ -16,7 +16,8 @@ from .. import vendors
 from ..state.open_span import OpenSpan
 from ..state.run import Run
 from ..tracking.hooks import all_registries, trackers
-from ..tracking.span_start import run_above, run_of_context, running_record_of
+from ..tracking.joining import running_record_of
+from ..tracking.span_start import run_above, run_of_context
 from ..tracking.tree import node_of
 
 _UNKNOWN_PROVIDER = (

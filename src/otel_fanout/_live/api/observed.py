@@ -13,8 +13,9 @@ from ..._model.record import Request
 from ..._model.text import to_json
 from ..loops import running_loop
 from ..state.open_span import scope_of
+from ..tracking.joining import SUPERSTEPS
 from ..tracking.span_end import UNSEEN_SCOPES
-from ..tracking.span_start import START_HOOKS, SUPERSTEPS
+from ..tracking.span_start import START_HOOKS
 from ..tracking.tree import node_of
 from .current import current_span, open_span, start_span
 

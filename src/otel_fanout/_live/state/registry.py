@@ -3,7 +3,6 @@
 import os
 import time
 import weakref
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -28,6 +27,7 @@ from ..._runs.catalog import Catalog
 from ..._timer import TIMER, Alarm
 from ..offload import off_loop, outside_the_collector
 from .lifecycle import Event, Stage
+from .lost_calls import RecentLostCalls
 from .processes import OtherProcesses
 from .replay_attributes import write_replay_attributes
 from .run import FORKED, Run
@@ -45,9 +45,7 @@ class RunRegistry:
         self.placeholders, self.integrations = placeholders, integrations
         self.open: dict[Run, Alarm | None] = {}
         """The runs that go on, each with the alarm for its deadline."""
-        self.has_expressions = False
-        """Whether the manifest of any run so far has had expressions."""
-        self.newest: deque[weakref.ref[Run]] = deque(maxlen=16)
+        self.lost_calls = RecentLostCalls()
         self.suspended: dict[str, list[Run]] = {}
         """For each run id, the run under each of its parents so far. With a shared ledger, any process may resume a
         run, so none is kept here."""
@@ -96,9 +94,11 @@ class RunRegistry:
         for earlier in self.suspended.get(run.id, ()):
             self._stop_following(earlier)
         RUN_OF_SPAN[sdk.key_of(run.context)] = run
-        self.newest.append(weakref.ref(run))
-        self.has_expressions |= run.assembly.manifests[-1].has_expressions
+        run.lost_calls = self.lost_calls
         self._set_alarm(run)
+        self.lost_calls.watch(run.assembly.manifest)
+        if self.lost_calls.has_too_many_manifests(self.open):
+            self.lost_calls.watch_only(each.assembly.manifests[-1] for each in self.open.copy())
 
     def _set_alarm(self, run: Run) -> None:
         self._stop_following(run)
@@ -172,7 +172,7 @@ class RunRegistry:
                     RUN_OF_SPAN.pop(key, None)
 
     def correct(self, run: Run) -> None:
-        """Report a final verdict again if facts that came late change its state."""
+        """Report a final verdict again if facts that came late change it."""
 
         def work() -> None:
             with suppress(LedgerError):
@@ -249,7 +249,7 @@ class RunRegistry:
     def _after_fork(self) -> None:
         for run in self.open:
             run.disown()
-        self.open, self.suspended = {}, {}
+        self.open, self.suspended, self.lost_calls = {}, {}, RecentLostCalls()
         self.processes.after_fork()
         if not self.ledger.shared:
             self.ledger = open_ledger(None)

@@ -13,6 +13,7 @@ from ..._background import native
 from ..._judge.judge import judge, unjudged
 from ..._ledger.base import Ledger, LedgerError
 from ..._ledger.journal import Journal, unavailable
+from ..._model import limits
 from ..._model.history import FINALIZED, revision_problem, run_key
 from ..._model.manifest import FrozenManifest
 from ..._model.record import SpanRecord
@@ -20,8 +21,10 @@ from ..._model.snapshot import Snapshot
 from ..._model.text import MS, show_duration
 from ..._model.verdict import Finding, Outcome, State, Verdict
 from ..._runs.assembly import Assembly, declared_by, gave_up, outcome_of, with_outcome
+from ..._runs.corrections import Standing, is_correction
 from ..._runs.evaluation import parent_record_of
 from .lifecycle import COLLECTING, TRANSITIONS, WITH_PARENT, Event, Stage
+from .lost_calls import RecentLostCalls
 from .open_span import OpenSpan
 from .spans import RunSpans
 
@@ -29,6 +32,12 @@ _CHANGED = Finding(
     "manifest_changed", None, "fanout.manifest was changed after the freeze; set it once, or use run.revise()"
 )
 _BACKWARDS = Finding("clock_untrusted", None, "the parent ended before it started; the clock was set back")
+_TOO_MANY_LOST = Finding(
+    "limit_exceeded",
+    None,
+    f"more than {limits.LOST_CALL_KINDS:,} kinds of span failed without any trace context during the run, too many "
+    "to tell whether one was a call of it; give such spans a parent, or keep ids out of their names",
+)
 NOT_RECORDING = Finding(
     "not_recording",
     None,
@@ -80,8 +89,10 @@ class Run:
         "conclusion",
         "context",
         "deciding",
+        "is_request",
         "late_freeze",
         "ledger",
+        "lost_calls",
         "parent",
         "reference",
         "refusal",
@@ -106,6 +117,10 @@ class Run:
         self.reference: object = parent and parent.get(wire.MANIFEST)
         """The value that the attribute `fanout.manifest` had at the freeze."""
         self.late_freeze: LateFreeze | None = None
+        self.is_request = False
+        """Whether this is an `auto` run whose parent is merely the span by which a request entered the service."""
+        self.lost_calls: RecentLostCalls | None = None
+        """The process's calls without trace context, once the run is open."""
         self.conclusion: Conclusion | None = None
         self._lock = native.RLock()
         self.deciding = native.RLock()
@@ -225,6 +240,7 @@ class Run:
         return judge(self.snapshot(outcome, max(self.now(), at_least), notes))
 
     def snapshot(self, outcome: Outcome, now: int, notes: Sequence[Finding] = ()) -> Snapshot:
+        self.take_lost_calls(self.lost_calls)
         if self.journal and self.journal.history.report("final"):
             notes = (*notes, FINALIZED)
         if self.parent and (reason := self.parent.get(wire.PARENT_FAILURE)) is not None:
@@ -239,10 +255,27 @@ class Run:
 
     def state(self) -> State:
         """Return the state for the metric of open runs. It is cached, since most runs change between few readings."""
+        self.take_lost_calls(self.lost_calls)
         version = self.assembly.changes, len(self.spans.keys), self.stage, self.now() > self.assembly.deadline_at
         if self._last_state is None or self._last_state[0] != version:
             self._last_state = version, self.verdict().state
         return self._last_state[1]
+
+    def take_lost_calls(self, calls: RecentLostCalls | None) -> None:
+        """Add the calls without trace context that may be this run's."""
+        if not calls or (manifest := self.assembly.manifest) is None:
+            return
+        since = self.assembly.frozen_at + self.ledger.offset
+        for record in calls.during(manifest, since, 2**63):
+            self.add_lost_call(record)
+        if calls.forgotten_until >= since:
+            self.assembly.note(_TOO_MANY_LOST)
+
+    def add_lost_call(self, record: SpanRecord) -> None:
+        offset = self.ledger.offset
+        record = replace(record, start=record.start - offset, end=(record.end or record.start) - offset)
+        if self.stage in COLLECTING and self.assembly.add_lost_call(record) and record.has_failure:
+            self.spans.store(record)
 
     def _outcome_so_far(self) -> Outcome:
         if self.conclusion is not None:
@@ -275,6 +308,7 @@ class Run:
         self.conclusion = Conclusion(unjudged(self.id, outcome, problem, self.assembly.manifest))
 
     def _conclusion(self, parent: SpanRecord) -> Conclusion:
+        self.take_lost_calls(self.lost_calls)
         running = self.spans.running()
         for record in declared_by(parent):
             self.spans.add(record)
@@ -341,8 +375,8 @@ class Run:
         else:
             running = [record for record in before.records.values() if record.end is None]
             snapshot = self.assembly.snapshot(before.outcome, before.now, until=before.now, running=running)
-            verdict = replace(judge(replace(snapshot, notes=before.notes)), corrected=True)
-            verdict = verdict if verdict.state is not self.conclusion.verdict.state else None
+            verdict = replace(judge(replace(snapshot, notes=before.notes, agent=before.agent)), corrected=True)
+            verdict = verdict if is_correction(Standing.of(self.conclusion.verdict), verdict) else None
         if verdict is not None:
             self.conclusion = replace(self.conclusion, verdict=verdict)
         return verdict

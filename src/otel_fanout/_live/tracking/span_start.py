@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import NamedTuple
 
 from opentelemetry import trace
@@ -11,24 +10,23 @@ from opentelemetry.context import Context, create_key, get_value
 from opentelemetry.sdk.trace import Span
 
 from ... import _sdk as sdk
-from ..._dialects.reading import read_record
 from ..._dialects.table import LATE_ROLE_SCOPES
 from ..._faults import log_fault
 from ..._model.manifest import FrozenManifest
 from ..._model.record import SpanRecord
-from ...attributes import MANIFEST, REPLAY_SUPERSTEPS
-from ..state.lifecycle import Stage
-from ..state.open_span import OpenSpan, scope_of
+from ..._runs.membership import deciding_link
+from ...attributes import MANIFEST
+from ..state.open_span import scope_of
 from ..state.registry import RUN_OF_SPAN, RunRegistry
 from ..state.run import Run
-from .freezing import count_from_late_freeze, freeze
+from . import auto_runs
+from .freezing import freeze
+from .joining import join, running_record_of
 from .span_end import hook_end
 from .tree import Node, new_node, node_for
 
 START_HOOKS: dict[str, Callable[[trace.Span], None]] = {}
 """For an instrumentation scope, a function that gets each span of a run as it starts, perhaps on a pool's thread."""
-SUPERSTEPS: ContextVar[tuple[str, ...]] = ContextVar("otel_fanout_supersteps", default=())
-"""The tasks of graphs that the code runs in, outermost first, each as `superstep/task`."""
 HANDOVER = create_key("fanout-handover")
 _LEVELS = range(64)
 """How many spans above a new one are searched for a manifest that was set late."""
@@ -60,12 +58,12 @@ def track_start(registry: RunRegistry, span: Span, context: Context | None) -> N
         if (handled := sys.exc_info()[1]) is not None or run is not None:
             hook_end(node, span, handled)
         if run is not None:
-            _join(node, run, span, parent_id, attributes)
+            join(node, run, span, parent_id, attributes)
         if MANIFEST in attributes:
             _consider_as_parent(node, span, context)
-        elif registry.catalog.parents:
-            _try_selectors(node, span, attributes)
-        if START_HOOKS and (run or node.own_run) and registry.integrations:
+        elif registry.catalog.parents or registry.catalog.auto:
+            _look_for_a_parent(node, span, attributes)
+        if START_HOOKS and (node.run or node.own_run) and registry.integrations:
             _call_start_hook(span)
     except Exception:
         finding = log_fault("following a span's start")
@@ -73,10 +71,17 @@ def track_start(registry: RunRegistry, span: Span, context: Context | None) -> N
             run.assembly.note(finding)
 
 
-def _try_selectors(node: Node, span: Span, attributes: sdk.AttributeDict) -> None:
-    if node.registry.catalog.may_select(span.name, attributes):
+def _look_for_a_parent(node: Node, span: Span, attributes: sdk.AttributeDict) -> None:
+    """Apply the `parent` selectors and `auto` to a span that has no manifest."""
+    catalog = node.registry.catalog
+    if catalog.parents and catalog.may_select(span.name, attributes):
         _consider_as_parent(node, span, None)
-    if node.own_run is None and scope_of(span) in LATE_ROLE_SCOPES:
+    if catalog.auto and auto_runs.needs_a_run(node):
+        if auto_runs.tells_its_role_late(span, attributes):
+            _await_role(node, span)
+        elif auto_runs.may_be_a_call(span.name, attributes):
+            auto_runs.give_a_run(node)
+    if catalog.parents and node.own_run is None and not node.awaits_role and scope_of(span) in LATE_ROLE_SCOPES:
         _await_role(node, span)
 
 
@@ -118,37 +123,19 @@ def _run_of_absent_span(node: Node, parent: trace.SpanContext) -> tuple[Run | No
 
 
 def _linked_run(node: Node, span: Span) -> tuple[Run | None, int]:
-    """A span without a parent that links to spans of one run belongs to that run, below the first of them."""
-    targets: dict[object, tuple[Run | None, Node | None, trace.SpanContext]] = {}
-    for context in (link.context for link in span.links):
-        above = node_for(context)
-        run = run_above(above, span) if above is not None else RUN_OF_SPAN.get(sdk.key_of(context))
-        if (run_key := node.registry.processes.run_key_in(context) or (run and run.id)) is not None:
-            targets.setdefault(run_key, (run, above, context))
-    if len(targets) != 1:
+    """Return the run of a span that has links in place of a parent, and the id of the span that it counts as below."""
+
+    def links_into_runs() -> Iterator[tuple[object, tuple[Run | None, Node | None, trace.SpanContext]]]:
+        for context in (link.context for link in span.links):
+            above = node_for(context)
+            run = run_above(above, span) if above is not None else RUN_OF_SPAN.get(sdk.key_of(context))
+            if (run_key := node.registry.processes.run_key_in(context) or (run and run.id)) is not None:
+                yield run_key, (run, above, context)
+
+    if (link := deciding_link(links_into_runs())) is None:
         return None, 0
-    ((run, above, context),) = targets.values()
+    run, above, context = link
     return (run, above.id) if run is not None and above is not None else _run_of_absent_span(node, context)
-
-
-def _join(node: Node, run: Run, span: Span, parent_id: int, attributes: sdk.AttributeDict) -> None:
-    node.run = run
-    if run.stage is Stage.FREEZING:
-        run.await_freeze()
-    if not run.collects(span) or (member := run.spans.admit(span, node.key, parent_id, attributes)) is None:
-        return
-    node.open_span, node.id = member, member.id
-    if run.late_freeze is not None:
-        count_from_late_freeze(run.late_freeze, member, int(span.start_time or 0))
-    if (supersteps := SUPERSTEPS.get()) and _may_have_join(run):
-        member.write({REPLAY_SUPERSTEPS: supersteps})
-    if run in node.registry.open or run.stage is Stage.FREEZING or run.id in node.registry.suspended:
-        RUN_OF_SPAN[node.key] = run
-
-
-def _may_have_join(run: Run) -> bool:
-    manifest = run.assembly.manifest
-    return manifest is None or manifest.join is not None  # A worker may not have the manifest yet.
 
 
 def _consider_as_parent(node: Node, span: Span, context: Context | None) -> None:
@@ -171,7 +158,7 @@ def _consider_as_parent(node: Node, span: Span, context: Context | None) -> None
 
 
 def _await_role(node: Node, span: Span) -> None:
-    """This span says only after its start that it is an agent. So look again at its first child, or at its end."""
+    """This span says only after its start what it is. So look again at its first child, or at its end."""
     node.awaits_role = True
     hook_end(node, span)
     read_and_end = span.end
@@ -188,14 +175,8 @@ def _reconsider(node: Node) -> None:
     try:
         if (span := node()) is not None and node.attributes is not None and MANIFEST not in node.attributes:
             _consider_as_parent(node, span, None)
+            if node.registry.catalog.auto and auto_runs.needs_a_run(node):
+                auto_runs.give_a_run(node)
     except Exception:
         log_fault("selecting a parent")
     node.awaits_role = False
-
-
-def running_record_of(node: Node, wanted: frozenset[str] = frozenset()) -> SpanRecord | None:
-    """Read any open span, whether it is in a run or not. `wanted` are the attributes to keep."""
-    if (span := node()) is None or node.attributes is None:
-        return None
-    running = OpenSpan(span, node.id, None, node.attributes).as_running()
-    return read_record(running, wanted) if running else None

@@ -1,15 +1,14 @@
-"""Finds the parents in a trace, and the spans that belong to each."""
+"""Finds the parents in a finished trace, and the spans that belong to each. membership.py states the rules."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import msgspec
 
 from .. import attributes as wire
 from .._dialects.reading import read_record
-from .._dialects.table import OPERATION, SETUP_OPERATIONS
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
 from .._model.span import Span
@@ -20,33 +19,43 @@ from .._sources.traces import Trace, TraceError
 from ..attributes import MANIFEST, REPLAY_RUNNING, RUN_MANIFEST
 from .catalog import Catalog
 
+ROUNDING = 1000
+"""Jaeger and the console round times to microseconds, while a recorded freeze is exact."""
 
-class Gap(msgspec.Struct, eq=False):
+
+class MissingSpan(msgspec.Struct, eq=False):
     """A span that others name as their parent, and that is not in the input."""
 
     id: int
     spans: list[Span] = []
+    """The spans below it that are in no run."""
 
 
-class Linked(Gap, eq=False, kw_only=True):
+class LinkedRoot(MissingSpan, eq=False, kw_only=True):
     """Stands above a span that has links in place of a parent, until it is known which run those lead to."""
 
     span: Span
 
 
 class Parent(msgspec.Struct, eq=False):
+    """A span that begins or resumes a run, with what has been found of that run so far."""
+
     span: Span
     manifests: list[FrozenManifest]
     problem: Finding | None
     """Why it has no manifest."""
     frozen_at: int | None
-    """As the processor recorded it."""
-    outer: Parent | Gap | None
+    """The time of the freeze, if a processor recorded it."""
+    outer: Parent | MissingSpan | None
+    """What the parent span itself belongs to."""
     depth: int
-    gap: Gap | None
-    """The gap at the top of its own chain of parents."""
+    """How many runs are around this one."""
+    gap: MissingSpan | None
+    """The missing span at the top of the chain of spans above this one."""
     spans: list[Span] = []
     inner: list[Parent] = []
+    linked_below: dict[tuple[int, int], tuple[int, int]] = {}
+    """For each span that belongs by a link, the span that it links to. Both are given by trace id and span id."""
     notes: tuple[Finding, ...] = ()
     verdict: Verdict | None = None
 
@@ -69,19 +78,19 @@ def is_verdict_span(span: Span) -> bool:
     return span.name == wire.VERDICT_SPAN and wire.STATE in span.attributes
 
 
-class Survey:
-    """`fallback` is the manifest for a root span that has none."""
+class TraceTree:
+    """`implied` makes further spans parents: it holds their manifests by their span ids."""
 
-    def __init__(self, trace: Trace, catalog: Catalog, fallback: FrozenManifest | None = None) -> None:
-        self.trace, self._catalog, self.fallback = trace, catalog, fallback
+    def __init__(self, trace: Trace, catalog: Catalog, implied: Mapping[int, FrozenManifest] | None = None) -> None:
+        self.trace, self._catalog, self.implied = trace, catalog, implied or {}
         self.parents: list[Parent] = []
-        self.gaps: dict[int, Gap] = {}
+        self.gaps: dict[int, MissingSpan] = {}
         self.roots: list[Span] = []
-        self.linked: list[Linked] = []
+        self.linked: list[LinkedRoot] = []
         self._unexported: dict[int, SpanRecord] | None = None
         self._no_tool_above: set[int] = set()
         """The spans from which the way up to their run's parent is known to lead through no tool."""
-        self.owners: dict[int | None, Parent | Gap | None] = {None: None}
+        self.owners: dict[int | None, Parent | MissingSpan | None] = {None: None}
         """By span id: what the spans directly below it belong to."""
         owners = self.owners
         for span in reversed(trace.values()):  # a parent is mostly exported last
@@ -92,6 +101,7 @@ class Survey:
             owners[span.id] = self._place(span, owners[span.parent_id])
 
     def _place_above(self, span: Span) -> None:
+        """Find the owners of the spans above this one, from the top down."""
         owners = self.owners
         path: dict[int, Span | None] = {span.id: span}
         id = span.parent_id
@@ -103,7 +113,7 @@ class Survey:
                 path[id] = above = self.trace[id]
                 id = above.parent_id
             elif (running := self._never_exported().get(id)) is None:
-                owners[id] = self.gaps[id] = Gap(id)
+                owners[id] = self.gaps[id] = MissingSpan(id)
             elif running.inner is None:
                 path[id], id = None, running.parent_id
             else:
@@ -118,15 +128,16 @@ class Survey:
             self._unexported = {record.id: record for span in self.trace.values() for record in running_at_end(span)}
         return self._unexported
 
-    def _place(self, span: Span, owner: Parent | Gap | None) -> Parent | Gap | None:
+    def _place(self, span: Span, owner: Parent | MissingSpan | None) -> Parent | MissingSpan | None:
+        """Give the span to its owner. Returns the owner of the spans directly below it."""
         if is_verdict_span(span):
             return owner
         if span.links and span.parent_id is None:
-            self.linked.append(owner := Linked(span.id, span=span))
+            self.linked.append(owner := LinkedRoot(span.id, span=span))
         home = owner
-        # What started before a late freeze is the outer run's. The margin is for formats that round to microseconds.
+        # A span that started before a late freeze belongs to the outer run.
         while isinstance(home, Parent) and home.frozen_at and isinstance(home.outer, Parent):
-            if span.start >= home.frozen_at - 1000:
+            if span.start >= home.frozen_at - ROUNDING:
                 break
             home = home.outer
         if home is not None:
@@ -138,8 +149,8 @@ class Survey:
             manifests = self._named_by(span)
         elif self._catalog.parents and (selected := self._selected(span, owner)):
             manifests = [selected]
-        elif self.fallback and _is_root(span, owner):
-            manifests = [self.fallback]
+        elif span.id in self.implied:
+            manifests = [self.implied[span.id]]
         else:
             return owner
         parent = Parent(
@@ -168,11 +179,11 @@ class Survey:
             return [exact if isinstance(exact, FrozenManifest) else found]
         return [found]
 
-    def _selected(self, span: Span, owner: Parent | Gap | None) -> FrozenManifest | Finding | None:
+    def _selected(self, span: Span, owner: Parent | MissingSpan | None) -> FrozenManifest | Finding | None:
         catalog = self._catalog
         assert catalog.parents is not None
         outer = owner if isinstance(owner, Parent) else None
-        if (outer and not catalog.has_selectors) or not catalog.may_select(span.name, span.attributes):
+        if not catalog.may_select(span.name, span.attributes):
             return None
         enclosing = None if outer is None else outer.manifests[-1].name if outer.manifests else ""
         passed: list[int] = []
@@ -183,6 +194,7 @@ class Survey:
         return selected
 
     def _between(self, span: Span, outer: Parent | None, passed: list[int]) -> Iterator[SpanRecord]:
+        """The records of the spans between this one and its run's parent. Their ids are added to `passed`."""
         while outer is not None and span.parent_id in self.trace and span.parent_id != outer.span.id:
             assert span.parent_id is not None
             if span.parent_id in self._no_tool_above:
@@ -190,8 +202,3 @@ class Survey:
             span = self.trace[span.parent_id]
             passed.append(span.id)
             yield read_record(span)
-
-
-def _is_root(span: Span, owner: Parent | Gap | None) -> bool:
-    at_top = span.parent_id is None or (span.remote and isinstance(owner, Gap) and owner.id == span.parent_id)
-    return at_top and str(span.attributes.get(OPERATION)) not in SETUP_OPERATIONS
