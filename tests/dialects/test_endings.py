@@ -7,6 +7,10 @@ import pytest
 
 from otel_fanout._dialects.endings import ending_of_exception
 from otel_fanout._dialects.events import attributes_from_events
+from otel_fanout.testing import check
+from tests.support import document, manifest, raw_span, tool_attributes
+
+MS = 10**6
 
 
 class GraphInterrupt(Exception):
@@ -34,3 +38,21 @@ def test_an_exception_and_its_recorded_type_agree(exception, ending):
 def test_a_subclass_means_what_its_base_does_and_a_clean_exit_is_no_ending():
     assert ending_of_exception(type("AskAPerson", (GraphInterrupt,), {})()) == "pause"
     assert ending_of_exception(SystemExit(0)) is None
+
+
+@pytest.mark.parametrize(
+    ("agent_end", "content", "reason"),
+    [
+        (300 * MS, {}, "covered"),
+        (101 * MS, {}, "ending_unseen"),
+        (300 * MS, {"gen_ai.tool.call.arguments": '{"query": "a"}'}, "ending_unseen"),
+        (101 * MS, {"gen_ai.tool.call.arguments": '{"query": "a"}', "gen_ai.tool.call.result": "found"}, "covered"),
+    ],
+)
+def test_cancel_run_of_llama_index_leaves_no_mark_but_an_agent_that_stops_with_its_tool(agent_end, content, reason):
+    spans = [
+        raw_span(1, None, "invoke_agent lead", 1, agent_end, {"gen_ai.operation.name": "invoke_agent"}),
+        raw_span(2, 1, "docs", 7, 100 * MS, tool_attributes("docs") | {"gen_ai.tool.type": "function"} | content),
+    ]
+    trace = document(*spans, scope="opentelemetry.instrumentation.genai.llama_index")
+    assert [run["reason"] for run in check(trace, manifests=manifest("docs", proof="status"))["runs"]] == [reason]

@@ -114,3 +114,23 @@ def test_evidence_rises_through_a_workflow_to_the_branch_around_it(app):
     with app.parent(manifest("a")), branch("a"), app.span("flow", {"gen_ai.operation.name": "invoke_workflow"}):
         attest("found", verified=True)
     assert app.replayed() == [("complete", "covered")]
+
+
+@pytest.mark.parametrize(
+    ("client", "overlap"),
+    [("openai", "pass"), ("anthropic", "pass"), ("litellm", "pass"), ("langchain", "inconclusive")],
+)
+def test_model_calls_of_any_kind_prove_that_agents_overlapped_unless_a_callback_opened_them(client, overlap):
+    agents = [
+        raw_span(id, 1, name, ORIGIN + MS, ORIGIN + 50 * MS, {"openinference.span.kind": "AGENT"})
+        for id, name in ((2, "a"), (3, "b"))
+    ]
+    calls = [
+        raw_span(id + 2, id, "ChatCompletion", ORIGIN + 2 * MS, ORIGIN + 40 * MS, {"openinference.span.kind": "LLM"})
+        for id in (2, 3)
+    ]
+    parent = raw_span(1, None, "crew", ORIGIN, ORIGIN + 99 * MS)
+    trace = document(parent, *agents, scope="openinference.instrumentation.crewai")
+    trace["resourceSpans"] += document(*calls, scope=f"openinference.instrumentation.{client}")["resourceSpans"]
+    given = manifest("a", "b", proof="status", overlap=[{"name": "both", "min_peak": 2}])
+    assert [run["overlap"]["status"] for run in check(trace, manifests=given)["runs"]] == [overlap]

@@ -208,6 +208,17 @@ LIBRARY_SCOPES = ("opentelemetry.instrumentation.", "@opentelemetry/", "io.opent
 
 _OPENINFERENCE: tuple[Mark, ...] = ((OPENINFERENCE_KIND, None),)
 _TRACELOOP: tuple[Mark, ...] = ((_TRACELOOP_KIND, None),)
+_MODEL_CLIENTS = (
+    "openai",
+    "anthropic",
+    "bedrock",
+    "google_genai",
+    "vertexai",
+    "groq",
+    "mistralai",
+    "litellm",
+    "portkey",
+)
 _TOOL_DURATION = "gen_ai.execute_tool.duration"
 _TYPED_TOOL: tuple[Mark, ...] = ((TOOL_TYPE, None),)
 SHARED_MARKS = (_OPENINFERENCE, _TRACELOOP, _TYPED_TOOL)
@@ -289,6 +300,20 @@ DIALECTS = (
             "openinference.instrumentation.smolagents",
         ),
         _OPENINFERENCE,
+    ),
+    # The clients of model providers. Their spans wrap the request itself, though their kind is INTERNAL.
+    Dialect(
+        tuple(f"openinference.instrumentation.{client}" for client in _MODEL_CLIENTS),
+        _OPENINFERENCE,
+        may_be_queued="all",
+        hides_endings=True,
+    ),
+    Dialect(
+        tuple(f"@arizeai/openinference-instrumentation-{client}" for client in ("openai", "anthropic", "bedrock")),
+        _OPENINFERENCE,
+        may_be_queued="all",
+        coarse=True,
+        hides_endings=True,
     ),
     Dialect(("openinference.instrumentation.llama_index",), _OPENINFERENCE, hides_endings=True),
     # Traceloop.

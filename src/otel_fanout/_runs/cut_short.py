@@ -7,6 +7,9 @@ from msgspec.structs import replace
 
 from .._judge.ancestry import NearestAncestor
 from .._model.record import SpanRecord
+from .._model.text import MS
+
+_QUICKEST_MODEL_CALL = 2 * MS
 
 
 def doubt_calls_cut_short(parent: SpanRecord, records: list[SpanRecord], until: int) -> list[SpanRecord]:
@@ -27,7 +30,15 @@ def doubt_calls_cut_short(parent: SpanRecord, records: list[SpanRecord], until: 
     for call in calls:
         # An early span's framework is not known, and may hand on a tool's result as the agent's answer.
         agent = agent_above(call) if call.tool and not call.timing.may_be_queued else None
-        is_unanswered = agent is not None and agent.id in last_turn and last_turn[agent.id] < call.start
+        is_unanswered = agent is not None and _is_unanswered(call, agent, last_turn.get(agent.id))
         if is_unanswered or unfinished_above(call) is not None:
             doubted.add(call.id)
     return [replace(each, doubt="ending_unseen") if each.id in doubted else each for each in records]
+
+
+def _is_unanswered(tool: SpanRecord, agent: SpanRecord, last_turn: int | None) -> bool:
+    """Whether the agent seems not to have taken a result of the tool to its model. The tool's span has no result."""
+    if last_turn is not None:
+        return last_turn < tool.start
+    # Some instrumentations give a model's calls no spans. One that records arguments would also record a result.
+    return tool.arguments is not None or (agent.end or 0) - (tool.end or 0) < _QUICKEST_MODEL_CALL

@@ -39,7 +39,7 @@ def record_of(span: Span, manifest: FrozenManifest | None) -> SpanRecord:
     if manifest is None:
         return read_record(span)
     record = read_record(span, manifest.attribute_keys)
-    if record.model or manifest.requested_calls or manifest.has_expressions:
+    if record.model or manifest.requested_calls or manifest.has_expressions or record.traits.hides_ending:
         record = with_digests(record, span)
     if not manifest.has_expressions:
         return record

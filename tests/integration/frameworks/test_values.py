@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import pydantic
 import pytest
@@ -14,6 +15,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from otel_fanout import allows
 from otel_fanout.testing import check
 
+from .bodies import until
 from .stage import manifest, outcome
 from .test_scenarios import COMPLETE
 
@@ -142,6 +144,22 @@ def test_a_command_gives_its_message_to_the_model_live_and_in_a_file(recording):
     owed = manifest([{"id": "docs", "expect": "result == 'found'"}])
     assert outcome(recording.play(owed, recording.lead([docs], ["docs"]).run)) == COMPLETE
     assert from_spans_alone(recording, owed) == COMPLETE
+
+
+@with_content
+@pytest.mark.only("llama_index-otel")
+def test_a_tool_that_cancel_run_cut_short_is_no_success_in_a_file(stage):
+    from workflows.errors import WorkflowCancelledByUser
+
+    async def work():
+        handler = stage.lead([stage.bodies.tool("docs", "hanging", proof=None)], ["docs"]).start()
+        await until(lambda: stage.bodies.started)
+        await handler.cancel_run()
+        with suppress(WorkflowCancelledByUser):
+            await handler
+
+    assert not stage.play(owed := manifest(["docs"], proof="status"), work).ok
+    assert from_spans_alone(stage, owed) == ("unverified", "ending_unseen")
 
 
 @pytest.mark.only(*OFFICIAL)
