@@ -36,6 +36,7 @@ _REMEDY = {
     "min": "start the calls together, and let none of them block the others",
     "max": "cap the calls or speed up the slow one",
 }
+_NO_SPANS = "is unproven: some of its calls are known only by their replies; give each tool a span"
 
 
 class Problem(NamedTuple):
@@ -43,6 +44,11 @@ class Problem(NamedTuple):
     code: str
     branch: str | None
     text: str
+
+
+def _needs_no_spans(limit: str, kept: bool) -> bool:
+    """A call without a span seems to last from one model call to the next, which is the most that it can have."""
+    return limit == "min_peak" or (kept and limit in ("max_peak", "max_group_ms"))
 
 
 def limit_problems(group: Group, calls: Measured, with_retries: Measured, skew: int) -> Iterable[Problem]:
@@ -60,6 +66,8 @@ def limit_problems(group: Group, calls: Measured, with_retries: Measured, skew: 
                 f"{limit}; lower max_clock_skew if they are closer"
             )
             yield Problem("inconclusive", "clock_skew", None, message)
+        elif measured.has_stand_ins and not _needs_no_spans(limit, kept):
+            yield Problem("inconclusive", "overlap_unmeasured", None, _NO_SPANS)
         elif not kept:
             figure = f"{float(_FIGURES[limit](measured.seen)):.10g}"
             message = f"breaks {limit}: {figure} against a bound of {float(bound):.10g}; {_REMEDY[limit[:3]]}"

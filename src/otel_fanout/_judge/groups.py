@@ -12,7 +12,7 @@ from .group_limits import Problem, limit_problems
 from .keys import by_key
 from .meter import Measured, Meter
 from .tally import Tally
-from .turns import Calls, Turn
+from .timed_calls import TimedCalls, TimedTurn
 
 _MEMBER_RULES: dict[str, tuple[Status, str]] = {
     "member_running": ("inconclusive", "has {} still running; wait for it"),
@@ -42,7 +42,7 @@ class Member(msgspec.Struct, frozen=True, gc=False):
     """The member's key is not among the `items`, so it counts only towards `max_peak`."""
 
 
-def judge_groups(tally: Tally, calls: Calls, meter: Meter) -> tuple[tuple[GroupOverlap, ...], list[Measured]]:
+def judge_groups(tally: Tally, calls: TimedCalls, meter: Meter) -> tuple[tuple[GroupOverlap, ...], list[Measured]]:
     """Judge the groups of a run's manifest. Also return the sets of calls that were measured for them."""
     groups, parts = [], []
     for group in tally.manifest.overlap:
@@ -87,7 +87,7 @@ class _Members:
 
 
 def _judge(
-    group: Group, members: _Members, meter: Meter, turns: Sequence[Turn] | None
+    group: Group, members: _Members, meter: Meter, turns: Sequence[TimedTurn] | None
 ) -> tuple[GroupOverlap, list[Measured]]:
     """With `turns`, the limits hold for each turn, and the figures are those of the first turn that breaks one."""
     sets = [members.calls] if turns is None else _by_turn(members.calls, turns)
@@ -106,7 +106,7 @@ def _judge(
     return GroupOverlap(*shown.figures, name=group.name, status=status, findings=tuple(dict.fromkeys(findings))), parts
 
 
-def _by_turn(calls: Sequence[Attempt], turns: Sequence[Turn]) -> list[list[Attempt]]:
+def _by_turn(calls: Sequence[Attempt], turns: Sequence[TimedTurn]) -> list[list[Attempt]]:
     ids = {call.id for call in calls}
     in_turns = ([call for call in turn.calls if call.id in ids] for turn in turns if turn.model)
     return [own for own in in_turns if own]
@@ -129,10 +129,11 @@ def _member_problem(code: str, names: Sequence[str]) -> Problem:
     return Problem(status, code, branch, text.format(listing(names)))
 
 
-def _members(tally: Tally, branches: Iterable[str], run: Calls) -> Iterator[Member]:
+def _members(tally: Tally, branches: Iterable[str], run: TimedCalls) -> Iterator[Member]:
     for branch in branches:
         terms, found = tally.terms[branch], run.timed(tally.attempts.get(branch, ()))
-        if branch in tally.not_owed and not found:
+        may_have_no_calls = terms.min_calls == 0 or terms.items == {} or terms.plan_gap is not None
+        if not found and (branch in tally.not_owed or may_have_no_calls):
             continue
         if not terms.keyed:
             yield Member(branch, found, terms.authority == "each", terms.authority in ("last_attempt", "first_success"))

@@ -23,7 +23,7 @@ from .requested import Requests
 from .rows import Rows
 from .states import BROKEN, REASONS, Facts, decide
 from .tally import Tally
-from .turns import Calls
+from .timed_calls import TimedCalls
 
 _RANK = {reason: rank for rank, reason in enumerate(REASONS)}
 
@@ -52,7 +52,7 @@ def _judge(snapshot: Snapshot) -> Verdict:
 
     gaps = rules.reported_gaps(tally)
     findings = _in_order(deciding, reason) + _in_order(rules.remarks(tally, gaps), None)
-    calls = Calls(tally, requests)
+    calls = TimedCalls(tally, requests)
     overlap = overlap_of(tally, calls)
     rows = Rows(tally, calls, requests, has_broken_rule=any(finding.code in BROKEN for finding in deciding))
     todo, instructions = ((), "") if covered else todo_and_feedback(tally, requested)

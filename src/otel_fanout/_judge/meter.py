@@ -36,6 +36,8 @@ class Measured(msgspec.Struct, frozen=True, gc=False):
     lost: tuple[int, int]
     """The stretch of time by which the calls would have ended sooner without their serial work."""
     figures: FigureValues
+    has_stand_ins: bool
+    """Some calls are known only by their replies, so they may have been shorter and less at once than they seem."""
 
 
 class Meter:
@@ -69,6 +71,9 @@ class Meter:
         unproven = "clock_skew" if bounds and bounds[0].peak < seen.peak else None
         if doubt and proven.peak < seen.peak:
             unproven = doubt.code
+        has_stand_ins = any(each.stand_in for each in receipts)
+        if has_stand_ins and len(receipts) > 1:
+            unproven = unproven or "overlap_unmeasured"
         serial = 0 if unproven else self._serial.of(receipts)
         end = max([each.end or 0 for each in receipts]) if serial else 0
         figures = FigureValues(
@@ -81,4 +86,4 @@ class Meter:
             unproven,
             likely_cause(receipts, seen.peak, serial) if serial else None,
         )
-        return Measured(len(receipts), seen, bounds, doubt, proven, (end - serial, end), figures)
+        return Measured(len(receipts), seen, bounds, doubt, proven, (end - serial, end), figures, has_stand_ins)

@@ -12,13 +12,13 @@ from .intervals import covered_time
 from .meter import Measured, Meter
 from .serial import SerialWork
 from .tally import Tally
-from .turns import Calls, Turn
+from .timed_calls import TimedCalls, TimedTurn
 
 # A client span vouches for this many levels of calls above it, which bounds the work on a very deep tree.
 _DEEPEST_CALL = 8
 
 
-def overlap_of(tally: Tally, calls: Calls) -> Overlap:
+def overlap_of(tally: Tally, calls: TimedCalls) -> Overlap:
     receipts = {id: call for id, call in calls.by_id.items() if is_receipt(call) and not call.refused}
     serial = SerialWork(tally.records, calls.names, tally.manifest.terms)
     meter = Meter(tally.window.skew, _waits_of(tally, receipts), serial, calls.counted_once)
@@ -35,7 +35,7 @@ def overlap_of(tally: Tally, calls: Calls) -> Overlap:
     return Overlap(*figures, status, groups, tuple(map(_batch, calls.turns, in_turns)))
 
 
-def _batch(turn: Turn, measured: Measured) -> Batch:
+def _batch(turn: TimedTurn, measured: Measured) -> Batch:
     span_id = turn.model.id if turn.model else None
     return Batch(*measured.figures, tools=tuple(turn.names), absent=tuple(turn.absent), model_span_id=span_id)
 

@@ -12,11 +12,14 @@ from .order import breaches
 from .requested import Requests
 from .states import BROKEN
 from .tally import Tally
-from .turns import Calls
+from .timed_calls import TimedCalls
+
+# With these reasons, a call that left no span may still have run.
+_UNKNOWN = frozenset({"not_seen", "call_ambiguous", "content_unavailable"})
 
 
 class Rows:
-    def __init__(self, tally: Tally, calls: Calls, requests: Requests | None, has_broken_rule: bool) -> None:
+    def __init__(self, tally: Tally, calls: TimedCalls, requests: Requests | None, has_broken_rule: bool) -> None:
         self._tally, self._calls = tally, calls
         self._requested = requests.statuses() if requests else {}
         self._turns = {call.id: place for place, turn in enumerate(calls.turns) for call in turn.calls}
@@ -58,7 +61,8 @@ class Rows:
     def _attempt(self, call: SpanRecord) -> AttemptRow:
         ending = call.failed, call.cancelled, call.paused
         turn, fault = self._turns.get(call.id), self._faults.get(call.id)
-        return AttemptRow(call.start, call.end, *ending, call.evidence.digest, call.id, call.attempt, turn, fault)
+        names = call.evidence.digest, call.id, call.attempt
+        return AttemptRow(call.start, call.end, *ending, *names, turn, fault, call.stand_in)
 
     def _row(self, branch: str, status: BranchStatus, attempts: Sequence[SpanRecord], required: bool) -> BranchRow:
         absent = self._absent_calls(branch, status) if status.gap and branch in self._tally.statuses else 0
@@ -72,11 +76,13 @@ class Rows:
     def _absent_calls(self, branch: str, status: BranchStatus) -> int:
         """Count the calls that the manifest asks for and that never started."""
         terms, keys = self._tally.terms[branch], status.by_key
+        if not _UNKNOWN.isdisjoint(status.codes):
+            return 0
         if keys is None:
             started = len(self._tally.attempts.get(branch, ()))
             return max(terms.min_calls - started, 0)
         never_started = sum("never_started" in key.codes for key in keys.values())
-        return never_started or ("too_few_calls" in status.codes or not keys) * max(terms.min_calls - len(keys), 0)
+        return max(never_started, terms.min_calls - len(keys) + never_started if terms.items is None else 0)
 
     def _mark_branch(self, branch: str, status: BranchStatus) -> None:
         alone = replace(self._tally.terms[branch], authority="each", min_calls=1)

@@ -13,7 +13,7 @@ from .ancestry import NearestAncestor
 from .attempts import Attempt
 from .hidden_serial import stalled_time
 from .intervals import covered_time, length_of
-from .turns import is_server_span
+from .timed_calls import is_server_span
 
 # Calls that are started together still start a moment apart, so a smaller share of their time is not worth a remark.
 _NOTABLE_SHARE = 0.05

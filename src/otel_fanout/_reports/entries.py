@@ -25,7 +25,9 @@ def shown_time(nanos: int) -> str:
     return show_time(nanos).replace("T", " ").replace("Z", " UTC") if 0 < nanos < 2**63 else ""
 
 
-def entry_of_run(run: JudgedRun, source: str | None = None, link: str | None = None) -> Entry:
+def entry_of_run(
+    run: JudgedRun, source: str | None = None, link: str | None = None, most_rows: int | None = None
+) -> Entry:
     verdict, overlap = run.verdict, run.verdict.overlap
     outcome, faults, gap = wording.outcome_of(verdict), faults_of(verdict), setup_gap(verdict)
     short = [] if gap else [row.id for row in short_branches(verdict)] + [branch for _, branch in faults if branch]
@@ -54,7 +56,7 @@ def entry_of_run(run: JudgedRun, source: str | None = None, link: str | None = N
         "excess": (overlap.excess_ms or 0) if overlap.serial_cause else 0,
         "unproven": overlap.unproven is not None,
         "short": list(dict.fromkeys(map(shown_name, short))),
-        **_picture(sections, verdict.frozen_at),
+        **_picture(sections, verdict.frozen_at, most_rows or MOST_ROWS),
     }
 
 
@@ -76,7 +78,7 @@ def entry_of_group(group: JudgedGroup, link: str | None = None) -> Entry:
         "ms": overlap.group_ms,
         "excess": overlap.excess_ms if overlap.serial_cause else 0,
         "short": [shown_name(finding.branch) for finding in overlap.findings if finding.branch],
-        **_picture([drawing.Section("", None, rows)], start),
+        **_picture([drawing.Section("", None, rows)], start, MOST_ROWS),
     }
 
 
@@ -91,13 +93,14 @@ def _findings(verdict: Verdict) -> Iterator[str]:
         yield from (line for line in wording.describe_serial_work(verdict.overlap) if line.startswith("group"))
 
 
-def _picture(sections: Sequence[drawing.Section], origin: int) -> Entry:
+def _picture(sections: Sequence[drawing.Section], origin: int, most_rows: int) -> Entry:
     """Return each section's heading, and each row with the place of its section. Times are whole microseconds."""
     rows = [(place, row) for place, section in enumerate(sections) for row in section.rows]
-    kept = drawing.most_telling([row for _, row in rows], MOST_ROWS)
+    kept = drawing.most_telling([row for _, row in rows], most_rows)
     has_turns = any(section.batch and section.batch.model_span_id is not None for section in sections)
+    drawn = {rows[number][0] for number in kept}
     return {
-        "sections": [_heading(section, has_turns) for section in sections],
+        "sections": [_heading(it, has_turns) if place in drawn else () for place, it in enumerate(sections)],
         "rows": [_bar(place, row, origin) for number, (place, row) in enumerate(rows) if number in kept],
         "left_out": len(rows) - len(kept),
     }

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from .._extras import require
-from .._model.text import plural, to_json
+from .._model.text import plural, show_duration, show_time, to_json
 from .._runs.replay import JudgedRun
 from . import wording
 from .entries import Entry, entry_of_group, entry_of_run, shown_name, shown_time
@@ -50,6 +50,8 @@ def templates() -> Any:
     environment.filters.update(
         name=shown_name,
         time=shown_time,
+        rfc3339=lambda nanos: show_time(min(nanos, 2**63)),
+        step=show_duration,
         plural=plural,
         ms=wording.show_ms,
         share=wording.show_share,

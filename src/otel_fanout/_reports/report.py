@@ -87,6 +87,7 @@ def check_traces(
     traces: Traces, catalog: Catalog, contract: Contract | None, progress: Callable[[str], None] = lambda doing: None
 ) -> Report:
     report = Report(judge_runs(traces, catalog, progress), sources=traces.files)
+    report.traces_without_run = len(traces.by_id.keys() - {run.trace_id for run in report.runs})
     report.groups = judge_contract(traces, contract) if contract else []
     given = [manifest for manifest in catalog.manifests if manifest is not catalog.auto]
     if contract and not catalog.manifests:

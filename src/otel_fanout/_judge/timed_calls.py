@@ -25,7 +25,7 @@ _LONGEST_HANDOVER = 100 * MS
 _START, _IN_ORDER = attrgetter("start"), attrgetter("start", "id")
 
 
-class Turn(msgspec.Struct):
+class TimedTurn(msgspec.Struct):
     """Calls that could have run together."""
 
     model: SpanRecord | None
@@ -37,7 +37,7 @@ class Turn(msgspec.Struct):
     """The names of the requests that never ran."""
 
 
-class Calls:
+class TimedCalls:
     def __init__(self, tally: Tally, requests: Requests | None) -> None:
         self._records = tally.records
         self.names: dict[int, str] = {}
@@ -50,12 +50,15 @@ class Calls:
         self.by_id = _with_true_times(found, tally)
         """Every call once, whether or not it has ended."""
         self._call_above = NearestAncestor(self._records, lambda record: record.id in found)
-        self._agent_above = NearestAncestor(self._records, lambda record: record.agent)
+        # Traceloop puts a sub-agent's work beside the agent's span, below the tool that runs both.
+        callers = (tally.calls.caller_of(record) for record in self._records.values() if record.agent)
+        delegating = {caller.id for caller in callers if caller and caller.tool}
+        self._agent_above = NearestAncestor(self._records, lambda record: record.agent or record.id in delegating)
         self._caller_above = NearestAncestor(
             self._records, lambda record: record.tool or record.agent or record.id in found
         )
         self.turns = list(self._requested_turns(requests)) if requests else []
-        self._add_other_calls(is_branch={attempt.id for attempts in tally.attempts.values() for attempt in attempts})
+        self._add_other_calls(tally)
 
     def timed(self, attempts: Iterable[Attempt]) -> list[Attempt]:
         return [self.by_id.get(attempt.id, attempt) for attempt in attempts]
@@ -89,47 +92,41 @@ class Calls:
             return None
         return agent if agent is not receipt and agent.id in ids else above(agent)
 
-    def _requested_turns(self, requests: Requests) -> Iterator[Turn]:
+    def _requested_turns(self, requests: Requests) -> Iterator[TimedTurn]:
         for asked in requests.batches():
             attempts = {it.id: it for call in asked for it in call.attempts if it.id in self.by_id}
-            dropped = [call for call in asked if "request_dropped" in call.status.codes and not call.is_excused]
+            dropped = [call.request.tool for call in asked if "request_dropped" in call.problems]
             names = [call.request.tool for call in asked]
-            yield Turn(asked[0].turn, self.timed(attempts.values()), names, [call.request.tool for call in dropped])
+            yield TimedTurn(asked[0].turn, self.timed(attempts.values()), names, dropped)
 
-    def _add_other_calls(self, is_branch: set[int]) -> None:
-        """Give a turn to each call that no request explains. An agent that the application started has none."""
+    def _add_other_calls(self, tally: Tally) -> None:
+        """Give a turn to each call that is not owed as a request. An agent that the application started has none."""
         placed = {call.id for turn in self.turns for call in turn.calls}
-        by_caller: defaultdict[int | None, list[Attempt]] = defaultdict(list)
-        for call in self.by_id.values():
-            if call.id not in placed and (call.tool or call.id in is_branch):
-                by_caller[self._caller_of(call)].append(call)
-        if not by_caller:
-            return
-        models = sorted((it for it in self._records.values() if it.model and it.id not in self.by_id), key=_IN_ORDER)
+        in_branches = {attempt.id for attempts in tally.attempts.values() for attempt in attempts}
+        others = [it for it in self.by_id.values() if it.id not in placed and (it.tool or it.id in in_branches)]
+        models = sorted((it.span for it in tally.calls.turns if it.span.id not in self.by_id), key=_IN_ORDER)
         models_of: defaultdict[int | None, list[SpanRecord]] = defaultdict(list)
         for model in models:
             models_of[self._caller_of(model)].append(model)
-        for caller, calls in by_caller.items():
-            for model, own in _by_latest_model(calls, models_of[caller]):
-                for together in [own] if model else _stretches(own, _LONGEST_HANDOVER, models):
-                    self.turns.append(Turn(model, together, [self.names[call.id] for call in together]))
-        self.turns.sort(key=lambda turn: (_IN_ORDER(turn.model or turn.calls[0]), [call.id for call in turn.calls[:1]]))
+        found: dict[tuple[int | None, int | None], TimedTurn] = {}
+        for call in sorted(others, key=_IN_ORDER):
+            caller, request = self._caller_of(call), tally.calls.call_of.get(call.wrapper_id or call.id)
+            model = request.turn.span if request else _latest_model(call, models_of[caller])
+            found.setdefault((caller, model and model.id), TimedTurn(model)).calls.append(call)
+        for turn in found.values():
+            for calls in [turn.calls] if turn.model else _stretches(turn.calls, _LONGEST_HANDOVER, models):
+                self.turns.append(TimedTurn(turn.model, calls, [self.names[call.id] for call in calls]))
+        self.turns.sort(key=lambda turn: (_IN_ORDER(turn.model or turn.calls[0]), [it.id for it in turn.calls[:1]]))
 
     def _caller_of(self, span: SpanRecord) -> int | None:
         caller = self._caller_above(self._records.get(span.wrapper_id or span.id, span))
         return caller.id if caller else None
 
 
-def _by_latest_model(
-    calls: Sequence[Attempt], models: Sequence[SpanRecord]
-) -> Iterator[tuple[SpanRecord | None, list[Attempt]]]:
-    by_place: defaultdict[int, list[Attempt]] = defaultdict(list)
-    for call in sorted(calls, key=_IN_ORDER):
-        by_place[bisect_right(models, call.start, key=_START)].append(call)
-    for place, own in by_place.items():
-        model = models[place - 1] if place else None
-        # A model whose answer is known to hold no request did not ask for these calls.
-        yield (None if model and model.requests == () else model), own
+def _latest_model(call: Attempt, models: Sequence[SpanRecord]) -> SpanRecord | None:
+    """A model whose answer is known to hold no request did not ask for the call."""
+    place = bisect_right(models, call.start, key=_START)
+    return models[place - 1] if place and models[place - 1].requests != () else None
 
 
 def _stretches(calls: Sequence[Attempt], longest_pause: int, models: Sequence[SpanRecord] = ()) -> list[list[Attempt]]:
@@ -137,12 +134,15 @@ def _stretches(calls: Sequence[Attempt], longest_pause: int, models: Sequence[Sp
     stretches: list[list[Attempt]] = []
     busy_until = 0
     for call in sorted(calls, key=_IN_ORDER):
-        has_model_between = bisect_left(models, busy_until, key=_START) < bisect_left(models, call.start, key=_START)
-        if not stretches or call.start - busy_until > longest_pause or has_model_between:
+        if not stretches or call.start - busy_until > longest_pause or _starts_between(models, busy_until, call.start):
             stretches.append([])
         stretches[-1].append(call)
         busy_until = max(busy_until, call.start if call.end is None else call.end)
     return stretches
+
+
+def _starts_between(spans: Sequence[SpanRecord], first: int, last: int) -> bool:
+    return bool(spans) and bisect_left(spans, first, key=_START) < bisect_left(spans, last, key=_START)
 
 
 def _with_true_times(calls: dict[int, Attempt], tally: Tally) -> dict[int, Attempt]:
