@@ -41,7 +41,7 @@ def as_data(cli, *arguments):
 def test_auto_says_what_never_ran_what_failed_and_what_was_serial(cli):
     code, out, _ = cli("check", fleet(20), "--auto")
     lines = out.splitlines()
-    assert (code, lines[0]) == (1, "auto@1  20 runs: 2 false_complete, 1 incomplete, 17 complete")
+    assert (code, lines[0]) == (1, "support (auto@1)  20 runs: 2 false_complete, 1 incomplete, 17 complete")
     assert lines[1] == "  Never ran:           2 calls of 'fraud_check' in 2 runs"
     assert lines[2] == "  Failed, not retried: 1 call of 'check_stock' in 1 run"
     assert re.fullmatch(r"  Serial work: .* each other in 5 runs; .* up to [\d.]+ s of [\d.]+ s", lines[3])

@@ -56,6 +56,7 @@ class BranchSummary(msgspec.Struct, gc=False):
 
     id: str
     runs: int = 0
+    inconclusive: int = 0
     called: int = 0
     missing: int = 0
     """The branch was owed, or a quorum fell short without it."""
@@ -213,13 +214,13 @@ class _Tally:
         """Return how many of the run's calls never ran, and how many failed and were not retried."""
         # A forbidden tool that the model asked for has a row of either kind.
         for row in {row.id: row for row in (*verdict.forbidden, *verdict.branches)}.values():
-            self._add_calls(row)
+            self._add_calls(row).inconclusive += verdict.status == "inconclusive"
         faults = [] if verdict.status == "inconclusive" else self._add_faults(verdict)
         calls = sum(absent for absent, _ in faults), sum(failures for _, failures in faults)
         self._summary.add(verdict, *calls)
         return calls
 
-    def _add_calls(self, row: BranchRow) -> None:
+    def _add_calls(self, row: BranchRow) -> BranchSummary:
         if row.id not in self._branches:
             self._branches[row.id] = BranchSummary(row.id), array("d")
         branch, times = self._branches[row.id]
@@ -228,6 +229,7 @@ class _Tally:
         branch.called += bool(row.attempts)
         branch.calls += len(ended)
         times.extend([max((call.end or 0) - call.start, 0) for call in ended if not call.stand_in])
+        return branch
 
     def _add_faults(self, verdict: Verdict) -> list[tuple[int, int]]:
         for id in broken_rules(verdict):
