@@ -15,12 +15,14 @@ from .._model.record import ModelCall, Reply, ReplyOutcome, Request
 from .._model.span import Span
 from .envelopes import result_from
 from .errors import may_hold_error
-from .inputs import Exchange, History, last_user_text, newest_exchanges, read_history
+from .inputs import Exchange, History, first_user_text, last_user_text, newest_exchanges, read_history
 from .messages import Answer, Call, Text
 from .outputs import calls_in, kinds_of, read_finish, read_output
 from .payloads import ABSENT, as_data
 from .shapes import PLACEHOLDERS
 
+_NEAR_THE_END = 8
+"""How many messages at either end of a history are searched for what the user said."""
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -71,7 +73,8 @@ def _from_content(span: Span) -> ModelCall:
         found,
         replies=replies,
         history="damaged" if is_damaged else "tail" if has_more else "whole",
-        prompt=fingerprint(last_user_text(history)),
+        prompt=fingerprint(first_user_text(reversed(history.messages[-_NEAR_THE_END:]))),
+        opening=fingerprint(first_user_text(history.messages[:_NEAR_THE_END])),
     )
 
 

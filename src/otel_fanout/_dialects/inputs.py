@@ -4,7 +4,7 @@ Each call of a model repeats the whole conversation. So the history is read from
 calls that its last replies answer.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._model import limits
@@ -55,13 +55,17 @@ def _messages_in(request: object) -> list[Any]:
     return request if isinstance(request, list) else []
 
 
-def last_user_text(history: History) -> object:
-    """Return the text of the last user message that has any, or ABSENT."""
-    for message in reversed(history.messages):
+def first_user_text(messages: Iterable[object]) -> object:
+    """Return the text of the first user message that has any, or ABSENT."""
+    for message in messages:
         texts = [part.text for part in parts_of(message) if isinstance(part, Text) and part.role == "user"]
         if any(texts):
             return "".join(texts)
     return ABSENT
+
+
+def last_user_text(history: History) -> object:
+    return first_user_text(reversed(history.messages))
 
 
 def newest_exchanges(history: History) -> tuple[list[Exchange], bool]:

@@ -191,7 +191,7 @@ def _as_text_block(block: object) -> object:
             return inner
         case {"type": "text", "content": text}:
             return {"type": "text", "text": text}
-        case {"text": _, **others} | {"json": _, **others} if not others:
+        case dict() if list(block) in (["text"], ["json"]):
             return {"type": "text", **block}
     return block
 
@@ -221,4 +221,6 @@ def _with_lists(node: Any) -> Any:
         return [_with_lists(node[key]) for key in sorted(node, key=lambda key: (len(str(key)), str(key)))]
     fields = {key: _with_lists(value) for key, value in node.items()}
     # An instrumentation leaves out the content of a reply if that is empty.
-    return {"content": "", **fields} if fields.get("role") == "tool" and "contents" not in fields else fields
+    if fields.get("role") == "tool" and "contents" not in fields:
+        fields.setdefault("content", "")
+    return fields

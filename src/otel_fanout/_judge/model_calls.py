@@ -54,7 +54,7 @@ def turns_of(records: Mapping[int, SpanRecord]) -> list[Turn]:
     turns = {span.id: Turn(span, span.model, span) for span in spans if span.model}
     if len(turns) > 1:
         _merge_nested(turns, records)
-        _merge_side_by_side(turns)
+        _merge_side_by_side(turns, records)
         _merge_restated(turns, records)
     return list(turns.values())
 
@@ -77,14 +77,18 @@ def _merge_nested(turns: dict[int, Turn], records: Mapping[int, SpanRecord]) -> 
                 turns[outer.id].absorb(turn)
 
 
-def _merge_side_by_side(turns: dict[int, Turn]) -> None:
+def _merge_side_by_side(turns: dict[int, Turn], records: Mapping[int, SpanRecord]) -> None:
     """Two instrumentations need not know of each other. Then one's span lies within the other's only in time."""
+    call_above = NearestAncestor(records, lambda record: record.agent or record.tool)
     in_progress: list[Turn] = []
     merged: defaultdict[Turn, set[str | None]] = defaultdict(set)
     for turn in list(turns.values()):
         source = turn.span.traits.instrumentation
         in_progress = [each for each in in_progress[-_MOST_AT_ONCE:] if not each.span.ended_by(turn.span.start)]
-        twin = next((each for each in in_progress if source not in merged[each] and _are_one_call(each, turn)), None)
+        # A tool or an agent that began during a model call makes calls of its own.
+        earliest = caller.start if (caller := call_above(turn.span)) else 0
+        others = (each for each in in_progress if each.span.start >= earliest and source not in merged[each])
+        twin = next((each for each in others if _are_one_call(each, turn)), None)
         if twin is None:
             in_progress.append(turn)
             continue

@@ -68,7 +68,8 @@ class OwedWork:
                 owed.status = _DROPPED
                 if self._is_over and not self._calls.was_dropped(call):
                     owed.mark_ambiguous("nothing_recorded")
-            owed.caller = self._caller_of(call)
+            owed.caller, owed.asked_in = self._caller_of(call), call.turn.input.opening
+            owed.answered_in = call.answered_in.input.opening if call.answered_in else None
             yield call, owed
 
     def _faults_of_a_success(self, call: Call) -> Iterator[str]:

@@ -36,6 +36,9 @@ class OwedCall(msgspec.Struct, eq=False):
     is_agent: bool = False
     batch: object = None
     """Calls with the same batch were made in one turn."""
+    asked_in: str | None = None
+    answered_in: str | None = None
+    """The openings of the conversations in which the call was asked for and answered, if they are known."""
     ambiguity: str | None = None
     """Why the status is `call_ambiguous`."""
     faults: tuple[str, ...] = ()
@@ -110,6 +113,9 @@ class _Series:
             return False
         if failure.is_agent:
             return mine != theirs
+        # One agent may hold several conversations at once.
+        if mine != theirs and failure.answered_in and retry.asked_in not in (None, failure.answered_in):
+            return True
         is_one_of_several = self._batch_sizes[failure.batch] > 1
         return is_one_of_several and (mine != theirs or (mine is None and failure.turn is not None))
 

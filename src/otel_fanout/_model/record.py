@@ -148,6 +148,8 @@ class ModelCall(_Immutable, frozen=True):
     """With `tail`, a limit has left out the replies before these. With `damaged`, any reply may be lacking."""
     prompt: str | None = None
     """A short digest of the last user message."""
+    opening: str | None = None
+    """A short digest of the first user message, which tells one conversation from another."""
 
     def restated(self, owed: Iterable[Request]) -> "ModelCall":
         """Return the call with the requests that an integration has listed. Recorded requests keep their places."""
