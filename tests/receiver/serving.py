@@ -11,14 +11,18 @@ import tempfile
 import threading
 import time
 from collections import namedtuple
+from contextlib import closing
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlencode
 
 from google.protobuf import json_format
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from otel_fanout._ledger.connection import Connection
 from tests.support import document, eventually, raw_span, tool_attributes, with_base64_ids
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
@@ -38,6 +42,7 @@ def command(*arguments):
 
 def refusal(*arguments, **settings):
     """What `serve` says when it does not start."""
+    settings.setdefault("OTEL_FANOUT_LEDGER", "memory")
     options = {"env": environment(**settings), "capture_output": True, "text": True, "timeout": 60}
     done = subprocess.run(command("serve", *arguments), **options)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
@@ -53,6 +58,7 @@ class Server:
         self.token = settings.get("OTEL_FANOUT_TOKEN")
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
+        self.ledger = settings.setdefault("OTEL_FANOUT_LEDGER", f"sqlite:///{self._folder.name}/runs.db")
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 command("serve", "--listen", listen, "--settle", settle, *arguments),
@@ -98,12 +104,28 @@ class Server:
         answer = self.post(json.dumps(document(*spans)))
         assert (answer.status, answer.body) == (200, b"{}")
 
-    def runs(self):
-        return json.loads(self.ask("GET", "/api/runs").body)["runs"]
+    def runs(self, **filters):
+        """Every page of /api/runs, the newest run first."""
+        runs, path = [], f"/api/runs?{urlencode(filters)}"
+        while path:
+            page = json.loads(self.ask("GET", path).body)
+            runs, path = runs + page["runs"], page["next"]
+        return runs
 
     def runs_of(self, *traces):
-        ids = {trace.hex for trace in traces}
-        return [run for run in self.runs() if run["trace_id"] in ids]
+        return [run for trace in traces for run in self.runs(trace_id=trace.hex)]
+
+    def judge(self, *documents):
+        """Sends OTLP/JSON documents, and returns all listed runs once those in the documents have settled."""
+        for data in documents:
+            assert self.post(json.dumps(data)).status == 200
+        self.settle()
+        return self.runs()
+
+    def stored(self, table):
+        """The number of rows in one of the ledger's tables."""
+        with closing(Connection(self.ledger, "command")) as connection:
+            return connection.select(f"SELECT count(*) FROM fanout_{table}")[0][0]
 
     def expect(self, trace, state, reason):
         """Waits until the trace's one run stands so, and returns it."""
@@ -115,9 +137,10 @@ class Server:
 
     def settle(self):
         """Returns once all that was sent before has been judged, since traces are judged in their order."""
-        marker = Trace()
-        self.send(marker.tool("a"), marker.parent(inline("a", name="marker")))
-        eventually(lambda: self.runs_of(marker), timeout=60)
+        for _ in range(2):  # A trace that came in several requests is looked at twice.
+            marker = Trace()
+            self.send(marker.tool("a"), marker.parent(inline("a", name="marker")))
+            eventually(partial(self.runs_of, marker), timeout=60)
 
     def metric(self, name, **labels):
         lines = [

@@ -72,12 +72,15 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--auto", action="store_true", help="need no manifest: check the calls that the model asked for")
     for option, metavar, default, help in (
         ("--listen", "HOST:PORT", "127.0.0.1:4318", "for OTLP over HTTP, and the page"),
-        ("--settle", "DURATION", "10s", "judge a run once its trace has been quiet this long"),
+        ("--settle", "DURATION", "10s", "judge a run once its spans have been quiet this long"),
         ("--give-up", "DURATION", "10m", "stop waiting for a parent, or for late spans, after this long"),
+        ("--keep", "DURATION", "30d", "delete a verdict after this long"),
     ):
         serve.add_argument(option, metavar=metavar, default=default, help=f"{help}; default: {default}")
     serve.add_argument("--grpc", metavar="HOST:PORT", help="also take OTLP over gRPC")
-    serve.add_argument("--memory", type=int, default=512, metavar="MIB", help="for the spans it holds; default: 512")
+    serve.add_argument(
+        "--ledger", metavar="URL", help=f"or `memory`; default: {ENVIRONMENT_VARIABLE}, else sqlite:///otel-fanout.db"
+    )
 
     runs = command("runs", "stored", "list the runs in a ledger, latest first")
     runs.add_argument("--state", action="append", choices=[state.value for state in State], help="may be repeated")
@@ -85,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     runs.add_argument("--limit", type=int, default=50, help="default: 50")
     runs.add_argument("--format", choices=["text", "json"], default="text")
     show = command("show", "stored", "report one run of a ledger, with its attempts and revisions", exits)
-    show.add_argument("run_id", metavar="RUN_ID")
+    show.add_argument("run_id", metavar="RUN", help="a run id, a trace id, or TRACE_ID/SPAN_ID")
     for each in (check, show):
         each.add_argument("--format", choices=["text", "json", "junit", "markdown", "html"], default="text")
         each.add_argument("--all", action="store_true", help="show every run, branch and finding in the text report")

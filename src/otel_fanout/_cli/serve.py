@@ -1,9 +1,8 @@
-"""`otel-fanout serve`: its options, and what it says when it starts and stops."""
+"""`otel-fanout serve`: its options, and what it says when it starts."""
 
 import asyncio
 import gc
 import os
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
@@ -11,11 +10,14 @@ from functools import partial
 from .._emit.exporters import endpoint_of, place_of, requested
 from .._extras import require
 from .._files import load_catalog
+from .._ledger.opening import DEFAULT_LEDGER, ledger_url
 from .._model.text import parse_duration, printable, quote, spell_duration
 from .._receiver.access import TOKEN_VARIABLE, Address, SetupError, leads_to, require_token
+from .._receiver.settings import Settings
 from .._runs.catalog import Catalog
 
-_FLUSH_SECONDS = 10
+_LONGEST = parse_duration("10000d")
+"""Anything longer means for ever, and would overflow the ledger's columns."""
 
 
 def serve(arguments: Namespace) -> int:
@@ -23,7 +25,6 @@ def serve(arguments: Namespace) -> int:
         require(module, "the receiver", "serve")
     if arguments.grpc:
         require("grpc", "--grpc", "grpc")
-    from .._receiver.keeper import Settings
     from .._receiver.service import Receiver
 
     http = Address.parse("--listen", arguments.listen)
@@ -31,29 +32,35 @@ def serve(arguments: Namespace) -> int:
     addresses = [http, grpc] if grpc else [http]
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     require_token(addresses, token)
-    if arguments.memory < 1:
-        raise SetupError("--memory must be 1 or more MiB")
-    settings = Settings(
-        _duration("--settle", arguments.settle), _duration("--give-up", arguments.give_up), arguments.memory * 2**20
-    )
+    settings = _settings(arguments)
     exporters = list(requested())
     _refuse_own_endpoint(exporters, addresses)
     catalog = load_catalog(arguments.manifest, arguments.auto)
-    receiver = Receiver(catalog, settings, exporters)
+    receiver = Receiver(ledger_url(arguments.ledger) or DEFAULT_LEDGER, catalog, settings, exporters)
 
-    # Spans make no cycles, and a full collection would go through all that are held.
+    # Spans make no cycles, so frequent collections would only cost time.
     gc.freeze()
     gc.set_threshold(50_000)
-    greet = partial(_greet, catalog=catalog, exporters=exporters, settle=settings.settle, has_token=token is not None)
+    greet = partial(
+        _greet,
+        catalog=catalog,
+        exporters=exporters,
+        settings=settings,
+        ledger=receiver.ledger_label,
+        has_token=token is not None,
+    )
     asyncio.run(receiver.run(http, grpc, token, greet))
-    for outbox in receiver.outlet.flush(_FLUSH_SECONDS):
-        print(f"otel-fanout: {outbox.unsent:,} items of {outbox.signal} did not reach {outbox.place}", file=sys.stderr)
     return 0
+
+
+def _settings(arguments: Namespace) -> Settings:
+    settle, give_up = _duration("--settle", arguments.settle), _duration("--give-up", arguments.give_up)
+    return Settings(settle, max(give_up, settle), _duration("--keep", arguments.keep))
 
 
 def _duration(option: str, text: str) -> int:
     try:
-        return parse_duration(text)
+        return min(parse_duration(text), _LONGEST)
     except ValueError as error:
         raise SetupError(f"{option}: {error}") from None
 
@@ -72,13 +79,17 @@ def _greet(
     grpc: Address | None,
     catalog: Catalog,
     exporters: list[tuple[str, str]],
-    settle: int,
+    settings: Settings,
+    ledger: str,
     has_token: bool,
 ) -> None:
     lines = [f"Send spans to  http://{http}/v1/traces" + (f", or by gRPC to {grpc}" if grpc else "")]
     if has_token:
         lines.append(f"               with the header 'Authorization: Bearer ${TOKEN_VARIABLE}'")
-    lines.append(f"See runs at    http://{http}/ once their trace has been quiet for {spell_duration(settle)}")
+    lines.append(
+        f"See runs at    http://{http}/ once their spans have been quiet for {spell_duration(settings.settle)}"
+    )
+    lines.append(f"They are kept  in {ledger} for {spell_duration(settings.keep)}")
     places = dict.fromkeys(place_of(signal, name) for signal, name in exporters)
     lines.append(
         f"Verdicts go to {', '.join(places)}"

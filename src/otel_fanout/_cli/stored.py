@@ -1,17 +1,21 @@
-"""The commands that operate a ledger: runs, show and prune."""
+"""The commands that operate a ledger: runs, show and prune. They cover the runs of processors and of receivers."""
 
+import json
 import os
-import time
+import re
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from itertools import pairwise
+from typing import NamedTuple
 
 import msgspec
 
 from .._ledger.base import ENVIRONMENT_VARIABLE, FINAL, LedgerError, Listing
-from .._ledger.opening import is_memory
+from .._ledger.opening import DEFAULT_LEDGER, is_memory, ledger_url
+from .._ledger.processor_runs import close_copies, judge_facts
 from .._ledger.store import DamagedFactError, Store
+from .._ledger.verdicts import RunFilter, VerdictStore, prune_verdicts, split_label
 from .._model.history import History, changes_between, run_key
 from .._model.schema import nanos_of
 from .._model.text import clip, listing, plural, printable, quote, show_time
@@ -20,84 +24,110 @@ from .._reports import terminal
 from .._reports.formats import write
 from .._reports.plain import STYLES, run_lines
 from .._reports.report import Report
-from .._runs.assembly import Assembly
-from .._runs.recorded import recorded_verdict
 from .._runs.replay import JudgedRun
 from .check import EXIT_CODES
 
 
-@contextmanager
-def _opened(arguments: Namespace) -> Iterator[Store]:
-    url = arguments.ledger or os.environ.get(ENVIRONMENT_VARIABLE, "").strip()
+class _Row(NamedTuple):
+    run_id: str
+    """What `show` takes."""
+    manifest: str
+    version: int | None
+    state: str
+    reason: str
+    updated: int
+
+
+def _open(arguments: Namespace) -> closing[Store]:
+    url = ledger_url(arguments.ledger)
+    if not url and os.path.exists(DEFAULT_LEDGER.removeprefix("sqlite:///")):
+        url = DEFAULT_LEDGER
     if is_memory(url):
         raise LedgerError(f"name a durable ledger with --ledger or {ENVIRONMENT_VARIABLE}")
     store = Store(url, "command")
-    with store.session():
-        yield store
-    store.close()
+    store.set_clock()
+    return closing(store)
 
 
 def runs(arguments: Namespace) -> int:
-    with _opened(arguments) as store:
-        found = store.listings(arguments.state or (), arguments.manifest, max(arguments.limit, 0) + 1)
-        found = [_as_it_stands(store, run) for run in found]
-    found = [run for run in found if not arguments.state or run.state in arguments.state]
-    shown = found[: arguments.limit]
+    states, limit = tuple(arguments.state or ()), max(arguments.limit, 0)
+    with _open(arguments) as store, store.session():
+        rows = [_row_of_listing(store, each) for each in store.listings(states, arguments.manifest, limit + 1)]
+        received = VerdictStore(store).latest(RunFilter(state=states, manifest=arguments.manifest), limit + 1)
+    rows += [_row_of_run(run, updated) for updated, run in received]
+    rows = sorted((row for row in rows if not states or row.state in states), key=lambda row: -row.updated)
     if arguments.format == "json":
-        import json
-
-        keys = ("run_id", "manifest", "version", "state", "reason")
-        rows = [{key: getattr(run, key) for key in keys} | {"updated": show_time(run.updated_at)} for run in shown]
-        print(json.dumps(rows))
-        return 0
-    table = [
-        (show_time(run.updated_at), run.state, run.reason, f"{run.manifest}@{run.version}", run.run_id) for run in shown
-    ]
-    table.insert(0, ("UPDATED", "STATE", "REASON", "MANIFEST", "RUN"))
-    widths = [min(max(len(row[column]) for row in table), 40) for column in range(5)]
-    lines = []
-    for number, row in enumerate(table):
-        styles = ["dim", STYLES[State(row[1]).status], "", "", ""] if number else ["bold"] * 5
-        lines.append(
-            [(f"{printable(cell):{width}}  ", style) for cell, width, style in zip(row, widths, styles, strict=True)]
-        )
-    if len(found) > len(shown):
-        lines.append([("there are more; raise --limit", "dim")])
-    terminal.show(lines if found else [[("no runs", "")]])
+        print(json.dumps([row._asdict() | {"updated": show_time(row.updated)} for row in rows[:limit]]))
+    elif rows:
+        _show_table(rows[:limit], has_more=len(rows) > limit)
+    else:
+        terminal.show([[("no runs", "")]])
     return 0
 
 
-def show(arguments: Namespace) -> int:
-    with _opened(arguments) as store:
-        history, verdict = _judged(store, run_key(arguments.run_id))
-    if verdict is None:
-        raise LedgerError(f"the ledger has no run {quote(arguments.run_id)}; `otel-fanout runs` lists them")
-    run = JudgedRun(None, None, verdict)
-    if arguments.format == "text":
-        lines = [*run_lines(run, arguments.all, attempts=True), [], *([(line, "")] for line in _record(history))]
-        terminal.show(lines)
-    else:
-        write(Report([run]), arguments.format, arguments.all)
-    return EXIT_CODES[verdict.status]
-
-
-def _judged(store: Store, key: str) -> tuple[History, Verdict | None]:
-    history = History()
-    records = history.learn(store.read(key, 0)[0])
-    if not history.manifests:
-        return history, None
-    assembly = Assembly(history.first.run_id, history.manifests, history.first.at)
-    for record in records:
-        assembly.add(record)
-    return history, recorded_verdict(history, assembly, time.time_ns() - store.clock_offset())
-
-
-def _as_it_stands(store: Store, run: Listing) -> Listing:
-    """A worker may have died between storing a late fact and recording the correction."""
+def _row_of_listing(store: Store, run: Listing) -> _Row:
+    row = _Row(run.run_id, run.manifest, run.version, run.state, run.reason, run.updated_at)
+    # A worker may have died between storing a late fact and recording the correction.
     with suppress(DamagedFactError):
-        if run.stage == FINAL and (verdict := _judged(store, run_key(run.run_id))[1]) is not None and verdict.corrected:
-            return run._replace(state=verdict.state.value, reason=verdict.reason)
-    return run
+        verdict = _judged(store, run.run_id)[1] if run.stage == FINAL else None
+        if verdict is not None and verdict.corrected:
+            return row._replace(state=verdict.state.value, reason=verdict.reason)
+    return row
+
+
+def _row_of_run(run: JudgedRun, updated: int) -> _Row:
+    verdict = run.verdict
+    name, version = split_label(verdict.manifest or "")
+    id = verdict.run_id or f"{run.trace_id:032x}/{run.span_id:016x}"
+    return _Row(id, name, int(version) if version else None, verdict.state.value, verdict.reason, updated)
+
+
+def _show_table(rows: list[_Row], *, has_more: bool) -> None:
+    table = [("UPDATED", "STATE", "REASON", "MANIFEST", "RUN")]
+    for row in rows:
+        manifest = f"{row.manifest}@{row.version}" if row.manifest else "-"
+        table.append((show_time(row.updated), row.state, row.reason, manifest, row.run_id))
+    widths = [min(max(map(len, column)), 40) for column in zip(*table, strict=True)]
+    lines = []
+    for number, cells in enumerate(table):
+        styles = ["dim", STYLES[State(cells[1]).status], "", "", ""] if number else ["bold"] * 5
+        columns = zip(cells, widths, styles, strict=True)
+        lines.append([(f"{printable(cell):{width}}  ", style) for cell, width, style in columns])
+    if has_more:
+        lines.append([("there are more; raise --limit", "dim")])
+    terminal.show(lines)
+
+
+def show(arguments: Namespace) -> int:
+    with _open(arguments) as store, store.session():
+        history, verdict = _judged(store, arguments.run_id)
+        if verdict is None:
+            found = _received(VerdictStore(store), arguments.run_id)
+        else:
+            found = [JudgedRun(None, None, verdict, started_at=verdict.frozen_at)]
+    if not found:
+        raise LedgerError(f"the ledger has no run {quote(arguments.run_id)}; `otel-fanout runs` lists them")
+    report = Report(found)
+    if arguments.format == "text":
+        lines = [line for run in found for line in (*run_lines(run, arguments.all, attempts=True), [])]
+        terminal.show([*lines, *([(line, "")] for line in _record(history))] if history.manifests else lines[:-1])
+    else:
+        write(report, arguments.format, arguments.all)
+    return EXIT_CODES[report.status]
+
+
+def _judged(store: Store, run_id: str) -> tuple[History, Verdict | None]:
+    return judge_facts(store.read(run_key(run_id), 0)[0], store.now())
+
+
+def _received(verdicts: VerdictStore, name: str) -> list[JudgedRun]:
+    """Return the run with this run id, the run at TRACE_ID/SPAN_ID, or the runs of the trace with this id."""
+    run = verdicts.find(name)
+    if run is None and (ids := re.fullmatch("([0-9a-f]{32})(?:/([0-9a-f]{16}))?", name.lower())):
+        if not ids[2]:
+            return verdicts.page(RunFilter(trace_id=int(ids[1], 16)), 1000).runs
+        run = verdicts.get(int(ids[1], 16), int(ids[2], 16))
+    return [run] if run else []
 
 
 def _record(history: History) -> Iterator[str]:
@@ -119,7 +149,20 @@ def _record(history: History) -> Iterator[str]:
 
 def prune(arguments: Namespace) -> int:
     age = nanos_of("--older-than", arguments.older_than, 0)
-    with _opened(arguments) as store:
-        count = store.prune(age, dry_run=arguments.dry_run)
+    with _open(arguments) as store, store.session():
+        before = max(store.now() - age, 0)
+        count = VerdictStore(store).count_old(before)
+        if not arguments.dry_run:
+            _prune_verdicts(store, before)
+        count += store.prune(before, dry_run=arguments.dry_run)
     print(f"{'would delete' if arguments.dry_run else 'deleted'} {plural(count, 'run')}")
     return 0
+
+
+def _prune_verdicts(store: Store, before: int) -> None:
+    with store.transaction() as transaction:
+        close_copies(transaction)
+    deleted = True
+    while deleted:
+        with store.transaction() as transaction:
+            deleted = prune_verdicts(transaction, before) > 0

@@ -196,7 +196,9 @@ class SQLite:
         return f"{facts} UNION ALL SELECT NULL, NULL, {self._LAST}", (run, cursor, run)
 
     def explain(self, error: Exception) -> str:
-        return printable(str(error))
+        is_forbidden = "readonly" in str(error) or "unable to open" in str(error)
+        advice = "; check that this user may write the file and its folder, or name another ledger" * is_forbidden
+        return printable(f"{error}{advice}")
 
 
 _RECEIVER_SETTINGS = """

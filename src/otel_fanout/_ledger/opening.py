@@ -1,7 +1,18 @@
 """From a URL to its ledger."""
 
-from .base import Ledger
+import os
+
+from .base import ENVIRONMENT_VARIABLE, Ledger
 from .memory import MemoryLedger
+
+DEFAULT_LEDGER = "sqlite:///otel-fanout.db"
+"""That of a receiver, and so of the commands that read one."""
+
+
+def ledger_url(given: str | None) -> str:
+    """Return the URL that a command's option or else the environment gives, or "" if neither does."""
+    url = (given or os.environ.get(ENVIRONMENT_VARIABLE, "")).strip()
+    return "memory" if url and is_memory(url) else url
 
 
 def open_ledger(url: str | None) -> Ledger:

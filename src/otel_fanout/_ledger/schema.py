@@ -45,11 +45,13 @@ def _verdict_tables(database: Database) -> list[str]:
         "CREATE TABLE fanout_verdicts (trace TEXT NOT NULL, span TEXT NOT NULL, started_at BIGINT NOT NULL,"
         " tiebreak BIGINT NOT NULL, updated_at BIGINT NOT NULL, status TEXT NOT NULL, state TEXT NOT NULL,"
         " service TEXT NOT NULL, manifest TEXT NOT NULL, agent TEXT NOT NULL, version TEXT NOT NULL, run TEXT,"
-        " expires INTEGER NOT NULL, faults TEXT NOT NULL, notes TEXT NOT NULL, body TEXT NOT NULL,"
-        " PRIMARY KEY (trace, span))",
+        " is_open INTEGER NOT NULL, by_processor INTEGER NOT NULL, faults TEXT NOT NULL, notes TEXT NOT NULL,"
+        " body TEXT NOT NULL, PRIMARY KEY (trace, span))",
         *indexes,
         "CREATE INDEX fanout_verdicts_by_update ON fanout_verdicts (updated_at)",
         "CREATE INDEX fanout_verdicts_by_run ON fanout_verdicts (run) WHERE run IS NOT NULL",
+        "CREATE INDEX fanout_verdicts_open ON fanout_verdicts (by_processor, manifest, version, state)"
+        " WHERE is_open = 1",
         "CREATE TABLE fanout_faults (started_at BIGINT NOT NULL, tiebreak BIGINT NOT NULL, reason TEXT NOT NULL,"
         f" branch TEXT NOT NULL, PRIMARY KEY (reason, branch, started_at, tiebreak)){database.clustered}",
         "CREATE TABLE fanout_counts (width BIGINT NOT NULL, period BIGINT NOT NULL, service TEXT NOT NULL,"
@@ -61,7 +63,7 @@ def _verdict_tables(database: Database) -> list[str]:
 
 
 def _receiver_tables(database: Database) -> list[str]:
-    """See _receiver/trace_store.py, _receiver/outages.py, outbox.py and state.py for what the columns mean."""
+    """Each table is explained in the module that is named like it, or in _receiver/trace_store.py."""
     return [
         "CREATE TABLE fanout_traces (trace TEXT PRIMARY KEY, due_at BIGINT NOT NULL, size BIGINT NOT NULL,"
         f" has_parent INTEGER NOT NULL, finished INTEGER NOT NULL){database.clustered}",
@@ -72,10 +74,10 @@ def _receiver_tables(database: Database) -> list[str]:
         "CREATE TABLE fanout_ties (tie TEXT NOT NULL, trace TEXT NOT NULL,"
         f" PRIMARY KEY (tie, trace)){database.clustered}",
         "CREATE INDEX fanout_ties_by_trace ON fanout_ties (trace)",
-        "CREATE TABLE fanout_orphans (process TEXT NOT NULL, failed INTEGER NOT NULL, started_at BIGINT NOT NULL,"
-        " received_at BIGINT NOT NULL, body TEXT NOT NULL)",
-        "CREATE INDEX fanout_orphans_by_process ON fanout_orphans (process, failed, started_at)",
-        "CREATE INDEX fanout_orphans_by_age ON fanout_orphans (received_at)",
+        "CREATE TABLE fanout_lost_calls (rank INTEGER NOT NULL, started_at BIGINT NOT NULL, ended_at BIGINT NOT NULL,"
+        " process TEXT NOT NULL, body TEXT NOT NULL, received_at BIGINT NOT NULL)",
+        "CREATE INDEX fanout_lost_calls_by_start ON fanout_lost_calls (rank, started_at)",
+        "CREATE INDEX fanout_lost_calls_by_age ON fanout_lost_calls (received_at)",
         "CREATE TABLE fanout_manifests (key TEXT PRIMARY KEY, seen_at BIGINT NOT NULL, body TEXT NOT NULL)",
         "CREATE TABLE fanout_outages (sender TEXT NOT NULL, minute BIGINT NOT NULL, opened_at BIGINT NOT NULL,"
         " closed_at BIGINT NOT NULL, cause TEXT NOT NULL, PRIMARY KEY (sender, minute))",

@@ -1,6 +1,5 @@
 """The queries of a processor's ledger, which are the same for every database. One thread at a time uses a store."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -84,10 +83,9 @@ class Store(Connection):
         statement = f"SELECT {', '.join(Listing._fields)} FROM fanout_runs WHERE {' AND '.join(conditions)}"
         return [Listing(*row) for row in self._select(f"{statement} ORDER BY updated_at DESC LIMIT ?", *values, limit)]
 
-    def prune(self, age: int, *, dry_run: bool = False) -> int:
-        """Delete the runs that were finalized, or reported at their deadline, longer ago than `age`."""
+    def prune(self, before: int, *, dry_run: bool = False) -> int:
+        """Delete the runs that were finalized, or reported at their deadline, before this time."""
         old = "FROM fanout_runs WHERE due_at IS NULL AND updated_at < ?"
-        before = time.time_ns() - self.clock_offset() - age
         if dry_run:
             return int(self._select(f"SELECT count(*) {old}", before)[0][0])
         unlisted = "FROM fanout_facts WHERE run = ? AND NOT EXISTS (SELECT 1 FROM fanout_runs WHERE run = ?)"

@@ -86,8 +86,11 @@ class StoredVerdict(NamedTuple):
     run: JudgedRun
     notes: str = ""
     """What the receiver remembers of the run besides its verdict."""
-    expires: bool = True
-    """False while the run may still go on. It is then not pruned."""
+    is_open: bool = False
+    """Whether the run may still go on. It is then not pruned."""
+    by_processor: bool = False
+    updated_at: int | None = None
+    """When it last changed, if that was not just now."""
 
 
 class _Summary(NamedTuple):
@@ -106,6 +109,7 @@ class _Summary(NamedTuple):
 
 
 _SUMMARY = ", ".join(_Summary._fields)
+_NOT_IN_RUNS = "NOT EXISTS (SELECT 1 FROM fanout_runs r WHERE r.run = v.run AND v.by_processor = 1)"
 _COUNT_KEY = "width, period, service, manifest, agent, status, state, reason, branch"
 
 
@@ -139,6 +143,24 @@ class VerdictStore:
         sql = "SELECT body FROM fanout_verdicts WHERE run = ? ORDER BY updated_at DESC LIMIT 1"
         rows = self.connection.select(sql, run_key(run_id))
         return _decode_run(rows[0][0]) if rows else None
+
+    def latest(self, wanted: RunFilter, limit: int) -> list[tuple[int, JudgedRun]]:
+        """Return the runs that changed last, each with the time of that. Runs in `fanout_runs` are left out."""
+        where, values = _where(_conditions(wanted, versions=True) | {_NOT_IN_RUNS: ()})
+        sql = f"SELECT updated_at, body FROM fanout_verdicts v {where} ORDER BY updated_at DESC LIMIT ?"
+        return [(updated_at, _decode_run(body)) for updated_at, body in self.connection.select(sql, *values, limit)]
+
+    def count_old(self, before: int) -> int:
+        """Return how many verdicts `prune_verdicts` would delete. Runs in `fanout_runs` are left out."""
+        sql = f"SELECT count(*) FROM fanout_verdicts v WHERE updated_at < ? AND is_open = 0 AND {_NOT_IN_RUNS}"
+        return int(self.connection.select(sql, before)[0][0])
+
+    def open_runs(self) -> list[tuple[str, str, int]]:
+        """Return each manifest and state of the suspended runs that no processor judged, with their number."""
+        return self.connection.select(
+            "SELECT manifest || '@' || version, state, count(*) FROM fanout_verdicts"
+            " WHERE is_open = 1 AND by_processor = 0 GROUP BY manifest, version, state"
+        )
 
     def page(self, wanted: RunFilter, limit: int, after: Position | None = None) -> Page:
         """Return the runs that started last, or those that follow `after`. Very large runs make a page shorter."""
@@ -210,7 +232,7 @@ def _conditions(wanted: RunFilter, *, versions: bool = False) -> _Conditions:
     for column, values in (("status", wanted.status), ("state", wanted.state)):
         if values:
             conditions[f"{column} IN ({', '.join('?' * len(values))})"] = [*map(label, values)]
-    name, version = _split_label(wanted.manifest) if wanted.manifest else (wanted.manifest, "")
+    name, version = split_label(wanted.manifest) if wanted.manifest else (wanted.manifest, "")
     for column, value in (("service", wanted.service), ("manifest", name), ("agent", wanted.agent)):
         if value is not None:
             conditions[f"{column} = ?"] = (label(value),)
@@ -219,7 +241,7 @@ def _conditions(wanted: RunFilter, *, versions: bool = False) -> _Conditions:
     return conditions
 
 
-def _split_label(manifest: str) -> tuple[str, str]:
+def split_label(manifest: str) -> tuple[str, str]:
     name, _, version = manifest.rpartition("@")
     return (name, version) if name and version.isdecimal() else (manifest, "")
 
@@ -247,10 +269,16 @@ def _count_rows(wanted: RunFilter, conditions: _Conditions, *, by_hour: bool) ->
 
 
 def verdicts_of(transaction: Transaction, traces: Iterable[int]) -> list[StoredVerdict]:
-    rows = transaction.select_in(
-        "SELECT body, notes, expires FROM fanout_verdicts WHERE trace IN (...)", map(trace_key, traces)
-    )
-    return [StoredVerdict(_decode_run(body), notes, bool(expires)) for body, notes, expires in rows]
+    return _stored(transaction, "trace", map(trace_key, traces))
+
+
+def verdicts_by_run_key(transaction: Transaction, keys: Iterable[str]) -> list[StoredVerdict]:
+    return _stored(transaction, "run", keys)
+
+
+def _stored(transaction: Transaction, column: str, keys: Iterable[str]) -> list[StoredVerdict]:
+    sql = f"SELECT body, notes, is_open, by_processor FROM fanout_verdicts WHERE {column} IN (...)"
+    return [StoredVerdict(_decode_run(row[0]), row[1], *map(bool, row[2:])) for row in transaction.select_in(sql, keys)]
 
 
 def replace_verdicts(transaction: Transaction, old: Iterable[JudgedRun], new: Sequence[StoredVerdict]) -> None:
@@ -262,8 +290,11 @@ def replace_verdicts(transaction: Transaction, old: Iterable[JudgedRun], new: Se
     added = [_summary_of(each.run) for each in new]
     _delete(transaction, removed)
     transaction.insert(
-        f"fanout_verdicts ({_SUMMARY}, updated_at, version, run, expires, notes, body)",
-        [(*summary, transaction.now, *_details_of(each)) for summary, each in zip(added, new, strict=True)],
+        f"fanout_verdicts ({_SUMMARY}, updated_at, version, run, is_open, by_processor, notes, body)",
+        [
+            (*summary, each.updated_at or transaction.now, *_details_of(each))
+            for summary, each in zip(added, new, strict=True)
+        ],
     )
     transaction.insert("fanout_faults", _fault_rows(added), "ON CONFLICT DO NOTHING")
     _update_counts(transaction, removed, added)
@@ -271,7 +302,7 @@ def replace_verdicts(transaction: Transaction, old: Iterable[JudgedRun], new: Se
 
 def prune_verdicts(transaction: Transaction, before: int, limit: int = 500) -> int:
     """Delete some of the verdicts that last changed before this time, and return how many."""
-    old = f"SELECT {_SUMMARY} FROM fanout_verdicts WHERE updated_at < ? AND expires = 1 ORDER BY updated_at LIMIT ?"
+    old = f"SELECT {_SUMMARY} FROM fanout_verdicts WHERE updated_at < ? AND is_open = 0 ORDER BY updated_at LIMIT ?"
     removed = [_Summary(*row) for row in transaction.select(old + transaction.database.lock_or_skip, before, limit)]
     _delete(transaction, removed)
     _update_counts(transaction, removed, [])
@@ -290,7 +321,7 @@ def _summary_of(run: JudgedRun) -> _Summary:
         verdict.status,
         verdict.state.value,
         label(run.service),
-        label(_split_label(verdict.manifest or "")[0]),
+        label(split_label(verdict.manifest or "")[0]),
         label(run.agent),
         to_json(faults).decode() if faults else "",
     )
@@ -299,7 +330,8 @@ def _summary_of(run: JudgedRun) -> _Summary:
 def _details_of(stored: StoredVerdict) -> tuple[object, ...]:
     verdict = stored.run.verdict
     key = run_key(verdict.run_id) if verdict.run_id else None
-    return _split_label(verdict.manifest or "")[1], key, int(stored.expires), stored.notes, to_json(stored.run).decode()
+    version, body = split_label(verdict.manifest or "")[1], to_json(stored.run).decode()
+    return version, key, int(stored.is_open), int(stored.by_processor), stored.notes, body
 
 
 def _fault_keys(summary: _Summary) -> set[tuple[str, str]]:

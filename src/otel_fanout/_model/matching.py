@@ -21,14 +21,14 @@ def glob(*patterns: str) -> Callable[[str], object]:
     return re.compile("|".join(fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", each)) for each in patterns)).match
 
 
-def _comparable(value: object) -> str:
+def comparable(value: object) -> str:
     """`3.0` is `3`, whether it is a number or a text: a backend that keeps only text may write either."""
     text = attribute_text(value)
     return text[:-2] if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal() else text
 
 
 def _attributes_of(record: SpanRecord) -> dict[str, str]:
-    return {key: _comparable(text) for key, text in record.attributes.items()} if record.attributes else {}
+    return {key: comparable(text) for key, text in record.attributes.items()} if record.attributes else {}
 
 
 class _Pattern:
@@ -37,7 +37,7 @@ class _Pattern:
     def __init__(self, selector: Selector) -> None:
         given = {"tool": selector.tool, "agent": selector.agent, "name": selector.span}
         self._names = [(field, glob(*names_in(names))) for field, names in given.items() if names]
-        self._attributes = {key: _comparable(value) for key, value in selector.attributes.items()}
+        self._attributes = {key: comparable(value) for key, value in selector.attributes.items()}
 
     def fits(self, record: SpanRecord) -> bool:
         return (
@@ -64,7 +64,7 @@ class Index:
             keys = tuple(sorted(selector.attributes))
             shape = bool(selector.tool), bool(selector.agent), bool(selector.span), keys
             table = self._shapes.setdefault(keys[0] if keys else None, {}).setdefault(shape, {})
-            values = [_comparable(selector.attributes[key]) for key in keys]
+            values = [comparable(selector.attributes[key]) for key in keys]
             for names in product(*(each or (None,) for each in lists)):
                 table.setdefault((*names, *values), []).append(id)
         self.attribute_keys = frozenset(attribute_keys)

@@ -1,6 +1,12 @@
-"""`otel-fanout serve`: spans come in over OTLP, wait until their trace is quiet, and are judged as a file's would be.
+"""`otel-fanout serve`: it commits the spans that it is sent, without their content, and judges them from the ledger.
 
-http_server, grpc_server -> intake -> keeper (holding, losses) -> judging -> announcer -> listing, outlet
+    http_server, grpc_server -> decoding -> intake (redaction) -> trace_store
+    trace_store -> scheduler (judging, review) -> verdicts and outbox
+    outbox -> delivery (exports)          verdicts -> api, pages
 
-All of it runs on one event loop. Only the exporters have threads.
+A process keeps nothing that a verdict depends on, so any number of them can share a ledger. A trace belongs to the
+process that has locked its row, until that transaction ends.
+
+The event loop only moves bytes. One worker thread takes turns at intake and judging: under Python's global lock more
+threads would be slower, and SQLite has one writer anyway. Another thread reads verdicts, and each destination has one.
 """

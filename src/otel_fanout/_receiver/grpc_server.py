@@ -1,31 +1,48 @@
 """OTLP over gRPC."""
 
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import NoReturn
+
 import grpc
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
 
 from .._model import limits
 from .access import TOKEN_VARIABLE, Address, SetupError, has_token
-from .http_server import response_to
-from .intake import PROTOBUF, Intake, Refusal
+from .answers import response_to, sender_of
+from .decoding import Payload, Refusal
+from .intake import RETRY_AFTER, Intake, Receipt
 
-_SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
+    401: grpc.StatusCode.UNAUTHENTICATED,
     413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    500: grpc.StatusCode.INTERNAL,
     503: grpc.StatusCode.UNAVAILABLE,
 }
+_Submit = Callable[[Payload, str], Future[Receipt]]
 
 
 class GrpcServer:
     def __init__(self, address: Address, token: str | None, intake: Intake) -> None:
-        self._address, self._token, self._intake = address, token, intake
-        # By default, gRPC would share its port with another receiver, and each would get a part of a trace.
-        options = [("grpc.max_receive_message_length", limits.REQUEST_BYTES), ("grpc.so_reuseport", 0)]
-        methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            "Export": grpc.stream_unary_rpc_method_handler(self._export)
+        self._address, self._token = address, token
+        services: dict[str, _Submit | None] = {
+            "trace.v1.TraceService": intake.submit_spans,
+            "logs.v1.LogsService": intake.submit_logs,
+            "metrics.v1.MetricsService": None,
         }
-        self._server = grpc.aio.server(
-            handlers=[grpc.method_handlers_generic_handler(_SERVICE, methods)], options=options
-        )
+        handlers = [
+            grpc.method_handlers_generic_handler(
+                f"opentelemetry.proto.collector.{name}",
+                {"Export": grpc.stream_unary_rpc_method_handler(partial(self._export, submit))},
+            )
+            for name, submit in services.items()
+        ]
+        # By default, gRPC would silently share its port with another receiver, which may have another ledger.
+        options = [("grpc.max_receive_message_length", limits.REQUEST_BYTES), ("grpc.so_reuseport", 0)]
+        self._server = grpc.aio.server(handlers=handlers, options=options)
 
     async def start(self) -> Address:
         try:
@@ -38,16 +55,35 @@ class GrpcServer:
     async def stop(self) -> None:
         await self._server.stop(2)
 
-    async def _export(self, requests: object, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
-        """Served as a stream of one message, so that the token is checked before the message is read."""
-        authorization = dict(context.invocation_metadata() or ()).get("authorization", "")
-        if self._token and not has_token(str(authorization), self._token):
-            await context.abort(
-                grpc.StatusCode.UNAUTHENTICATED, f"send the secret of {TOKEN_VARIABLE} as a bearer token"
-            )
+    async def _export(
+        self, submit: _Submit | None, requests: object, context: "grpc.aio.ServicerContext[bytes, bytes]"
+    ) -> bytes:
+        """It is served as a stream of one message, so that the token is checked before the message is read."""
+        metadata = {key: str(value) for key, value in context.invocation_metadata() or ()}
         try:
+            if self._token and not has_token(metadata.get("authorization", ""), self._token):
+                raise Refusal(401, f"send the secret of {TOKEN_VARIABLE} as a bearer token")
             if not isinstance(body := await context.read(), bytes):
                 raise Refusal(400, "the call has no message")
-            return response_to(self._intake.take(body, PROTOBUF)).SerializeToString()
+            if submit is None:
+                return b""
+            address = metadata.get("x-forwarded-for", "").partition(",")[0] or context.peer().rpartition(":")[0]
+            sender = sender_of(address, metadata.get("user-agent", ""))
+            return (await response_to(submit(Payload(body), sender))).SerializeToString()
         except Refusal as refusal:
-            await context.abort(_CODES[refusal.status], str(refusal))
+            await _abort(context, refusal)
+
+
+async def _abort(context: "grpc.aio.ServicerContext[bytes, bytes]", refusal: Refusal) -> NoReturn:
+    code = _CODES[refusal.status]
+    status = Status(code=code.value[0], message=str(refusal))
+    details: tuple[tuple[str, bytes], ...] = ()
+    if code is grpc.StatusCode.UNAVAILABLE:
+        retry = RetryInfo(retry_delay={"seconds": RETRY_AFTER})
+        status.details.add().Pack(retry)
+        # The first is where the specification has it. The second is where the Python SDK looks.
+        details = (
+            ("grpc-status-details-bin", status.SerializeToString()),
+            ("google.rpc.retryinfo-bin", retry.SerializeToString()),
+        )
+    await context.abort(code, status.message, details)

@@ -1,48 +1,43 @@
-"""From the body of an OTLP request to spans that are held, or to the reason why not. HTTP and gRPC share it."""
+"""From a request to its commit, or to the reason why it is refused. HTTP, gRPC and polling all come here."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future
 from itertools import islice
 from typing import NamedTuple
 
 from .. import attributes as wire
+from .._dialects.logs import attributes_by_span
 from .._faults import log_fault, warn
+from .._ledger.base import LedgerError
+from .._ledger.connection import Connection, Transaction
+from .._ledger.verdicts import FOREVER
 from .._model import limits
-from .._model.span import Span
-from .._model.verdict import Finding
+from .._model.span import LogEvent, Span
+from .._runs.catalog import Catalog
+from .._runs.lost_context import may_be_lost_call
+from .._runs.membership import may_be_parent
 from .._runs.trace_tree import is_verdict_span
-from .._sources.files import otlp_json, otlp_protobuf
-from .._sources.traces import Reject, TraceError, Traces
-from .holding import TRACE_BYTES, size_of, ties_of
-from .keeper import Keeper
-from .losses import OUT_OF_MEMORY, TOO_LARGE, UNREADABLE, Loss
-from .outlet import Outlet
+from .._sources.traces import Item, Partial, TraceError, check_span
+from .batches import POLLED, Batch, EncodedBatch, encode_batch, ties_of
+from .decoding import Payload, Refusal, too_large
+from .delivery import warn_of_ledger
+from .losses import Loss
+from .lost_calls import LostCall, add_lost_calls, traces_judged_without
+from .outages import EVERY_SENDER, Outage, add_outages
 from .redaction import Redactor, has_manifest
+from .settings import Settings
+from .telemetry import Telemetry
+from .trace_store import TraceStore
 
-
-class Encoding(NamedTuple):
-    read: Callable[[bytes, Reject], Iterator[Span]]
-    openings: tuple[bytes, ...]
-    """How its objects begin. Two or three bytes can decode to a hundred, so they are counted first."""
-
-
-JSON = Encoding(otlp_json.read, (b"{",))
-# The tag of a span and of an attribute's value; then each other kind of list item, if it is empty.
-PROTOBUF = Encoding(otlp_protobuf.read, (b"\x12", *(bytes([tag, 0]) for tag in b"\x0a\x1a\x22\x4a\x5a\x6a")))
 RETRY_AFTER = 2
 """Seconds. An SDK's exporter gives a batch ten in all."""
 _CHUNK = 4096
 _MOST_REJECTED = 10_000
-
-
-class Refusal(Exception):
-    """The whole request is turned down."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-        """As HTTP has it."""
+_BYTES_PER_COMMIT = 2 * 2**20
+_MOST_REFUSED_BYTES = 16 * 2**20
+_MOST_SENDERS = 1000
 
 
 class Receipt(NamedTuple):
@@ -50,19 +45,25 @@ class Receipt(NamedTuple):
     message: str
 
 
-class _Batch:
-    """The spans of one request, without their content."""
+class _Request:
+    """What is kept of one request until it is committed. It holds no content."""
 
-    def __init__(self) -> None:
-        self.traces = Traces()
-        self.sizes: Counter[int] = Counter()
+    def __init__(self, sender: str) -> None:
+        self.sender = sender
+        self.answer: Future[Receipt] = Future()
+        self.batches: list[EncodedBatch] = []
+        self.lost_calls: list[LostCall] = []
+        self.accepted: list[tuple[int, Loss, frozenset[str]]] = []
+        """For each batch of spans: its trace, what is lost if it cannot be committed, and its ties."""
         self.rejected: list[int | None] = []
-        """The trace of each span that could not be read."""
-        self.message = ""
+        """The trace of each span that could not be read, if that is known."""
+        self.message, self.size = "", 0
 
-    @property
-    def size(self) -> int:
-        return self.sizes.total() + TRACE_BYTES * len(self.sizes)
+    def add(self, batch: EncodedBatch) -> None:
+        self.batches.append(batch)
+        self.size += len(batch.body)
+        if self.size > limits.REQUEST_BYTES:
+            raise too_large(f"{limits.REQUEST_BYTES // 2**20} MiB once its spans are stored")
 
     def reject(self, trace: int | None, error: TraceError) -> None:
         self.rejected.append(trace)
@@ -72,67 +73,192 @@ class _Batch:
 
 
 class Intake:
-    def __init__(self, keeper: Keeper, outlet: Outlet) -> None:
-        self._keeper, self._outlet = keeper, outlet
-        self._redactor = Redactor(keeper.catalog)
+    """Any thread may submit. The work is done by the worker, which commits the requests that have queued up together.
 
-    def take(self, body: bytes, encoding: Encoding) -> Receipt:
-        """Raises Refusal."""
-        if len(body) > limits.REQUEST_OBJECTS and sum(map(body.count, encoding.openings)) > limits.REQUEST_OBJECTS:
-            raise self.too_large(f"{limits.REQUEST_OBJECTS:,} objects")
-        batch, keeper = _Batch(), self._keeper
+    Each future gives a receipt once the request is on disk, or raises Refusal.
+    """
+
+    def __init__(
+        self, worker: Executor, connection: Connection, catalog: Catalog, settings: Settings, telemetry: Telemetry
+    ) -> None:
+        self._worker, self._connection, self._catalog = worker, connection, catalog
+        self._settings, self._telemetry = settings, telemetry
+        self.redactor = Redactor(catalog)
+        self.last_span_at = 0
+        self._queue: deque[tuple[_Request, Callable[[_Request], None]]] = deque()
+        # These two hold what was refused, until the ledger can be told.
+        self._refused_batches: list[EncodedBatch] = []
+        self._refused_senders: dict[str, Outage] = {}
+        self._refused_size = 0
+
+    def submit_spans(self, payload: Payload, sender: str) -> Future[Receipt]:
+        return self._submit(sender, lambda request: self._read_spans(request, payload.spans(request.reject)))
+
+    def submit_logs(self, payload: Payload, sender: str) -> Future[Receipt]:
+        return self._submit(sender, lambda request: self._read_logs(request, payload.log_events()))
+
+    def submit_polled(self, items: Sequence[Item]) -> Future[Receipt]:
+        def read(request: _Request) -> None:
+            self._read_spans(request, (item for item in items if isinstance(item, Span)))
+            self._read_logs(request, (item for item in items if isinstance(item, LogEvent)))
+            for trace in {item.trace for item in items if isinstance(item, Partial)}:
+                request.add(encode_batch(trace, Batch(POLLED, losses=[Loss("partial", FOREVER)])))
+
+        return self._submit(POLLED, read)
+
+    def submit_refused(self, refusal: Refusal, sender: str) -> Future[Receipt]:
+        """Take note of a request that is refused before its body has been read."""
+
+        def refuse(request: _Request) -> None:
+            raise refusal
+
+        return self._submit(sender, refuse)
+
+    def _submit(self, sender: str, read: Callable[[_Request], None]) -> Future[Receipt]:
+        request = _Request(sender)
+        request.answer.set_running_or_notify_cancel()  # It goes on even if its sender stops waiting.
+        self._queue.append((request, read))
+        self._worker.submit(self._take_turn)
+        return request.answer
+
+    def _take_turn(self) -> None:
+        requests: list[_Request] = []
+        refused: list[tuple[_Request, Refusal]] = []
+        size = 0
+        while self._queue and size < _BYTES_PER_COMMIT:
+            request, read = self._queue.popleft()
+            if refusal := self._read(request, read):
+                refused.append((request, refusal))
+            else:
+                requests.append(request)
+                size += request.size
+        failure = self._commit(requests) if requests or refused else None
+        for request, refusal in refused:
+            request.answer.set_exception(refusal)
+        for request in requests:
+            self._answer(request, failure)
+
+    def _read(self, request: _Request, read: Callable[[_Request], None]) -> Refusal | None:
         try:
-            self._read(encoding.read(body, batch.reject), batch)
-        except (TraceError, RecursionError) as error:
-            self._note_lost(batch.traces, UNREADABLE)
-            raise Refusal(400, str(error) if isinstance(error, TraceError) else "it is nested too deeply") from None
-        finally:
-            self._note_rejected(batch)
-        if not keeper.make_room(batch.size):
-            warn("the receiver's memory is full, so it refuses spans, and their runs are uncertain; raise --memory")
-            self._note_lost(batch.traces, OUT_OF_MEMORY)
-            raise Refusal(503, "the receiver's memory is full; try again, or raise --memory")
-        keeper.hold(batch.traces, batch.sizes)
-        self._outlet.count_spans(batch.traces.count, "accepted")
-        return Receipt(len(batch.rejected), batch.message)
-
-    def too_large(self, limit: str = f"{limits.REQUEST_BYTES // 2**20} MiB, decompressed") -> Refusal:
-        """Any run that is going on may have had spans in the request."""
-        self._keeper.losses.add_anywhere(Loss(time.time_ns(), TOO_LARGE))
-        refusal = Refusal(413, f"the request is larger than {limit}; send smaller batches")
-        warn(f"{refusal}. Runs that are going on are uncertain.")
+            read(request)
+            return None
+        except Refusal as error:
+            refusal = Refusal(error.status, str(error))  # The original's traceback holds the body.
+        except TraceError as error:
+            refusal = Refusal(400, str(error))
+        except RecursionError:
+            refusal = Refusal(400, "it is nested too deeply")
+        except Exception:
+            refusal = Refusal(500, log_fault("reading a request").message)
+        warn(f"a request was refused, so its sender's runs that are going on are uncertain: {refusal}", "refused")
+        self._suspect(request.sender)
         return refusal
 
-    def _read(self, spans: Iterator[Span], batch: _Batch) -> None:
+    def _read_spans(self, request: _Request, spans: Iterator[Span]) -> None:
         while chunk := list(islice(spans, _CHUNK)):
             # A parent ends last, but its manifest says what to make of the content of the spans before it.
             for span in filter(has_manifest, chunk):
-                self._redactor.learn(span)
+                self.redactor.learn(span)
+            by_trace: dict[int, list[Span]] = {}
             for span in chunk:
-                if wire.PLACEHOLDER_BRANCH not in span.attributes and not is_verdict_span(span):
-                    self._add(span, batch)
-            if batch.size > self._keeper.settings.memory:
-                raise self.too_large("--memory")
+                is_own_export = wire.PLACEHOLDER_BRANCH in span.attributes or is_verdict_span(span)
+                if not is_own_export:
+                    by_trace.setdefault(span.trace, []).append(span)
+            for trace, own in by_trace.items():
+                self._add_batch(request, trace, own)
+        for trace in filter(None, set(request.rejected)):
+            request.add(encode_batch(trace, Batch(request.sender, losses=[Loss("unreadable", time.time_ns())])))
+        if request.rejected:
+            warn(f"spans that cannot be read are being rejected, such as: {request.message}", "rejected spans")
+        if None in request.rejected:
+            self._suspect(request.sender)
 
-    def _add(self, span: Span, batch: _Batch) -> None:
+    def _add_batch(self, request: _Request, trace: int, spans: list[Span]) -> None:
+        copies, has_parent = [], False
+        for span in reversed(spans):  # A parent mostly comes last.
+            try:
+                check_span(span)
+                copy = self.redactor.redact(span)
+                has_parent = has_parent or may_be_parent(span, self._catalog)
+                if span.parent_id is None and may_be_lost_call(span, self._catalog):
+                    request.lost_calls.append(LostCall.of(copy))
+                copies.append(copy)
+            except TraceError as error:
+                request.reject(trace, error)
+            except Exception:
+                request.reject(trace, TraceError(log_fault("reading a span").message))
+        if copies:
+            batch = encode_batch(
+                trace, Batch(request.sender, copies[::-1]), has_parent=has_parent, ties=ties_of(copies)
+            )
+            request.add(batch)
+            loss = Loss("refused", batch.latest_start, tuple([copy.id for copy in copies]))
+            request.accepted.append((trace, loss, batch.ties))
+
+    def _read_logs(self, request: _Request, events: Iterator[LogEvent]) -> None:
+        by_trace: dict[int, list[Span]] = {}
+        for (trace, id), logged in attributes_by_span(events).items():
+            by_trace.setdefault(trace, []).append(self.redactor.stand_in(trace, id, logged))
+        for trace, stand_ins in by_trace.items():
+            request.add(encode_batch(trace, Batch(request.sender, logs=stand_ins)))
+
+    def _commit(self, requests: list[_Request]) -> Refusal | None:
+        batches = [batch for request in requests for batch in request.batches]
+        lost_calls = [call for request in requests for call in request.lost_calls]
+        if not (batches or self._refused_batches or self._refused_senders):
+            return None
         try:
-            span = self._redactor.redact(span)
-            size = size_of(span)
-            batch.traces.add((span,), "received")
-            batch.sizes[span.trace] += size
-        except TraceError as error:
-            batch.reject(span.trace, error)
+            with self._connection.transaction() as transaction:
+                self._write(transaction, batches, lost_calls)
+        except LedgerError as error:
+            warn_of_ledger(error)
+            return Refusal(503, "the receiver cannot write to its ledger; try again")
         except Exception:
-            batch.reject(span.trace, TraceError(log_fault("reading a span").message))
+            return Refusal(503, log_fault("storing spans").message)
+        self._refused_batches, self._refused_senders, self._refused_size = [], {}, 0
+        return None
 
-    def _note_rejected(self, batch: _Batch) -> None:
-        if batch.rejected:
-            warn(f"spans that cannot be read are being rejected, such as: {batch.message}", "rejected spans")
-            self._outlet.count_spans(len(batch.rejected), "rejected")
-            self._keeper.lose([*filter(None, set(batch.rejected))], Loss(time.time_ns(), UNREADABLE))
+    def _write(self, transaction: Transaction, batches: list[EncodedBatch], lost_calls: list[LostCall]) -> None:
+        # An empty batch has its trace judged again.
+        again = [encode_batch(it, Batch()) for it in traces_judged_without(transaction, lost_calls, self._settings)]
+        TraceStore(transaction).add([*batches, *again, *self._refused_batches], self._settings)
+        add_lost_calls(transaction, lost_calls)
+        add_outages(transaction, self._refused_senders.values())
+        self.redactor.share(transaction)
 
-    def _note_lost(self, traces: Traces, why: Finding) -> None:
-        self._outlet.count_spans(traces.count, "refused")
-        for id, spans in traces.by_id.items():
-            keys = [id, *(key for span in spans.values() for key in ties_of(span))]
-            self._keeper.lose(keys, Loss(max(span.start for span in spans.values()), why))
+    def record_refusals(self) -> bool:
+        """Tell the ledger what was refused while it was away, and return whether it knows. This is for the worker."""
+        return self._commit([]) is None
+
+    def _answer(self, request: _Request, failure: Refusal | None) -> None:
+        count = sum(len(loss.span_ids) for _, loss, _ in request.accepted)
+        self._telemetry.count_spans(count, "refused" if failure else "accepted")
+        self._telemetry.count_spans(len(request.rejected), "rejected")
+        if failure:
+            self._note_refused(request)
+            request.answer.set_exception(Refusal(failure.status, str(failure)))
+            return
+        if count:
+            self.last_span_at = self._connection.now()
+        request.answer.set_result(Receipt(len(request.rejected), request.message))
+
+    def _note_refused(self, request: _Request) -> None:
+        """The sender will try again. If it gives up, the runs that lack these very spans are uncertain."""
+        if request.sender == POLLED:
+            return
+        if self._refused_size > _MOST_REFUSED_BYTES:
+            self._suspect(request.sender)
+            return
+        for trace, loss, ties in request.accepted:
+            self._refused_batches.append(batch := encode_batch(trace, Batch(request.sender, losses=[loss]), ties=ties))
+            self._refused_size += len(batch.body) + 300
+
+    def _suspect(self, sender: str) -> None:
+        """Note that the sender may have lost spans of any trace."""
+        if sender == POLLED:
+            return
+        if sender not in self._refused_senders and len(self._refused_senders) >= _MOST_SENDERS:
+            sender = EVERY_SENDER
+        now = self._connection.now()
+        earlier = self._refused_senders.get(sender)
+        self._refused_senders[sender] = Outage(sender, earlier.opened_at if earlier else now, now, "refused")

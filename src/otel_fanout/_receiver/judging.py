@@ -1,127 +1,165 @@
-"""Has held traces judged as `check` would judge them, with what only a receiver knows."""
+"""Has stored traces judged as `check` would, with what only a receiver knows: the time, and what it lacks."""
 
-from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from .. import attributes as wire
-from .._dialects.reading import read_record
 from .._faults import log_fault
 from .._judge.judge import unjudged
-from .._judge.states import RULES
 from .._model.manifest import FrozenManifest
 from .._model.span import Span
-from .._model.text import clip, printable
-from .._model.verdict import Finding, GroupOverlap, Outcome, Overlap, State, Verdict
-from .._runs.assembly import outcome_of
+from .._model.verdict import Finding, Verdict
 from .._runs.catalog import Catalog, NotLoaded
-from .._runs.replay import JudgedRun, Watch, judge_runs
+from .._runs.lost_context import LostSpans
+from .._runs.replay import Basis, JudgedRun, Watch, judge_runs
 from .._sources.traces import TraceError, Traces
-from .holding import Held
-from .losses import LOSSES, Losses
-from .redaction import has_manifest, restore_attributes
+from .families import LoadedFamily, SpanKey
+from .fingerprints import Condition, conditions_of, restore, unanswered
+from .live_verdict import live_verdict
+from .losses import FINDINGS, Cause
+from .notes import Earlier
+from .outages import Outage
+from .redaction import has_manifest, inline_manifests
 
-_ORPHANS = 256
-_ENDINGS = {(row.state.value, reason) for row in RULES for reason in row.reasons}
-_CAME_LATE = (
-    ". If it was recorded, it came before this inline manifest, and a receiver keeps no content: give `serve` a "
-    "--manifest with the same branches and expressions"
+_REMEDY = "give `serve` a --manifest with the same branches and expressions"
+_CAME_LATE = f". If it was recorded, it came before this inline manifest, and a receiver keeps no content: {_REMEDY}"
+_NOT_SELECTED = Finding(
+    "content_unavailable",
+    None,
+    f"a selector needs text of a span that came before this inline manifest and was not kept: {_REMEDY}",
 )
 
 
+class Judged(NamedTuple):
+    run: JudgedRun
+    spans: list[Span]
+    """Its parents and the spans that belong to it."""
+    outage: Cause | None = None
+    """The outage that may have cost it spans."""
+    is_auto: bool = False
+
+    @property
+    def key(self) -> SpanKey:
+        return self.run.trace_id or 0, self.run.span_id or 0
+
+
 class Judge:
-    def __init__(self, catalog: Catalog, losses: Losses) -> None:
-        self._catalog, self._losses = catalog, losses
-        self._orphans: deque[Span] = deque(maxlen=_ORPHANS)
-        """The latest calls that failed without a trace context. Their traces are gone before a run's is judged."""
+    """Judges one claim of families. `earlier` holds the verdicts that their traces already have."""
 
-    def runs_by_trace(self, families: list[list[Held]], now: int) -> dict[int | None, list[JudgedRun]]:
+    def __init__(
+        self,
+        catalog: Catalog,
+        now: int,
+        give_up: int,
+        earlier: Mapping[LoadedFamily, Mapping[SpanKey, Earlier]],
+        outages: Sequence[Outage],
+        lost_calls: list[Span],
+    ) -> None:
+        self._catalog, self._now, self._give_up = catalog, now, give_up
+        self._earlier, self._outages, self._lost_calls = earlier, outages, lost_calls
+        self._family_of = {trace: family for family in earlier for trace in family.traces}
+        self._causes: dict[SpanKey, Cause] = {}
+        self._conditions: dict[str, set[Condition]] = {}
+
+    def runs_by_family(self) -> dict[LoadedFamily, list[Judged]]:
+        """Within a family, an inner run comes before the run around it."""
+        families = list(self._earlier)
         try:
-            runs = self._runs(families, now)
+            judged = self._judge(families)
         except Exception:
-            runs = [run for family in families for run in self._runs_or_fault(family, now)]
-        by_trace: dict[int | None, list[JudgedRun]] = {}
-        for run in runs:
-            by_trace.setdefault(run.trace_id, []).append(run)
-        return by_trace
+            judged = [each for family in families for each in self._judge_alone(family)]
+        by_family: dict[LoadedFamily, list[Judged]] = {family: [] for family in families}
+        for each in judged:
+            by_family[self._family_of[each.key[0]]].append(each)
+        return by_family
 
-    def _runs_or_fault(self, family: list[Held], now: int) -> list[JudgedRun]:
+    def _judge_alone(self, family: LoadedFamily) -> list[Judged]:
+        """A trace that cannot be judged costs only its own family their verdicts."""
         try:
-            return self._runs([family], now)
+            return self._judge([family])
         except TraceError as error:
             problem = Finding("trace_broken", None, str(error))
         except Exception:
             problem = log_fault("judging a trace")
+        spans = list(family.spans())
+        parents = [span for span in spans if has_manifest(span) or (span.trace, span.id) in self._earlier[family]]
         verdict = unjudged("", "open", problem)
-        return [JudgedRun(held.id, id, verdict) for held in family for id in held.reported or [_parent_in(held)]]
+        return [
+            Judged(JudgedRun(span.trace, span.id, verdict, started_at=span.start, service=span.service), spans)
+            for span in parents or spans[-1:]
+        ]
 
-    def _runs(self, families: list[list[Held]], now: int) -> list[JudgedRun]:
-        traces, losses = Traces(), {}
-        for family in families:
-            loss = self._losses.latest_of(key for held in family for key in (held.id, *held.ties))
-            spans = [span for held in family for span in held.spans.values()]
-            restore_attributes(filter(has_manifest, spans), spans, self._catalog)
-            for held in family:
-                traces.by_id[held.id], traces.files[held.id], losses[held.id] = held.spans, "received", loss
-            self._orphans += [span for span in spans if span.parent_id is None and _is_failed_call(span)]
-        if self._orphans:
-            earliest = min(span.start for trace in traces.by_id.values() for span in trace.values())
-            for orphan in (each for each in self._orphans if each.start >= earliest):
-                traces.by_id.setdefault(orphan.trace, {orphan.id: orphan})
+    def _judge(self, families: list[LoadedFamily]) -> list[Judged]:
+        traces = Traces()
+        traces.by_id = {id: trace for family in families for id, trace in family.traces.items() if trace}
+        traces.files = dict.fromkeys(traces.by_id, "received")
+        spans = [span for trace in traces.by_id.values() for span in trace.values()]
+        inline = [it for span in filter(has_manifest, spans) for it in inline_manifests(span, self._catalog)]
+        conditions = {each for it in (*self._catalog.manifests, *inline) for each in self._conditions_of(it)}
+        restore([*spans, *self._lost_calls], conditions)
 
-        def loss_of(parent: Span, frozen_at: int, manifest: FrozenManifest) -> Finding | None:
-            return self._losses.finding_for(losses.get(parent.trace), frozen_at, manifest)
+        judged: list[Judged] = []
 
-        runs = [run for run in judge_runs(traces, self._catalog, watch=Watch(now, loss_of)) if run.trace_id in losses]
-        for run in runs:
-            if run.verdict.findings and (parent := traces.by_id[run.trace_id or 0].get(run.span_id or 0)):
-                run.verdict = self._amended(run.verdict, parent)
-        return runs
+        def collect(run: JudgedRun, basis: Basis) -> None:
+            is_auto = basis.snapshot is not None and basis.snapshot.manifests[-1] is self._catalog.auto
+            judged.append(Judged(run, basis.spans, self._causes.get((run.trace_id or 0, run.span_id or 0)), is_auto))
 
-    def _amended(self, verdict: Verdict, parent: Span) -> Verdict:
-        first = verdict.findings[0]
-        if wire.STATE in parent.attributes:
-            recorded = _as_recorded(parent) if isinstance(first, NotLoaded) or first in LOSSES else None
-            return verdict if recorded is None else recorded
-        if verdict.reason == "content_unavailable" and "{" in str(parent.attributes.get(wire.MANIFEST)):
-            return replace(verdict, summary=verdict.summary + _CAME_LATE)
-        return verdict
+        watch = Watch(self._now, self._possible_loss)
+        judge_runs(traces, self._catalog, watch=watch, lost=LostSpans(self._lost_calls), inspect=collect)
+        for each in judged:
+            if each.run.verdict.findings and (parent := self._family_of[each.key[0]].span(each.key)):
+                each.run.verdict = _amended(each.run.verdict, parent)
+        return judged
+
+    def _conditions_of(self, manifest: FrozenManifest) -> set[Condition]:
+        if manifest.digest not in self._conditions:
+            self._conditions[manifest.digest] = conditions_of(manifest)
+        return self._conditions[manifest.digest]
+
+    def _possible_loss(self, parent: Span, frozen_at: int, manifest: FrozenManifest) -> Finding | None:
+        family = self._family_of[parent.trace]
+        if cause := self._outage_of(parent, frozen_at, family):
+            self._causes[parent.trace, parent.id] = cause
+        for _, loss in family.losses:
+            if frozen_at - manifest.skew_ns <= loss.latest_start:
+                return FINDINGS[loss.cause]
+        if cause:
+            return FINDINGS[cause]
+        conditions = self._conditions_of(manifest)
+        unselected = unanswered(family.spans(), conditions) if conditions else ()
+        return _NOT_SELECTED if any(frozen_at - manifest.skew_ns <= span.start for span in unselected) else None
+
+    def _outage_of(self, parent: Span, began: int, family: LoadedFamily) -> Cause | None:
+        """An outage counts only for a run that had no verdict yet, and from then on for good."""
+        earlier = self._earlier[family]
+        if own := earlier.get((parent.trace, parent.id)):
+            return own.notes.outage
+        if earlier and (run_id := parent.attributes.get(wire.RUN_ID)):
+            for suspended in (each for each in earlier.values() if each.run.verdict.run_id == str(run_id)):
+                if suspended.notes.outage:
+                    return suspended.notes.outage
+                began = parent.start
+        if family.is_polled:
+            return None
+        ended = parent.end or self._now
+        return next(
+            (it.cause for it in self._outages if it.concerns(began, ended, family.senders, self._give_up)), None
+        )
 
 
-def _is_failed_call(root: Span) -> bool:
-    record = read_record(root)
-    return record.has_failure and not (record.is_plain or record.agent or root.links or has_manifest(root))
+def is_for_a_loss(verdict: Verdict) -> bool:
+    """Return True if the verdict is uncertain for spans that the receiver knows it may lack."""
+    return bool(verdict.findings) and verdict.findings[0] in (*FINDINGS.values(), _NOT_SELECTED)
 
 
-def _parent_in(held: Held) -> int:
-    return next((span.id for span in held.spans.values() if has_manifest(span)), next(iter(held.spans)))
-
-
-def _as_recorded(parent: Span) -> Verdict | None:
-    """The verdict that a processor wrote on the parent, for a run that the receiver cannot judge again."""
-    said = {key: printable(clip(value, 1000)) for key, value in parent.attributes.items() if isinstance(value, str)}
-    state, reason, summary = (said.get(key, "") for key in (wire.STATE, wire.REASON, wire.SUMMARY))
-    if (state, reason) not in _ENDINGS:
-        return None
-    outcome: Outcome = outcome_of(read_record(parent), parent.attributes, ())
-    overlap = Overlap()
-    for status in ("fail", "inconclusive"):
-        if said.get(wire.OVERLAP_STATUS) == status:
-            finding = Finding("overlap", None, said.get(wire.OVERLAP_FINDING, ""))
-            overlap = Overlap(status=status, groups=(GroupOverlap(name="", status=status, findings=(finding,)),))
-    return Verdict(
-        state=State(state),
-        reason=reason,
-        summary=summary,
-        findings=(
-            *([] if reason == "covered" else [Finding(reason, None, summary)]),
-            *(finding for group in overlap.groups for finding in group.findings),
-        ),
-        run_id=said.get(wire.RUN_ID, ""),
-        outcome=outcome,
-        manifest=said.get(wire.RUN_MANIFEST),
-        manifest_digest=said.get(wire.RUN_MANIFEST_DIGEST),
-        overlap=overlap,
-        frozen_at=parent.start,
-        judged_at=parent.end or parent.start,
-    )
+def _amended(verdict: Verdict, parent: Span) -> Verdict:
+    if wire.STATE in parent.attributes:
+        cannot_judge = isinstance(verdict.findings[0], NotLoaded) or is_for_a_loss(verdict)
+        live = live_verdict(parent) if cannot_judge else None
+        return verdict if live is None else live
+    is_inline = "{" in str(parent.attributes.get(wire.MANIFEST))
+    if verdict.reason == "content_unavailable" and is_inline and not is_for_a_loss(verdict):
+        return replace(verdict, summary=verdict.summary + _CAME_LATE)
+    return verdict

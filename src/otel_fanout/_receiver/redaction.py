@@ -1,77 +1,116 @@
 """Takes the content out of a span as it comes in, before it is known which run, if any, the span belongs to.
 
-Expressions need the content, so those of every known manifest that fits the span are run at once. Selectors need only
-equality, so each attribute that is dropped leaves a hash, by which a manifest that comes later can still find it.
+Expressions need the content, so those of every known manifest are run at once. Known are the loaded manifests, and the
+latest inline ones that any receiver on the ledger has seen.
 """
 
+import hashlib
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from .. import attributes as wire
 from .._dialects.content import without_content
+from .._dialects.reading import read_record
+from .._dialects.table import OPERATION
+from .._ledger.connection import Transaction
 from .._model.manifest import FrozenManifest
-from .._model.schema import Selector
 from .._model.span import Span
-from .._model.values import attribute_text, read_list
+from .._model.text import SECOND
+from .._model.values import read_list
 from .._runs.catalog import Catalog
 from .._runs.evaluation import OUTCOMES, outcomes_of
+from .._runs.membership import may_be_parent
+from .fingerprints import FINGERPRINTS, Fingerprinter, conditions_of, is_wordy, on_content
 
-HASHES = "fanout.replay.hashes"
 _REMEMBERED = 32
 _REMEMBERED_LENGTH = 2**18
-"""How many inline manifests with expressions are remembered, and how long each may be."""
+"""How many inline manifests that read content are remembered, and how long each may be."""
+_SHARED_EVERY = 60 * SECOND
 
 
 class Redactor:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._loaded = [manifest for manifest in catalog.manifests if manifest.has_expressions]
         self._remembered: dict[object, FrozenManifest] = {}
-        self._evaluated = self._loaded
-        of_parents = catalog.parents.attribute_keys if catalog.parents else frozenset()
-        self._wanted = of_parents.union(*(manifest.attribute_keys for manifest in catalog.manifests))
+        """Those that were seen last come last."""
+        self._shared: dict[object, int] = {}
+        """When each was last written to the ledger."""
+        self._unshared: set[object] = set()
+        self._stored: set[str] = set()
+        """The keys that the ledger had at the last look."""
+        self._prepare()
 
-    def learn(self, span: Span) -> None:
-        """If the span has an inline manifest, its expressions are run on the spans that come from now on."""
-        for manifest in _inline_manifests(span, self._catalog):
-            if manifest.has_expressions and len(manifest.to_json()) <= _REMEMBERED_LENGTH:
-                key = manifest.evaluation_key
-                self._remembered[key] = self._remembered.pop(key, manifest)
-                if len(self._remembered) > _REMEMBERED:
-                    del self._remembered[next(iter(self._remembered))]
-                self._evaluated = [*self._loaded, *self._remembered.values()]
+    def _prepare(self) -> None:
+        known = [*self._catalog.manifests, *self._remembered.values()]
+        self._evaluated = [manifest for manifest in known if manifest.has_expressions]
+        self._fingerprinter = Fingerprinter({each for manifest in known for each in conditions_of(manifest)})
 
     def redact(self, span: Span) -> Span:
-        copy = without_content(span, self._wanted)
-        kept = copy.attributes
-        kept[HASHES] = [
-            hash((key, value if type(value) is str else attribute_text(value)))
-            for key, value in span.attributes.items()
-            if kept.get(key) is not value
-        ]
+        copy = without_content(span)
+        self._fingerprinter.mark(copy, span)
         if self._evaluated and (outcomes := outcomes_of(span, self._evaluated)):
-            kept[OUTCOMES] = outcomes
+            copy.attributes[OUTCOMES] = outcomes
+        if is_wordy(span.name) and read_record(span).is_plain and not may_be_parent(span, self._catalog):
+            self._fingerprinter.withhold_name(copy)
         return copy
+
+    def stand_in(self, trace: int, id: int, logged: dict[str, Any]) -> Span:
+        """Return a span that holds only what remains of the attributes that a model call's log events gave."""
+        copy = self.redact(Span(trace, id, None, "", "", 0, 0, False, logged | {OPERATION: "chat"}))
+        del copy.attributes[OPERATION], copy.attributes[FINGERPRINTS]
+        return copy
+
+    def learn(self, span: Span) -> None:
+        """If the span has an inline manifest, use it on the content of the spans that come from now on."""
+        for manifest in inline_manifests(span, self._catalog):
+            if (key := self._remember(manifest)) is not None:
+                self._unshared.add(key)
+
+    def _remember(self, manifest: FrozenManifest) -> object | None:
+        conditions = on_content(conditions_of(manifest))
+        if not (manifest.has_expressions or conditions) or len(manifest.to_json()) > _REMEMBERED_LENGTH:
+            return None
+        key = manifest.evaluation_key, frozenset(conditions)
+        is_new = key not in self._remembered
+        self._remembered[key] = self._remembered.pop(key, manifest)
+        if len(self._remembered) > _REMEMBERED:
+            del self._remembered[oldest := next(iter(self._remembered))]
+            self._shared.pop(oldest, None)
+        if is_new:
+            self._prepare()
+        return key
+
+    def share(self, transaction: Transaction) -> None:
+        """Store the inline manifests that this process has seen, unless it did so a moment ago."""
+        now, seen, self._unshared = transaction.now, self._unshared & self._remembered.keys(), set()
+        due = [key for key in seen if self._shared.get(key, 0) + _SHARED_EVERY < now]
+        self._shared |= dict.fromkeys(due, now)
+        texts = [self._remembered[key].to_json() for key in due]
+        rows = sorted({(hashlib.sha256(text.encode()).hexdigest(), now, text) for text in texts})
+        transaction.insert("fanout_manifests", rows, "ON CONFLICT (key) DO UPDATE SET seen_at = excluded.seen_at")
+
+    def catch_up(self, transaction: Transaction) -> None:
+        """Learn the inline manifests that other processes have stored, and delete the oldest."""
+        keys = [key for (key,) in transaction.select("SELECT key FROM fanout_manifests ORDER BY seen_at DESC")]
+        # Several processes may each have stored a variant of one manifest.
+        kept, stale = keys[: 4 * _REMEMBERED], keys[4 * _REMEMBERED :]
+        sql = "SELECT body FROM fanout_manifests WHERE key IN (...) ORDER BY seen_at"
+        for (text,) in transaction.select_in(sql, set(kept) - self._stored):
+            if isinstance(manifest := self._catalog.resolve(text), FrozenManifest):
+                self._remember(manifest)
+        self._stored = set(kept)
+        transaction.execute_in("DELETE FROM fanout_manifests WHERE key IN (...)", stale)
 
 
 def has_manifest(span: Span) -> bool:
     return wire.MANIFEST in span.attributes or wire.REPLAY_MANIFESTS in span.attributes
 
 
-def restore_attributes(parents: Iterable[Span], spans: Iterable[Span], catalog: Catalog) -> None:
-    """Give back to the spans those attributes that the inline manifests of the parents select by."""
-    manifests = (manifest for parent in parents for manifest in _inline_manifests(parent, catalog))
-    pairs = {hash(pair): pair for manifest in manifests if manifest.attribute_keys for pair in _selected(manifest)}
-    for span in spans if pairs else ():
-        span.attributes.update(pairs[each] for each in span.attributes[HASHES] if each in pairs)
-
-
-def _inline_manifests(span: Span, catalog: Catalog) -> Iterator[FrozenManifest]:
-    for text in (span.attributes.get(wire.MANIFEST), *read_list(span.attributes.get(wire.REPLAY_MANIFESTS, ()))):
+def inline_manifests(span: Span, catalog: Catalog) -> Iterator[FrozenManifest]:
+    texts: Iterable[object] = (
+        span.attributes.get(wire.MANIFEST),
+        *read_list(span.attributes.get(wire.REPLAY_MANIFESTS, ())),
+    )
+    for text in texts:
         if isinstance(text, str) and "{" in text and isinstance(found := catalog.resolve(text), FrozenManifest):
             yield found
-
-
-def _selected(manifest: FrozenManifest) -> Iterator[tuple[str, str]]:
-    for selector in (*manifest.selectors.values(), manifest.join, *manifest.forbidden):
-        if isinstance(selector, Selector):
-            yield from ((key, attribute_text(value)) for key, value in selector.attributes.items())

@@ -2,67 +2,141 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Iterable
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 
-from .._faults import log_fault
+from .._emit.verdict_spans import own_resource
+from .._ledger.base import LedgerError
+from .._ledger.connection import Connection
+from .._ledger.databases import MEMORY
+from .._ledger.verdicts import VerdictStore
 from .._model.text import SECOND
 from .._runs.catalog import Catalog
+from .._sources.traces import Item
 from .access import Address
-from .announcer import Announcer
-from .holding import Holding
+from .decoding import Refusal
+from .delivery import Courier, Destination
+from .exports import Export
 from .http_server import HttpServer
 from .intake import Intake
-from .keeper import Keeper, Settings
-from .outlet import Outlet
+from .scheduler import Scheduler
+from .settings import Settings
+from .site import Site
+from .telemetry import Telemetry
 
-
-def _handle_signals(handler: Callable[..., None] | signal.Handlers) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, handler)
+_STOP_SECONDS = 5
+_LONGEST_TURN_SECONDS = 1.0
 
 
 class Receiver:
-    def __init__(self, catalog: Catalog, settings: Settings, exporters: Iterable[tuple[str, str]]) -> None:
-        holding = Holding()
-        self.outlet = Outlet(exporters, lambda: holding.size)
-        announcer = Announcer(catalog, holding, self.outlet)
-        self.listing = announcer.listing
-        self.keeper = Keeper(catalog, settings, holding, announcer, self.outlet)
-        self.intake = Intake(self.keeper, self.outlet)
+    def __init__(
+        self,
+        ledger: str,
+        catalog: Catalog,
+        settings: Settings,
+        exporters: Sequence[tuple[str, str]],
+        destinations: Iterable[Destination] = (),
+    ) -> None:
+        """`exporters` are signals, each with an exporter's name. Raises LedgerError if the ledger cannot be written."""
+        self._ledger, self._catalog, self._settings = ledger, catalog, settings
+        self._connection = Connection(ledger, "receiver")
+        self.ledger_label = self._connection.database.label
+        self._connection.set_clock()
+        self._verdicts = VerdictStore(self._connection if ledger == MEMORY else self._new_connection())
+
+        resource = own_resource()
+        pushing_metrics = [name for signal, name in exporters if signal == "metrics"]
+        self._telemetry = Telemetry(pushing_metrics, resource, catalog, self._verdicts)
+        exports = [Export(signal, name, resource) for signal, name in exporters if signal != "metrics"]
+        everywhere: list[Destination] = [*exports, *destinations]
+        self._couriers = [Courier(destination, self.connect()) for destination in everywhere]
+
+        self._worker = ThreadPoolExecutor(1, "otel-fanout worker")
+        self._intake = Intake(self._worker, self._connection, catalog, settings, self._telemetry)
+        self._scheduler = Scheduler(
+            self._connection, catalog, settings, self._intake, self._telemetry, everywhere, self._wake_couriers
+        )
+        self._scheduler.beat()
+
+    def connect(self) -> Connection:
+        """Return a connection for the transactions of another thread. On SQLite, all threads take turns at one."""
+        return self._connection if self._connection.database.one_writer else self._new_connection()
+
+    def _new_connection(self) -> Connection:
+        connection = Connection(self._ledger, "receiver")
+        connection.offset = self._connection.offset
+        return connection
+
+    def feed(self, items: Sequence[Item]) -> None:
+        """Commit whole traces from a backend, which are judged at once. Any thread may call it. Raises LedgerError."""
+        try:
+            self._intake.submit_polled(items).result()
+        except Refusal as refusal:
+            raise LedgerError(str(refusal)) from None
+
+    def _wake_couriers(self) -> None:
+        for courier in self._couriers:
+            courier.wake()
 
     async def run(
         self, http: Address, grpc: Address | None, token: str | None, ready: Callable[[Address, Address | None], None]
     ) -> None:
-        """`ready` gets the addresses with the ports that were bound."""
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
-
-        def on_signal(*_: object) -> None:
-            _handle_signals(signal.SIG_DFL)  # a second one ends the process at once
-            loop.call_soon_threadsafe(stop.set)
-
-        _handle_signals(on_signal)
+        """`ready` gets the addresses with the ports that were bound. Stopping judges nothing early."""
+        stop = _stop_on_signal()
         async with AsyncExitStack() as servers:
-            http_server = HttpServer(http, token, self.intake, self.listing, self.outlet)
+            site = Site(self._verdicts, self._catalog, self._settings, http)
+            http_server = HttpServer(site, token, self._intake, self._telemetry)
             servers.push_async_callback(http_server.stop)
             http = await http_server.start()
             if grpc is not None:
                 from .grpc_server import GrpcServer
 
-                grpc_server = GrpcServer(grpc, token, self.intake)
+                grpc_server = GrpcServer(grpc, token, self._intake)
                 grpc = await grpc_server.start()
                 servers.push_async_callback(grpc_server.stop)
+            for courier in self._couriers:
+                courier.start()
             ready(http, grpc)
-            pause = min(max(self.keeper.settings.settle / SECOND / 4, 0.01), 0.25)
-            while not stop.is_set():
-                await self._sweep()
+            await self._schedule(stop)
+        self._finish()
+
+    async def _schedule(self, stop: asyncio.Event) -> None:
+        """Give the scheduler turns on the worker. When it is behind, it gets twice the time that it had to wait."""
+        pause = min(max(self._settings.settle / SECOND / 4, 0.01), 0.25)
+
+        def turn(asked_at: float) -> bool:
+            return self._scheduler.take_turn(min(2 * (time.monotonic() - asked_at), _LONGEST_TURN_SECONDS))
+
+        while not stop.is_set():
+            if not await asyncio.wrap_future(self._worker.submit(turn, time.monotonic())):
                 with suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(stop.wait(), pause)
-        self.keeper.close()
 
-    async def _sweep(self) -> None:
-        try:
-            for _ in self.keeper.sweep():
-                await asyncio.sleep(0)
-        except Exception:
-            log_fault("reporting runs")
+    def _finish(self) -> None:
+        """Send what can be sent in a few seconds. The rest stays in the ledger for the next receiver."""
+        self._worker.submit(self._intake.record_refusals).result()
+        give_up = time.monotonic() + _STOP_SECONDS
+        flushing = threading.Thread(target=self._telemetry.flush, daemon=True)
+        flushing.start()
+        for courier in self._couriers:
+            courier.stop()
+        for thread in (*self._couriers, flushing):
+            thread.join(max(give_up - time.monotonic(), 0))
+
+
+def _stop_on_signal() -> asyncio.Event:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def handle_with(handler: Callable[..., None] | signal.Handlers) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, handler)
+
+    def on_signal(*_: object) -> None:
+        handle_with(signal.SIG_DFL)  # A second signal ends the process at once.
+        loop.call_soon_threadsafe(stop.set)
+
+    handle_with(on_signal)
+    return stop

@@ -75,9 +75,7 @@ class Traces:
         return self
 
     def _add_span(self, span: Span, file: str) -> None:
-        start, end = span.start, span.end
-        if not (span.id and span.trace and 0 <= start <= (start if end is None else end) < 2**63):
-            raise TraceError(f"{span}: {_fault(span)}")
+        check_span(span)
         if span.resource_lost:
             self._without_resource.add(span.trace)
         if (trace := self.by_id.get(span.trace)) is None:
@@ -90,6 +88,13 @@ class Traces:
         self.count += 1
         if self.count > limits.LOADED_SPANS:
             raise too_many_spans()
+
+
+def check_span(span: Span) -> None:
+    """Raise TraceError unless the span's ids and times can be used."""
+    start, end = span.start, span.end
+    if not (span.id and span.trace and 0 <= start <= (start if end is None else end) < 2**63):
+        raise TraceError(f"{span}: {_fault(span)}")
 
 
 def too_many_spans() -> TraceError:

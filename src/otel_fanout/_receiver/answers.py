@@ -1,0 +1,33 @@
+"""What the HTTP and the gRPC server share: who sent a request, and what it is told."""
+
+import asyncio
+from concurrent.futures import Future
+from functools import lru_cache
+from hashlib import blake2b
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from .decoding import Refusal
+from .intake import Receipt
+
+_COMMIT_SECONDS = 8
+"""A sender stops waiting after ten."""
+
+
+@lru_cache(maxsize=1024)
+def sender_of(address: str, user_agent: str) -> str:
+    """Return a short name that is the same for the requests of one exporter."""
+    return blake2b(f"{address}\0{user_agent}".encode(errors="backslashreplace"), digest_size=6).hexdigest()
+
+
+async def response_to(request: Future[Receipt]) -> ExportTraceServiceResponse:
+    """Wait for the commit. An empty response is also the right one for logs and metrics. Raises Refusal."""
+    try:
+        receipt = await asyncio.wait_for(asyncio.wrap_future(request), _COMMIT_SECONDS)
+    except asyncio.TimeoutError:
+        raise Refusal(503, f"the receiver could not commit within {_COMMIT_SECONDS} s; try again") from None
+    response = ExportTraceServiceResponse()
+    if receipt.rejected:
+        response.partial_success.rejected_spans = receipt.rejected
+        response.partial_success.error_message = receipt.message
+    return response

@@ -1,0 +1,73 @@
+"""Keeps the calls that came without trace context. Each is a trace of its own, yet may put other runs in doubt."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from .._dialects.reading import read_record
+from .._ledger.connection import Transaction
+from .._ledger.verdicts import FOREVER, label
+from .._model.span import Span
+from .._model.text import to_json
+from .._runs.evaluation import OUTCOMES
+from .settings import Settings
+
+_SUCCESS, _PLAIN_FAILURE, _FAILED_CALL = range(3)
+_MOST_READ = {_SUCCESS: 256, _PLAIN_FAILURE: 1000, _FAILED_CALL: 5000}
+"""Each rank has a limit of its own, so that a flood of failed requests cannot crowd out a failed tool."""
+_decode_span = msgspec.json.Decoder(Span).decode
+
+
+class LostCall(NamedTuple):
+    rank: int
+    started_at: int
+    ended_at: int
+    process: str
+    body: str
+
+    @classmethod
+    def of(cls, span: Span) -> "LostCall":
+        """The span must hold no content any more."""
+        record = read_record(span)
+        # Whether an expectation failed depends on the manifest, which is not known yet.
+        may_have_failed = record.has_failure or OUTCOMES in span.attributes
+        rank = _SUCCESS if not may_have_failed else _PLAIN_FAILURE if record.is_plain else _FAILED_CALL
+        return cls(rank, span.start, span.end or span.start, label(span.process), to_json(span).decode())
+
+
+def add_lost_calls(transaction: Transaction, calls: Sequence[LostCall]) -> None:
+    transaction.insert("fanout_lost_calls", [(*call, transaction.now) for call in calls])
+
+
+def traces_judged_without(transaction: Transaction, calls: Sequence[LostCall], settings: Settings) -> set[int]:
+    """Return the traces with a recent verdict that one of these calls may correct. Usually there is none."""
+    if not (failures := [call for call in calls if call.rank == _FAILED_CALL]):
+        return set()
+    # A run that was open until a call ended cannot have settled sooner than this.
+    earliest = min(min(call.ended_at for call in failures) + settings.settle, FOREVER)
+    rows = transaction.select(
+        "SELECT trace FROM fanout_verdicts WHERE updated_at >= ? AND started_at + 0 <= ? AND notes <> ''"
+        " ORDER BY updated_at DESC LIMIT 1000",
+        max(earliest, transaction.now - settings.give_up),
+        max(call.started_at for call in failures),
+    )
+    return {int(trace, 16) for (trace,) in rows}
+
+
+def find_lost_calls(transaction: Transaction, processes: Collection[str | None], since: int, until: int) -> list[Span]:
+    """Return the calls of these processes that started in this time. A process that is None may be any."""
+    sql = "SELECT body FROM fanout_lost_calls WHERE rank = ? AND started_at BETWEEN ? AND ?"
+    bodies = []
+    for rank, most in _MOST_READ.items():
+        order = f"ORDER BY started_at DESC LIMIT {most}"
+        if None in processes:
+            bodies += transaction.select(f"{sql} {order}", rank, since, until)
+        else:
+            keys = {"", *map(label, processes)}
+            bodies += transaction.select_in(f"{sql} AND process IN (...) {order}", keys, rank, since, until)
+    return [_decode_span(body) for (body,) in bodies]
+
+
+def prune_lost_calls(transaction: Transaction, before: int) -> None:
+    transaction.execute("DELETE FROM fanout_lost_calls WHERE received_at < ?", before)

@@ -1,0 +1,159 @@
+"""Does the work that is due in the ledger: judging traces, deleting what is old, and showing that a receiver is up."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from .._faults import log_fault
+from .._ledger import outbox
+from .._ledger.base import LedgerError
+from .._ledger.connection import Connection, Transaction
+from .._ledger.processor_runs import copy_again, copy_verdicts
+from .._ledger.verdicts import HOUR, prune_verdicts, replace_verdicts, verdicts_of
+from .._runs.catalog import Catalog
+from .activity import note_last_span
+from .delivery import Destination, warn_of_ledger
+from .families import LoadedFamily, SpanKey
+from .intake import Intake
+from .judging import Judge
+from .losses import Loss
+from .lost_calls import find_lost_calls, prune_lost_calls
+from .notes import Earlier
+from .outages import beat, find_outages, prune_outages
+from .review import Review
+from .settings import Settings
+from .telemetry import Telemetry
+from .trace_store import HeldTrace, TraceStore
+
+_BEAT_SECONDS = 1.0
+_PAUSE_AFTER_FAILURE = 1.0
+_LOST_CALLS_ARE_KEPT = 24 * HOUR
+
+
+class Scheduler:
+    """Only the worker thread may call it."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        catalog: Catalog,
+        settings: Settings,
+        intake: Intake,
+        telemetry: Telemetry,
+        destinations: Sequence[Destination],
+        on_news: Callable[[], None],
+    ) -> None:
+        self._connection, self._catalog, self._settings = connection, catalog, settings
+        self._intake, self._telemetry, self._destinations, self._on_news = intake, telemetry, destinations, on_news
+        self._next_beat = self._resume_at = 0.0
+        self._has_chores = True
+
+    def take_turn(self, seconds: float) -> bool:
+        """Work for about this long. Return True if more is due."""
+        if time.monotonic() < self._resume_at:
+            return False
+        until = time.monotonic() + seconds
+        try:
+            while self._step():
+                if time.monotonic() >= until:
+                    return True
+            return False
+        except LedgerError as error:
+            warn_of_ledger(error)
+        except Exception:
+            log_fault("judging runs")
+        self._resume_at = time.monotonic() + _PAUSE_AFTER_FAILURE
+        return False
+
+    def _step(self) -> bool:
+        # The beat and the refusals come first, so that no run is judged before its losses are on record.
+        if time.monotonic() >= self._next_beat:
+            self.beat()
+        if not self._intake.record_refusals():
+            return False
+        has_judged = self._judge_due()
+        self._has_chores = self._has_chores and self._do_chores()
+        return has_judged or self._has_chores
+
+    def beat(self) -> None:
+        """Raises LedgerError."""
+        self._connection.set_clock()
+        with self._connection.transaction() as transaction:
+            beat(transaction)
+            note_last_span(transaction, self._intake.last_span_at)
+            self._intake.redactor.catch_up(transaction)
+            # The beat's row is locked, so no two processes do these at once.
+            prune_outages(transaction, transaction.now - max(self._settings.keep, _LOST_CALLS_ARE_KEPT))
+            prune_lost_calls(transaction, transaction.now - max(self._settings.give_up, _LOST_CALLS_ARE_KEPT))
+            dropped = outbox.expire(transaction, transaction.now - self._settings.keep)
+        self._telemetry.count_dropped(dropped)
+        self._next_beat, self._has_chores = time.monotonic() + _BEAT_SECONDS, True
+
+    def _do_chores(self) -> bool:
+        """Return True if more may be left."""
+        with self._connection.transaction() as transaction:
+            has_copied = copy_verdicts(transaction)
+        # A verdict must outlast its spans, or they would be judged and announced anew.
+        age = max(self._settings.keep, self._settings.give_up + self._settings.settle)
+        with self._connection.transaction() as transaction:
+            return bool(prune_verdicts(transaction, transaction.now - age)) or has_copied
+
+    def _judge_due(self) -> bool:
+        """Judge some of the traces that are due, in one transaction. Return False if there was none."""
+        with self._connection.transaction() as transaction:
+            store = TraceStore(transaction)
+            if (claimed := store.claim()) is None:
+                return False
+            reviews = self._review(transaction, [LoadedFamily(family) for family in claimed])
+            self._reschedule(store, reviews, transaction.now)
+            stored = [each for review in reviews.values() for each in review.stored]
+            announcements = [each for review in reviews.values() for each in review.announcements]
+            replace_verdicts(transaction, [run for review in reviews.values() for run in review.removed], stored)
+            for destination in self._destinations if announcements else ():
+                destination.enqueue(transaction, announcements)
+            copy_again(transaction, [each.run.verdict.run_id for each in stored if each.by_processor])
+        self._has_chores |= any(each.by_processor for each in stored)
+        self._telemetry.count_spans(sum(it.late_spans for it in reviews.values() if it.due_at is None), "late")
+        if announcements:
+            self._telemetry.count_verdicts(announcements)
+            self._on_news()
+        return True
+
+    def _review(self, transaction: Transaction, families: list[LoadedFamily]) -> dict[LoadedFamily, Review]:
+        earlier: dict[LoadedFamily, dict[SpanKey, Earlier]] = {family: {} for family in families}
+        by_trace = {trace: earlier[family] for family in families for trace in family.traces}
+        for stored in verdicts_of(transaction, by_trace):
+            if stored.notes:
+                key = stored.run.trace_id or 0, stored.run.span_id or 0
+                by_trace[key[0]][key] = Earlier.of(stored)
+        outages, lost_calls = [], []
+        if spans := [span for family in families for span in family.spans()]:
+            since, until = min([span.start for span in spans]), max([span.end or span.start for span in spans])
+            outages = find_outages(transaction, {sender for family in families for sender in family.senders}, since)
+            lost_calls = find_lost_calls(transaction, {span.process for span in spans}, since, until)
+        judge = Judge(self._catalog, transaction.now, self._settings.give_up, earlier, outages, lost_calls)
+        return {
+            family: Review(family, judged, earlier[family], transaction.now, self._settings)
+            for family, judged in judge.runs_by_family().items()
+        }
+
+    def _reschedule(self, store: TraceStore, reviews: dict[LoadedFamily, Review], now: int) -> None:
+        kept: list[HeldTrace] = []
+        deleted: list[HeldTrace] = []
+        given_up: dict[HeldTrace, Loss] = {}
+        for family, review in reviews.items():
+            for held in family.held:
+                if held.finished and not family.traces[held.id]:
+                    # Only the note that it was given up is left of it.
+                    deleted += [held] if held.due_at <= now else []
+                elif (due_at := review.due_at) is not None:
+                    held.due_at, held.finished = due_at, not review.is_waiting and not review.may_be_needed
+                    kept.append(held)
+                elif loss := review.loss_if_deleted(held):
+                    held.due_at, held.finished, held.size = now + self._settings.keep, True, 0
+                    kept.append(held)
+                    given_up[held] = loss
+                else:
+                    deleted.append(held)
+        store.give_up(given_up)
+        store.reschedule(kept)
+        store.delete(deleted)
