@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import zlib
 
 import pytest
 from google.rpc.status_pb2 import Status
@@ -11,6 +12,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
+from otel_fanout._cli.main import main
+from otel_fanout._receiver.decoding import zstd
 from otel_fanout.testing import check
 from tests.conformance.player import load_cases, record
 from tests.receiver.serving import (
@@ -254,12 +257,55 @@ def test_the_answers_that_otlp_asks_for(server):
     answer = server.post(b"\xff\xff", PROTOBUF)
     assert (answer.status, answer.headers["Content-Type"]) == (400, PROTOBUF)
     assert "not a valid OTLP" in Status.FromString(answer.body).message
-    for body in (b'{"resourceSpans": [', b'{"resourceSpans": 1}', b"[" * 100_000, b'{"other": 1}'):
+    for body in (b'{"resourceSpans": [', b'{"resourceSpans": 1}', b"[" * 100_000):
         answer = server.post(body)
         assert (answer.status, bool(json.loads(answer.body)["message"])) == (400, True)
-    assert server.post(b"not gzip", Content_Encoding="gzip").status == 400
-    assert server.ask("POST", "/v1/logs", b"", {"Content-Type": PROTOBUF}).status == 404
+    assert server.post(b'{"other": 1}').status == 200
+    for path in ("/v1/logs", "/v1/metrics"):
+        assert server.ask("POST", path, b"", {"Content-Type": PROTOBUF})[::2] == (200, b"")
+        assert server.ask("POST", path, b"{}", {"Content-Type": JSON})[::2] == (200, b"{}")
     assert server.ask("GET", "/healthz").status == 200
+
+
+@pytest.mark.parametrize(("name", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress), ("zstd", zstd.compress)])
+def test_each_compression_and_what_a_later_protocol_may_add(server, name, compress):
+    trace = Trace()
+    call = trace.tool("a", events=[{"name": None}], status={"code": 7}, novelty={"a": 1})
+    body = compress(json.dumps(document(call, trace.parent(inline("a")))).encode())
+    assert server.post(body, Content_Encoding=name).status == 200
+    server.expect(trace, "complete", "covered")
+    for broken in (b"not compressed", body[:-9]):
+        assert server.post(broken, Content_Encoding=name).status == 400
+
+
+def test_runs_are_filtered_paged_shown_and_pruned(server, capsys):
+    traces, job = [Trace() for _ in range(5)], inline("a", "b", name="paged")
+    spans = [span for trace in traces for span in (trace.tool("a"), trace.parent(job))] + [traces[0].tool("b")]
+    server.judge(document(*spans, resource={"service.name": "shop"}))
+
+    def found(**filters):
+        return [run["trace_id"] for run in server.runs(manifest="paged", limit=2, **filters)]
+
+    newest_first = [trace.hex for trace in reversed(traces)]
+    assert found() == found(service="shop", since="1h", status="pass,fail") == newest_first
+    assert found(branch="b") == found(state="false_complete") == found(status="fail") == newest_first[:-1]
+    assert found(until="1h") == found(since="2200-01-01T00:00:00+01:00") == found(service="other") == []
+    for query in ("since=soon", "status=bad", "trace_id=1", "after=x", "limit=0", "colour=red", f"after={'9' * 30}-1"):
+        assert server.ask("GET", f"/api/runs?{query}").status == 400
+    place = f"{traces[1].hex}/{1:016x}"
+    assert [server.ask("GET", f"/runs/{it}").status for it in (place, f"{traces[1].hex}/{2:016x}")] == [200, 404]
+
+    def say(*arguments, code=0):
+        assert main([*arguments, "--ledger", server.ledger]) == code
+        return capsys.readouterr().out
+
+    listed = json.loads(say("runs", "--manifest", "paged@1", "--state", "false_complete", "--format", "json"))
+    assert (len(listed), place in {run["run_id"] for run in listed}) == (4, True)
+    assert "'b' never started" in say("show", place, code=1)
+    assert "complete" in say("show", traces[0].hex)
+    assert say("prune", "--older-than", "1h") == "deleted 0 runs\n"
+    assert say("prune", "--older-than", "0s", "--dry-run") == f"would {say('prune', '--older-than', '0s')}".replace("ed", "e")
+    assert found() == []
 
 
 def test_a_web_page_can_neither_post_nor_read(server):
@@ -280,6 +326,12 @@ def test_inline_manifests_add_a_bounded_number_of_labels(server):
     text = server.ask("GET", "/metrics").body.decode()
     assert len({trace.id for trace in traces if f'"job {trace.id}"' in text}) <= 50
     assert ('fanout_manifest="(other)"' in text, "branch " in text) == (True, False)
+
+
+def test_a_ledger_that_cannot_be_used_gives_one_line(tmp_path):
+    (tmp_path / "other.db").write_text("not a database, though long enough to be taken for one" * 10)
+    assert "the folder does not exist" in refusal("--ledger", f"sqlite:///{tmp_path}/none/runs.db")
+    assert "not a database" in refusal("--ledger", f"sqlite:///{tmp_path}/other.db")
 
 
 def test_it_refuses_to_export_to_itself(server):
