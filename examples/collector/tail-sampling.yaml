@@ -1,5 +1,5 @@
 # Keeps every trace with a run that is not complete or an overlap that did not pass, and 5% of the others.
-# For the Collector's contrib distribution. Set BACKEND_OTLP_ENDPOINT to your backend's OTLP/HTTP address.
+# For the Collector's contrib distribution, 0.144 or later. Set BACKEND_OTLP_ENDPOINT to your backend's OTLP/HTTP address.
 # All spans of a trace must reach the same Collector, and the application must not sample.
 receivers:
   otlp:
@@ -33,11 +33,11 @@ processors:
         probabilistic: {sampling_percentage: 5}
 
 exporters:
-  otlphttp:
+  otlp_http:
     endpoint: ${env:BACKEND_OTLP_ENDPOINT}
 
 service:
   pipelines:
-    traces: {receivers: [otlp], processors: [tail_sampling], exporters: [otlphttp]}
-    metrics: {receivers: [otlp], exporters: [otlphttp]}
-    logs: {receivers: [otlp], exporters: [otlphttp]}
+    traces: {receivers: [otlp], processors: [tail_sampling], exporters: [otlp_http]}
+    metrics: {receivers: [otlp], exporters: [otlp_http]}
+    logs: {receivers: [otlp], exporters: [otlp_http]}

@@ -272,7 +272,10 @@ def test_the_runs_of_a_processor_on_the_same_ledger_are_listed_once(make_app, tm
     assert sorted(receiver.settled()) == ["covered", "required_missing"]
     assert receiver.post(exported) == 200
     assert sorted(receiver.settled()) == ["covered", "required_missing"]
-    assert {run.verdict.run_id: bool(run.span_id) for run in receiver.runs()} == {"exported": True, "stored only": False}
+    assert {run.verdict.run_id: bool(run.span_id) for run in receiver.runs()} == {
+        "exported": True,
+        "stored only": False,
+    }
 
 
 @pytest.mark.parametrize("seed", range(5))

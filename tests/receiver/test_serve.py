@@ -267,7 +267,9 @@ def test_the_answers_that_otlp_asks_for(server):
     assert server.ask("GET", "/healthz").status == 200
 
 
-@pytest.mark.parametrize(("name", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress), ("zstd", zstd.compress)])
+@pytest.mark.parametrize(
+    ("name", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress), ("zstd", zstd.compress)]
+)
 def test_each_compression_and_what_a_later_protocol_may_add(server, name, compress):
     trace = Trace()
     call = trace.tool("a", events=[{"name": None}], status={"code": 7}, novelty={"a": 1})
@@ -304,7 +306,9 @@ def test_runs_are_filtered_paged_shown_and_pruned(server, capsys):
     assert "'b' never started" in say("show", place, code=1)
     assert "complete" in say("show", traces[0].hex)
     assert say("prune", "--older-than", "1h") == "deleted 0 runs\n"
-    assert say("prune", "--older-than", "0s", "--dry-run") == f"would {say('prune', '--older-than', '0s')}".replace("ed", "e")
+    assert say("prune", "--older-than", "0s", "--dry-run") == f"would {say('prune', '--older-than', '0s')}".replace(
+        "ed", "e"
+    )
     assert found() == []
 
 

@@ -1,18 +1,18 @@
-# `otel-fanout serve` with Node, rotel, Phoenix and Chromium. It runs in the network namespace of the backends suite.
+# `otel-fanout serve` with Node, rotel, Phoenix, PostgreSQL and Chromium, in the backends suite's network namespace.
 RECEIVER := .venv/receiver
 NODE_BIN := $(abspath $(RECEIVER)/node/bin)
 VERCEL_AI := examples/vercel_ai
 
 .PHONY: test-receiver
 
-test-receiver: $(RECEIVER)/tests/ready $(RECEIVER)/rotel/ready $(VERCEL_AI)/node_modules .venv/backends/programs/phoenix
+test-receiver: $(RECEIVER)/tests/ready $(RECEIVER)/rotel/ready $(VERCEL_AI)/node_modules .venv/backends/programs/phoenix ledger-servers
 	@command -v ip >/dev/null && command -v chromium >/dev/null || \
 		{ apt-get update -qq && $(APT_INSTALL) iproute2 chromium >/dev/null; }
 	export PATH="$(NODE_BIN):$$PATH"; $(WITH_BACKENDS) $(RECEIVER)/tests/bin/pytest tests/integration/receiver $(ARGS)
 
 $(RECEIVER)/tests/ready: pyproject.toml tests/integration/receiver/suite.mk | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
-	$(UV) pip install --quiet --python $(@D) --editable '.[cli,grpc]' --group test playwright
+	$(UV) pip install --quiet --python $(@D) --editable '.[cli,grpc,postgres]' --group test playwright
 	@touch $@
 
 # Its program is linked against Python 3.11.

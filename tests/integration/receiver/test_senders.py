@@ -109,7 +109,7 @@ def test_runs_that_pass_through_rotel(protocol):
 
 def test_grpc_has_the_same_answers_and_the_token():
     with (
-        Server("--grpc", "127.0.0.1:0", "--memory", 1, settle="1h", OTEL_FANOUT_TOKEN=TOKEN) as server,
+        Server("--grpc", "127.0.0.1:0", settle="1h", OTEL_FANOUT_TOKEN=TOKEN) as server,
         grpc.insecure_channel(server.grpc, [("grpc.enable_http_proxy", 0)]) as channel,
     ):
 
@@ -117,9 +117,12 @@ def test_grpc_has_the_same_answers_and_the_token():
             call = channel.unary_unary(EXPORT).future(body, metadata=[("authorization", f"Bearer {token}")])
             return call.code().name
 
-        many = [protobuf(document(*(Trace().tool("a") for _ in range(200)))) for _ in range(5)]
         assert [code(b""), code(b"", "wrong"), code(b"\xff")] == ["OK", "UNAUTHENTICATED", "INVALID_ARGUMENT"]
-        assert {code(body) for body in many} == {"OK", "UNAVAILABLE"}
+        assert code(protobuf(document(Trace().tool("a")))) == "OK"
+        assert server.stored("spans") == 1
+        for service in ("logs.v1.LogsService", "metrics.v1.MetricsService"):
+            export = channel.unary_unary(f"/opentelemetry.proto.collector.{service}/Export")
+            assert export(b"", metadata=[("authorization", f"Bearer {TOKEN}")]) == b""
         assert code(bytes(65 * 2**20)) == "RESOURCE_EXHAUSTED"
 
 

@@ -1,12 +1,15 @@
-"""The receiver at its limits, with a backend in trouble, across restarts, and with bad input."""
+"""The receiver at its limits, with a backend in trouble, and with bad input."""
 
 import gzip
 import json
 import random
+import resource
 import socket
+import zlib
 
 import pytest
 
+from otel_fanout._receiver.decoding import zstd
 from tests.receiver.serving import JSON, PROTOBUF, Server, Trace, inline, protobuf, refusal
 from tests.support import document, eventually
 
@@ -28,44 +31,7 @@ def test_a_trace_whose_parent_never_comes_is_given_up(tmp_path, backend):
         server.send(other.tool("unrelated"), fitting.tool("a", failed=True))
         assert "parent span is missing" in server.expect(fitting, "uncertain", "trace_broken")["summary"]
         assert backend.verdicts(fitting, 1)[0]["fanout.reason"] == "trace_broken"
-        eventually(lambda: server.metric("fanout_receiver_held_bytes") == 0)
         assert server.runs_of(other) == []
-        # Without the failure that was given up, these two would be complete.
-        server.send(fitting.tool("a", at=(3, 4)), fitting.parent("job"))
-        eventually(lambda: "raise --give-up" in server.runs_of(fitting)[0]["summary"])
-
-
-def test_a_run_that_is_resumed_after_it_was_forgotten_is_uncertain():
-    with Server("--give-up", "100ms") as server:
-        first, job = Trace(), inline("a", "b", deadline="300ms")
-        server.send(first.tool("a"), first.parent(job, "slow", "suspended"))
-        server.expect(first, "incomplete", "deadline_expired")
-        eventually(lambda: server.metric("fanout_receiver_held_bytes") == 0)
-        second = Trace()
-        server.send(second.tool("a"), second.tool("b"), second.parent(job, "slow"))
-        server.expect(second, "uncertain", "trace_broken")
-
-
-def test_at_its_memory_limit_it_refuses_and_evicts_and_no_run_that_lost_a_span_is_complete():
-    with Server("--memory", 1) as server:
-        suspended, traces = Trace(), []
-        server.send(suspended.tool("a"), suspended.parent(inline("a", "b"), "paused", "suspended"))
-        answers = []
-        while [answer.status for answer in answers].count(503) < 3:
-            assert len(answers) < 2000
-            traces += (batch := [Trace() for _ in range(40)])
-            answers.append(server.post(json.dumps(document(*(trace.tool("a", failed=True) for trace in batch)))))
-            assert server.metric("fanout_receiver_held_bytes") <= 2**20
-        assert {(it.status, it.headers["Retry-After"]) for it in answers} == {(200, None), (503, "2")}
-        assert server.metric("fanout_receiver_spans_total", fate="refused") == 120
-        eventually(lambda: server.metric("fanout_receiver_spans_total", fate="evicted"))
-        for trace in (evicted := traces[0], refused := traces[-1]):
-            body = json.dumps(document(trace.tool("a", at=(3, 4)), trace.parent(JOB)))
-            eventually(lambda body=body: server.post(body).status == 200)
-        server.expect(evicted, "uncertain", "limit_exceeded")
-        server.expect(refused, "uncertain", "limit_exceeded")
-        server.expect(suspended, "waiting", "required_missing")
-        healthy(server)
 
 
 def test_prompts_and_results_are_not_kept():
@@ -78,19 +44,43 @@ def test_prompts_and_results_are_not_kept():
         assert server.peak_mib() - before < 30
 
 
-def test_a_body_past_the_limit_is_refused_under_a_cap_on_memory():
+def field(number, content):
+    size, length = len(content), b""
+    while size > 127:
+        size, length = size >> 7, length + bytes([size & 127 | 128])
+    return bytes([number << 3 | 2]) + length + bytes([size]) + content
+
+
+def test_a_body_past_the_limits_is_refused_under_a_cap_on_memory():
     with Server() as server:
         going_on, before = Trace(), server.peak_mib()
-        gigabytes = gzip.compress(bytes(2**24)) * 1000
-        assert server.post(gigabytes, PROTOBUF, Content_Encoding="gzip").status == 413
+        healthy(server)
+        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (2**29, 2**29))
+        compressors = {"gzip": gzip.compress, "zstd": zstd.compress}
+        for name, compress in compressors.items():
+            assert server.post(compress(bytes(2**24)) * 1000, PROTOBUF, Content_Encoding=name).status == 413
+        assert server.post(zlib.compress(bytes(2**27), 1), PROTOBUF, Content_Encoding="deflate").status == 413
         assert server.post(bytes(2**26 + 1), PROTOBUF).status == 413
         assert server.post((bytes(2**20) for _ in range(65)), JSON).status == 413
-        assert server.post(b"\x0a\x00" * 2**24, PROTOBUF).status == 413
         assert server.post(b'{"resourceSpans": [%b{}]}' % (b"{}," * 2**23)).status == 413
-        assert server.peak_mib() - before < 200
+        # Each of these is under the limit in bytes, and would take gigabytes if it were decoded at once.
+        events = field(11, b"\x20\x01") * 15_000_000
+        for body in (b"\x0a\x00" * 30_000_000, field(1, field(2, field(2, events)))):
+            assert server.post(body, PROTOBUF).status in (413, 503)
+        eventually(lambda: server.post(b"{}").status == 200, timeout=60)
+        assert server.peak_mib() - before < 250
         server.send(going_on.tool("a"), going_on.parent(JOB))
-        server.expect(going_on, "uncertain", "limit_exceeded")
+        server.expect(going_on, "uncertain", "trace_broken")
         healthy(server)
+
+
+def test_a_large_request_of_ordinary_spans_is_taken_whole():
+    with Server() as server:
+        traces, text = [Trace() for _ in range(4000)], {"gen_ai.tool.call.result": "x" * 10_000}
+        body = protobuf(document(*(span for it in traces for span in (it.tool("a", text), it.parent(JOB)))))
+        assert server.post(body, PROTOBUF).status == 200
+        eventually(lambda: server.metric("fanout_runs_total", fanout_state="complete") == 4000, timeout=60)
+        assert server.peak_mib() < 300
 
 
 def test_mutated_requests_get_200_or_400_and_break_nothing():
@@ -98,7 +88,9 @@ def test_mutated_requests_get_200_or_400_and_break_nothing():
     values = ["", "{", "[]", "null", -1, 2**63, 1.5, True, ["a", 1], [[]], "\u0000", "auto", JOB, "x" * 3000]
     keys = ["fanout.manifest", "fanout.run.id", "fanout.state", "fanout.reason", "fanout.proof", "fanout.branch.id"]
     keys += ["fanout.merged.digests", "fanout.parent.outcome", "gen_ai.operation.name", "gen_ai.output.messages"]
-    keys += [f"fanout.replay.{it}" for it in ("frozen_at", "judged_at", "manifests", "running", "outcomes", "hashes")]
+    keys += [
+        f"fanout.replay.{it}" for it in ("frozen_at", "judged_at", "manifests", "running", "outcomes", "fingerprints")
+    ]
     job = inline({"id": "a", "key": "args.id", "attributes": {"k": 1}}, requested_calls=True)
     with Server("--auto", "--give-up", "300ms") as server:
         for _ in range(1500):
@@ -119,46 +111,25 @@ def test_mutated_requests_get_200_or_400_and_break_nothing():
         assert server.process.wait(60) == 0
 
 
-def test_a_backend_that_hangs_or_fails_never_stalls_intake_and_its_losses_are_counted(backend):
+def test_a_backend_that_hangs_never_stalls_judging_and_gets_everything_later(backend):
     backend.open.clear()
     with Server(OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=f"{backend.url}/v1/traces") as server:
-        # Each run gives a verdict span and twenty placeholders.
-        job = inline(*map(str, range(20)))
-        server.send(*(Trace().parent(job) for _ in range(600)))
+        traces = [Trace() for _ in range(600)]
+        server.send(*(trace.parent(JOB) for trace in traces))
         healthy(server)
-        assert server.metric("fanout_receiver_dropped_total", signal="traces") >= 600 * 21 - 10_000 - 512
-        backend.status = 400
+        assert server.stored("outbox") == 601
         backend.open.set()
-        eventually(lambda: server.metric("fanout_receiver_dropped_total", signal="traces") == 600 * 21 + 1, timeout=60)
+        eventually(lambda: server.stored("outbox") == 0, timeout=60)
+        assert backend.spans(traces[0])
+        assert backend.spans(traces[-1])
 
 
-def test_sigterm_reports_the_open_runs_and_flushes(backend):
-    with Server(settle="1h", OTEL_EXPORTER_OTLP_ENDPOINT=backend.url) as server:
-        ended, going_on = Trace(), Trace()
-        server.send(ended.parent(JOB), going_on.span("step", {"fanout.branch.id": "a"}))
+def test_sigterm_flushes_the_metrics(backend):
+    with Server(OTEL_EXPORTER_OTLP_ENDPOINT=backend.url) as server:
+        healthy(server)
         server.process.terminate()
         assert server.process.wait(60) == 0
-    assert [span.name for span in backend.spans(ended)] == ["fanout.verdict", "missing: a"]
-    assert backend.verdicts(going_on, 1)[0]["fanout.state"] == "uncertain"
-    assert (len(backend.logs(ended)), "fanout.runs" in backend.metric_names()) == (1, True)
-
-
-def test_a_run_that_straddles_a_kill_is_uncertain():
-    with Server() as killed:
-        trace = Trace()
-        killed.send(trace.tool("a", failed=True))
-    with Server(listen=killed.address) as server:
-        server.send(trace.tool("a", at=(3, 4)), trace.parent(JOB))
-        assert "before the receiver" in server.expect(trace, "uncertain", "trace_broken")["summary"]
-        healthy(server)
-
-
-def test_the_last_ten_thousand_runs_are_listed():
-    with Server() as server:
-        traces = [Trace() for _ in range(10_050)]
-        server.send(*(trace.parent(JOB) for trace in traces))
-        eventually(lambda: server.metric("fanout_runs_total") == len(traces), timeout=60)
-        assert [run["trace_id"] for run in server.runs()] == [trace.hex for trace in traces[:49:-1]]
+    assert "fanout.runs" in backend.metric_names()
 
 
 def test_a_token_guards_all_but_liveness_and_is_never_logged():
