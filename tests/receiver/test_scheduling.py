@@ -252,6 +252,20 @@ def test_too_many_tied_traces_are_refused(receiver, monkeypatch):
     assert (receiver.settled(trace), receiver.reasons(other)) == (["limit_exceeded"], ["covered"])
 
 
+@pytest.mark.faults
+def test_a_fault_with_one_trace_holds_up_no_other(receiver, monkeypatch):
+    def enqueue(transaction, announcements):
+        assert all(each.run.trace_id != traces[3].id for each in announcements)
+
+    traces = [receiver.trace() for _ in range(20)]
+    receiver.send(*(span for trace in traces for span in whole(trace, "a", "b")))
+    with monkeypatch.context() as patch:
+        patch.setattr(receiver, "enqueue", enqueue)
+        assert (len(receiver.settled()), receiver.reasons(traces[3])) == (19, [])
+    receiver.wait(KEEP)
+    assert receiver.reasons(traces[3]) == ["covered"]
+
+
 def test_a_restart_with_other_manifests_changes_no_verdict(receiver):
     trace = receiver.trace()
     receiver.send(trace.tool("a"), trace.tool("b"), trace.parent("job", above=99))

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._background import native
 from .base import LedgerError
-from .databases import Role, Statement, database_for
+from .databases import MEMORY, Role, Statement, database_for
 from .schema import SCHEMA_VERSION, migration
 
 _KEYS_PER_STATEMENT = 900
@@ -55,12 +55,19 @@ class Connection:
             yield
             return
         except BaseException as error:
-            self.close()  # This also rolls back.
+            self._roll_back()
             if isinstance(error, LedgerError) or not isinstance(error, errors):
                 raise
             problem = self.database.explain(error)
         # It is raised here so that the driver's error, which could hold a password, is not chained to it.
         raise LedgerError(f"{self.database.label}: {problem}")
+
+    def _roll_back(self) -> None:
+        """Closing is the surest way, but would be the end of a ledger that has no file."""
+        if self.database.label == MEMORY and self._connection is not None:
+            self._connection.rollback()
+        else:
+            self.close()
 
     def close(self) -> None:
         if (connection := self.disown()) is not None:

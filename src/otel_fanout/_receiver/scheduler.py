@@ -8,7 +8,7 @@ from .._ledger import outbox
 from .._ledger.base import LedgerError
 from .._ledger.connection import Connection, Transaction
 from .._ledger.processor_runs import copy_again, copy_verdicts
-from .._ledger.verdicts import HOUR, prune_verdicts, replace_verdicts, verdicts_of
+from .._ledger.verdicts import HOUR, MINUTE, prune_verdicts, replace_verdicts, verdicts_of
 from .._runs.catalog import Catalog
 from .activity import note_last_span
 from .delivery import Destination, warn_of_ledger
@@ -22,10 +22,11 @@ from .outages import beat, find_outages, prune_outages
 from .review import Review
 from .settings import Settings
 from .telemetry import Telemetry
-from .trace_store import HeldTrace, TraceStore
+from .trace_store import TRACES_PER_CLAIM, HeldTrace, TraceStore
 
 _BEAT_SECONDS = 1.0
 _PAUSE_AFTER_FAILURE = 1.0
+_FAULTY_TRACES_WAIT = 10 * MINUTE
 _LOST_CALLS_ARE_KEPT = 24 * HOUR
 
 
@@ -46,6 +47,7 @@ class Scheduler:
         self._intake, self._telemetry, self._destinations, self._on_news = intake, telemetry, destinations, on_news
         self._next_beat = self._resume_at = 0.0
         self._has_chores = True
+        self._claim_size = TRACES_PER_CLAIM
 
     def take_turn(self, seconds: float) -> bool:
         """Work for about this long. Return True if more is due."""
@@ -70,7 +72,7 @@ class Scheduler:
             self.beat()
         if not self._intake.record_refusals():
             return False
-        has_judged = self._judge_due()
+        has_judged = self._judge_around_faults()
         self._has_chores = self._has_chores and self._do_chores()
         return has_judged or self._has_chores
 
@@ -97,11 +99,27 @@ class Scheduler:
         with self._connection.transaction() as transaction:
             return bool(prune_verdicts(transaction, transaction.now - age)) or has_copied
 
+    def _judge_around_faults(self) -> bool:
+        """If a trace makes this code fail, claims shrink until it is alone, and it is then put off."""
+        try:
+            has_judged = self._judge_due()
+        except LedgerError:
+            raise
+        except Exception:
+            log_fault("storing verdicts")
+            if self._claim_size == 1:
+                with self._connection.transaction() as transaction:
+                    TraceStore(transaction).postpone_first(_FAULTY_TRACES_WAIT)
+            self._claim_size = max(self._claim_size // 4, 1)
+            return True
+        self._claim_size = min(2 * self._claim_size, TRACES_PER_CLAIM)
+        return has_judged
+
     def _judge_due(self) -> bool:
         """Judge some of the traces that are due, in one transaction. Return False if there was none."""
         with self._connection.transaction() as transaction:
             store = TraceStore(transaction)
-            if (claimed := store.claim()) is None:
+            if (claimed := store.claim(self._claim_size)) is None:
                 return False
             reviews = self._review(transaction, [LoadedFamily(family) for family in claimed])
             self._reschedule(store, reviews, transaction.now)

@@ -19,7 +19,7 @@ from .batches import Batch, EncodedBatch, encode_batch
 from .losses import Loss
 from .settings import Settings
 
-_TRACES_PER_CLAIM = 400
+TRACES_PER_CLAIM = 400
 _BYTES_PER_CLAIM = 2 * 2**20
 
 
@@ -66,9 +66,9 @@ class TraceStore:
         ties = {(tie, batch.trace) for batch in batches for tie in batch.ties}
         transaction.insert("fanout_ties", sorted(ties), "ON CONFLICT DO NOTHING")
 
-    def claim(self) -> list[Family] | None:
+    def claim(self, most: int) -> list[Family] | None:
         """Lock and load some of the families that are due, and delete finished traces. None if nothing is due."""
-        due = self._select("due_at <= ? ORDER BY due_at LIMIT ?", self._transaction.now, _TRACES_PER_CLAIM)
+        due = self._select("due_at <= ? ORDER BY due_at LIMIT ?", self._transaction.now, most)
         if not due:
             return None
         families, finished, size = [], [], 0
@@ -86,6 +86,11 @@ class TraceStore:
         for key, received_at, body in self._transaction.select_in(sql, traces):
             traces[key].batches.append((received_at, body))
         return families
+
+    def postpone_first(self, delay: int) -> None:
+        """Put off the trace that has been due the longest."""
+        due = self._select("due_at <= ? ORDER BY due_at LIMIT 1", self._transaction.now)
+        self._postpone(due, delay)
 
     def reschedule(self, traces: Iterable[HeldTrace]) -> None:
         """Store the `due_at` and `finished` that the traces now have."""
@@ -143,11 +148,11 @@ class TraceStore:
                 if busy.isdisjoint(keys):
                     yield Family(members, is_whole)
                 else:
-                    self._retry_soon(members)
+                    # The delay is random, so that two processes do not keep locking half of a family each.
+                    self._postpone(members, random.randrange(50 * MS, 500 * MS))
 
-    def _retry_soon(self, traces: list[HeldTrace]) -> None:
-        """The delay is random, so that two processes do not keep locking half of a family each."""
-        due_at = self._transaction.now + random.randrange(50 * MS, 500 * MS)
+    def _postpone(self, traces: list[HeldTrace], delay: int) -> None:
+        due_at = self._transaction.now + delay
         sql = "UPDATE fanout_traces SET due_at = ? WHERE due_at < ? AND trace IN (...)"
         self._transaction.execute_in(sql, [trace.key for trace in traces], due_at, due_at)
 
