@@ -44,13 +44,14 @@ test-sdk-%: .venv/sdk-%/ready
 # `make bench ON=3.10-1.30.0` measures another Python and SDK, and `make bench ONLY=overhead` one part.
 BENCH := $(if $(ON),.venv/sdk-$(ON),.venv/main)
 
-bench: $(BENCH)/ready .venv/peer/ready
+bench: $(BENCH)/ready .venv/peer/ready ledger-servers
 	@$(UV) pip install --quiet --compile-bytecode --python $(BENCH) --editable '.[postgres,grpc]'
 	@$(BENCH)/bin/python -m compileall -q src
 	BENCH_PEER_PYTHON=.venv/peer/bin/python $(BENCH)/bin/python -m benchmarks $(ONLY)
+	$(if $(ONLY),,@$(MAKE) --no-print-directory bench-phoenix)
 
 load: $(BENCH)/ready
-	@$(UV) pip install --quiet --python $(BENCH) --editable '.[grpc]'
+	@$(UV) pip install --quiet --python $(BENCH) --editable '.[postgres,grpc]'
 	$(BENCH)/bin/python -m benchmarks $(or $(ONLY),load receiver_load)
 
 .venv/peer/ready: Makefile | $(UV)

@@ -68,9 +68,14 @@ def test_calls_that_came_before_their_inline_manifest_are_unavailable_and_no_con
 
 
 def test_evidence_that_differs_is_no_conflict_while_the_keys_are_unknown():
-    receiver, job = Stepped(), inline({"id": "fetch", "key": "args.url"}, proof="digest")
+    receiver, job = Stepped(), inline({"id": "fetch", "key": "args.url"}, proof="verified")
     trace = receiver.trace()
-    receiver.send(*(trace.tool("fetch", {"fanout.evidence.digest": digit * 64}) for digit in "12"))
+    receiver.send(
+        *(
+            trace.tool("fetch", {"fanout.evidence.digest": digit * 64, "fanout.outcome.verified": True})
+            for digit in "12"
+        )
+    )
     receiver.send(trace.parent(job))
     assert receiver.settled() == ["content_unavailable"]
 

@@ -234,11 +234,11 @@ def test_a_trace_past_the_limit_loses_its_oldest_spans_and_keeps_its_verdicts(re
     receiver.send(trace.tool("a", above=200), trace.parent(JOB, above=None, id=100))
     receiver.send(trace.parent(JOB, above=None, id=200))
     before = receiver.settled()
-    receiver.send(trace.tool("wipe", above=300))
+    receiver.send(trace.tool("wipe", above=300, at=(60_001, 60_002)))
     for _ in range(20):
         receiver.wait(1)
-        receiver.send(*(trace.tool(name, above=300) for name in "abababab"))
-    receiver.send(trace.parent(JOB, above=None, id=300))
+        receiver.send(*(trace.tool(name, above=300, at=(60_001, 60_002)) for name in "abababab"))
+    receiver.send(trace.parent(JOB, at=(60_000, 60_010), id=300))
     assert sorted(receiver.settled()) == sorted([*before, "limit_exceeded"])
     assert receiver.connection.select("SELECT sum(size) FROM fanout_spans")[0][0] < 25_000
 

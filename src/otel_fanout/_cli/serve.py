@@ -85,7 +85,7 @@ def _greet(
 ) -> None:
     lines = [f"Send spans to  http://{http}/v1/traces" + (f", or by gRPC to {grpc}" if grpc else "")]
     if has_token:
-        lines.append(f"               with the header 'Authorization: Bearer ${TOKEN_VARIABLE}'")
+        lines.append(f"               with OTEL_EXPORTER_OTLP_HEADERS=authorization=Bearer%20${TOKEN_VARIABLE}")
     lines.append(
         f"See runs at    http://{http}/ once their spans have been quiet for {spell_duration(settings.settle)}"
     )

@@ -51,7 +51,7 @@ def _environment(settings: dict[str, str]) -> dict[str, str]:
 
 
 @contextmanager
-def _server(command: list[str], probe: str, folder: Path, **settings: str) -> Iterator[None]:
+def _server(command: list[str], probe: str, folder: Path, **settings: str) -> Iterator[subprocess.Popen]:
     # Phoenix's gRPC port cannot be bound to loopback, and all ports here are the well-known ones.
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "needs a network namespace: use `make test-backends`"
     log = folder / "server.log"
@@ -65,7 +65,7 @@ def _server(command: list[str], probe: str, folder: Path, **settings: str) -> It
 
     try:
         eventually(answers, seconds=150)
-        yield
+        yield process
     finally:
         process.kill()
         process.wait()

@@ -3,12 +3,16 @@ RECEIVER := .venv/receiver
 NODE_BIN := $(abspath $(RECEIVER)/node/bin)
 VERCEL_AI := examples/vercel_ai
 
-.PHONY: test-receiver
+.PHONY: test-receiver bench-phoenix
 
 test-receiver: $(RECEIVER)/tests/ready $(RECEIVER)/rotel/ready $(VERCEL_AI)/node_modules .venv/backends/programs/phoenix ledger-servers
 	@command -v ip >/dev/null && command -v chromium >/dev/null || \
 		{ apt-get update -qq && $(APT_INSTALL) iproute2 chromium >/dev/null; }
 	export PATH="$(NODE_BIN):$$PATH"; $(WITH_BACKENDS) $(RECEIVER)/tests/bin/pytest tests/integration/receiver $(ARGS)
+
+# Phoenix listens on every interface, so this part of `make bench` needs the namespace too.
+bench-phoenix: $(RECEIVER)/tests/ready backends
+	$(WITH_BACKENDS) $(RECEIVER)/tests/bin/python -m benchmarks receiver_phoenix
 
 $(RECEIVER)/tests/ready: pyproject.toml tests/integration/receiver/suite.mk | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
