@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from hashlib import blake2b
 
-from .._dialects.shapes import ARGUMENT_KEYS, OUTPUT_KEYS, RESULT_KEYS
+from .._dialects.message_shapes import INPUT_KEYS, OUTPUT_KEYS
+from .._dialects.shapes import ARGUMENT_KEYS, RESULT_KEYS
 from .._model.manifest import FrozenManifest
 from .._model.matching import comparable, glob
 from .._model.schema import Selector, names_in
@@ -21,7 +22,7 @@ FINGERPRINTS = "fanout.replay.fingerprints"
 WITHHELD_NAME = "(name not stored)"
 _NAME = "\0name"
 """Stands for the span's name among the keys of attributes."""
-_CONTENT_KEYS = frozenset({_NAME, *ARGUMENT_KEYS, *RESULT_KEYS, *OUTPUT_KEYS})
+_CONTENT_KEYS = frozenset({_NAME, *ARGUMENT_KEYS, *RESULT_KEYS, *INPUT_KEYS, *OUTPUT_KEYS})
 _CONTENT_WORDS = re.compile("arg|completion|content|input|instruction|message|output|param|prompt|result|text", re.I)
 _CACHED_LENGTH = 200
 
