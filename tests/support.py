@@ -228,6 +228,7 @@ def otlp(spans):
             ],
             droppedAttributesCount=span.dropped_attributes,
             status={"code": span.status.status_code.value},
+            kind=span.kind.value + 1,
         )
         parts.append(resource_spans([encoded], span.instrumentation_scope.name, span.resource.attributes))
     return {"resourceSpans": parts}

@@ -7,7 +7,7 @@ tests:
   - name: the first bad run of a new process fires at once, and resolves
     interval: 1m
     input_series:
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="false_complete", fanout_reason="required_missing", fanout_parent_outcome="success"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="false_complete", fanout_status="fail", fanout_reason="required_missing", fanout_parent_outcome="success"}
         values: _x20 1x30
     alert_rule_test:
       - alertname: FanoutFalseSuccess
@@ -32,7 +32,7 @@ tests:
   - name: a later bad run fires again
     interval: 1m
     input_series:
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="false_complete", fanout_reason="required_missing", fanout_parent_outcome="success"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="false_complete", fanout_status="fail", fanout_reason="required_missing", fanout_parent_outcome="success"}
         values: 1x29 2x20
     promql_expr_test:
       - expr: count by (alertname) (ALERTS)
@@ -49,7 +49,7 @@ tests:
   - name: a restarted process fires, though its counter comes back with the same value
     interval: 1m
     input_series:
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="false_complete", fanout_reason="required_missing", fanout_parent_outcome="success"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="false_complete", fanout_status="fail", fanout_reason="required_missing", fanout_parent_outcome="success"}
         values: 1x29 stale 1x20
       - series: fanout_overlap_checks_total{job="app", instance="a", fanout_manifest="research", fanout_group_name="lookups", fanout_overlap_status="fail", fanout_reason="limit_violation"}
         values: 1x29 stale 1x20
@@ -71,7 +71,7 @@ tests:
   - name: a process that was scraped only once keeps its alert
     interval: 1m
     input_series:
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="false_complete", fanout_reason="required_missing", fanout_parent_outcome="success"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="false_complete", fanout_status="fail", fanout_reason="required_missing", fanout_parent_outcome="success"}
         values: _x20 1 stale
     promql_expr_test:
       - expr: count by (alertname) (ALERTS)
@@ -82,7 +82,7 @@ tests:
   - name: failed scrapes do not bring an old bad run back
     interval: 1m
     input_series:
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="false_complete", fanout_reason="required_missing", fanout_parent_outcome="success"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="false_complete", fanout_status="fail", fanout_reason="required_missing", fanout_parent_outcome="success"}
         values: 1x29 stale _ 1x20
       - series: process_start_time_seconds{job="app", instance="a"}
         values: 0x29 stale _ 0x20
@@ -97,7 +97,7 @@ tests:
   - name: success without proof is a false success too
     interval: 1m
     input_series:
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="unverified", fanout_reason="check_failed", fanout_parent_outcome="success"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="unverified", fanout_status="fail", fanout_reason="check_failed", fanout_parent_outcome="success"}
         values: _x20 1x5
     promql_expr_test:
       - expr: count by (alertname) (ALERTS)
@@ -108,11 +108,11 @@ tests:
   - name: healthy, suspended and honestly failed runs are quiet
     interval: 1m
     input_series:
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="complete", fanout_reason="covered", fanout_parent_outcome="success"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="complete", fanout_status="pass", fanout_reason="covered", fanout_parent_outcome="success"}
         values: 1+5x20
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="waiting", fanout_reason="required_missing", fanout_parent_outcome="suspended"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="waiting", fanout_status="inconclusive", fanout_reason="required_missing", fanout_parent_outcome="suspended"}
         values: 1+1x20
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="incomplete", fanout_reason="parent_failed", fanout_parent_outcome="failure"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="incomplete", fanout_status="fail", fanout_reason="parent_failed", fanout_parent_outcome="failure"}
         values: 1+1x20
       - series: fanout_overlap_checks_total{job="app", instance="a", fanout_manifest="research", fanout_group_name="lookups", fanout_overlap_status="pass", fanout_reason="within_limits"}
         values: 1+5x20
@@ -129,7 +129,7 @@ tests:
   - name: an uncertain run fires whatever its parent did
     interval: 1m
     input_series:
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="uncertain", fanout_reason="trace_broken", fanout_parent_outcome="failure"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="uncertain", fanout_status="fail", fanout_reason="conflicting_receipts", fanout_parent_outcome="failure"}
         values: _x20 1x5
     promql_expr_test:
       - expr: count by (alertname) (ALERTS)
@@ -143,7 +143,7 @@ tests:
   - name: a deadline fires while the parent is still open
     interval: 1m
     input_series:
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="incomplete", fanout_reason="deadline_expired", fanout_parent_outcome="open"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="release", fanout_state="incomplete", fanout_status="fail", fanout_reason="deadline_expired", fanout_parent_outcome="open"}
         values: _x20 1x5
     promql_expr_test:
       - expr: count by (alertname) (ALERTS)
@@ -206,15 +206,15 @@ tests:
   - name: a broken rule fires one alert, whatever the parent did, and a dropped request is a false success
     interval: 1m
     input_series:
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="incomplete", fanout_reason="forbidden_call", fanout_parent_outcome="failure"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="incomplete", fanout_status="fail", fanout_reason="forbidden_call", fanout_parent_outcome="failure"}
         values: _x20 1x5
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="incomplete", fanout_reason="out_of_order", fanout_parent_outcome="suspended"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="incomplete", fanout_status="fail", fanout_reason="out_of_order", fanout_parent_outcome="suspended"}
         values: _x20 1x5
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="false_complete", fanout_reason="too_many_calls", fanout_parent_outcome="success"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="false_complete", fanout_status="fail", fanout_reason="too_many_calls", fanout_parent_outcome="success"}
         values: _x20 1x5
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="false_complete", fanout_reason="request_dropped", fanout_parent_outcome="success"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="false_complete", fanout_status="fail", fanout_reason="request_dropped", fanout_parent_outcome="success"}
         values: _x20 1x5
-      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="waiting", fanout_reason="request_dropped", fanout_parent_outcome="suspended"}
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="refund", fanout_state="waiting", fanout_status="inconclusive", fanout_reason="request_dropped", fanout_parent_outcome="suspended"}
         values: _x20 1x5
     promql_expr_test:
       - expr: count by (alertname, fanout_reason) (ALERTS)
@@ -224,3 +224,16 @@ tests:
           - {labels: '{alertname="FanoutRuleBroken", fanout_reason="out_of_order"}', value: 1}
           - {labels: '{alertname="FanoutFalseSuccess", fanout_reason="too_many_calls"}', value: 1}
           - {labels: '{alertname="FanoutFalseSuccess", fanout_reason="request_dropped"}', value: 1}
+
+  - name: a run that could not be seen is a blind spot, and no alarm
+    interval: 1m
+    input_series:
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="auto", fanout_state="unverified", fanout_status="inconclusive", fanout_reason="content_unavailable", fanout_parent_outcome="success"}
+        values: _x20 1x5
+      - series: fanout_runs_total{job="app", instance="a", fanout_manifest="auto", fanout_state="uncertain", fanout_status="inconclusive", fanout_reason="trace_broken", fanout_parent_outcome="success"}
+        values: _x20 1x5
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS)
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="FanoutBlindSpot"}', value: 2}

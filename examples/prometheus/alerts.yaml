@@ -1,4 +1,5 @@
 # Alerts for otel-fanout. One bad run is enough, except for a blocked event loop. An alert lasts for ten minutes.
+# A run that could not be seen has the status "inconclusive". It fires only FanoutBlindSpot, which pages nobody.
 groups:
   - name: otel-fanout
     rules:
@@ -22,7 +23,7 @@ groups:
       - alert: FanoutFalseSuccess
         expr: |
           sum by (job, fanout_manifest, fanout_state, fanout_reason) (
-            fanout:runs:recent{fanout_parent_outcome="success", fanout_state!="complete"}
+            fanout:runs:recent{fanout_status="fail", fanout_parent_outcome="success", fanout_state!="complete"}
           ) > 0
         labels: {severity: page}
         annotations:
@@ -30,11 +31,24 @@ groups:
           description: "Search traces or logs for fanout.reason={{ $labels.fanout_reason }}, and read fanout.summary."
 
       - alert: FanoutUncertain
-        expr: sum by (job, fanout_manifest, fanout_reason) (fanout:runs:recent{fanout_state="uncertain"}) > 0
+        expr: |
+          sum by (job, fanout_manifest, fanout_reason) (
+            fanout:runs:recent{fanout_status="fail", fanout_state="uncertain"}
+          ) > 0
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.fanout_manifest }} could not be judged"
           description: "Search traces or logs for fanout.reason={{ $labels.fanout_reason }}, and read fanout.summary."
+
+      - alert: FanoutBlindSpot
+        expr: |
+          sum by (job, fanout_manifest, fanout_reason) (
+            fanout:runs:recent{fanout_status="inconclusive", fanout_state=~"unverified|uncertain"}
+          ) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "Too little was recorded of {{ $labels.fanout_manifest }} to judge it"
+          description: "Search traces or logs for fanout.reason={{ $labels.fanout_reason }}: fanout.summary says what to switch on."
 
       - alert: FanoutDeadlineExpired
         expr: sum by (job, fanout_manifest) (fanout:runs:recent{fanout_reason="deadline_expired"}) > 0

@@ -71,11 +71,10 @@ def test_a_capture_under_auto_and_under_its_manifest(name):
     # The recorded times are long past, and the deadline is no part of what is compared.
     for manifest in (Manifest.auto(), own.replace(parent={"span": root["name"]})):
         manifest = manifest.replace(deadline="10000d")
-        in_file = sorted(
-            (it["state"], it["reason"], it["status"]) for it in check(capture["trace"], manifests=manifest)["runs"]
-        )
+        runs = check(capture["trace"], manifests=manifest)["runs"]
+        in_file = sorted((run["state"], run["reason"], run["status"]) for run in runs)
         # The processor sees a cancellation as it happens, which a recording cannot play again.
-        if all(reason != "ending_unseen" for _, reason, _ in in_file):
+        if all(finding["code"] != "ending_unseen" for run in runs for finding in run["findings"]):
             for late in (False, True):
                 live = play(capture["trace"], manifest, late=late)
                 assert sorted((it.state, it.reason, it.status) for it in live) == in_file, (manifest, late)

@@ -16,8 +16,19 @@ from opentelemetry.trace import Link, StatusCode
 
 from otel_fanout import attest, branch, verify
 from otel_fanout._live.api import evidence
+from otel_fanout._model import limits
 from otel_fanout.testing import check
-from tests.support import document, finish, manifest, no_context, outcome, raw_span, tool_attributes
+from tests.support import (
+    document,
+    finish,
+    lines_run,
+    manifest,
+    no_context,
+    outcome,
+    raw_span,
+    resource_spans,
+    tool_attributes,
+)
 
 COMPLETE, FAILED, LOST = ("complete", "covered"), ("incomplete", "required_failed"), ("uncertain", "context_lost")
 EACH = manifest({"id": "a", "authority": "each"}, proof="status")
@@ -228,3 +239,62 @@ def test_a_failure_that_is_recorded_after_the_final_verdict_corrects_it(make_app
         late.end(start)
     assert [(*outcome(each), each.corrected) for each in app.verdicts] == [(*COMPLETE, False), (*FAILED, True)]
     assert run.verdict() is app.verdicts[1]
+
+
+def test_a_lost_call_puts_only_runs_of_its_own_process_in_doubt():
+    parent = raw_span(1, None, "p", 10, 99, {"fanout.manifest": EACH.to_json()})
+    run = resource_spans([parent, raw_span(2, 1, "a", 20, 30, tool_attributes("a"))], resource={"process.pid": 1})
+    lost = raw_span(3, None, "a", 40, 50, tool_attributes("a"), trace_id=2, status={"code": 2})
+    inputs = [{"resourceSpans": [run, resource_spans([lost], resource={"process.pid": pid})]} for pid in (1, 2)]
+    assert [check(each)["runs"][0]["reason"] for each in inputs] == ["context_lost", "covered"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("name", ["unrelated", "a"])
+def test_a_span_outside_any_run_costs_the_same_however_many_runs_are_open(make_app, name, fails):
+    def cost_beside(open_runs):
+        app, parents = make_app(), []
+        for number in range(open_runs):
+            own = [{"id": f"t{number}", "expect": "result.ok"}, {"id": "s", "span": f"step {number}"}]
+            given = manifest({"id": "a", "key": "args.k", "items": [number], "expect": "result.ok"}, *own)
+            parents.append(app.tracer.start_span("parent", attributes={"fanout.manifest": given.to_json()}))
+
+        def one_span():
+            with app.tool(name) as span:
+                span.set_status(StatusCode.ERROR if fails else StatusCode.OK)
+
+        one_span()
+        return lines_run(one_span)
+
+    assert cost_beside(100) == cost_beside(2)
+
+
+def test_more_kinds_of_lost_failure_than_are_kept_leave_the_run_in_doubt(app, monkeypatch):
+    monkeypatch.setattr(limits, "LOST_CALL_KINDS", 4)
+    with app.fan_out(EACH):
+        finish("a")
+        for name in ("a", "b", "c", "d", "e"):
+            with no_context(), app.tool(name) as span:
+                span.set_status(StatusCode.ERROR)
+    with app.fan_out(EACH):
+        finish("a")
+    assert [each.reason for each in app.verdicts] == ["limit_exceeded", "covered"]
+
+
+def test_a_late_span_that_changes_only_the_overlap_is_a_correction(app):
+    given = manifest({"id": "a", "authority": "first_success"}, proof="status", overlap=[{"name": "g", "max_peak": 1}])
+    with app.fan_out(given):
+        slow = app.tracer.start_span("a", attributes=tool_attributes("a"))
+        finish("a")
+        over = time.time_ns()
+    slow.end(over)
+    found = [(each.state, each.overlap.status, each.corrected) for each in app.verdicts]
+    assert found == [("complete", "inconclusive", False), ("complete", "fail", True)]
+
+
+def test_a_linked_span_with_the_id_of_another_hides_nothing():
+    parent = raw_span(1, None, "p", 10, 99, {"fanout.manifest": EACH.to_json()})
+    link = {"traceId": f"{1:032x}", "spanId": f"{1:016x}"}
+    twin = raw_span(2, None, "a", 20, 30, tool_attributes("a"), trace_id=2, links=[link], status={"code": 2})
+    (run,) = check(document(parent, raw_span(2, 1, "a", 20, 30, tool_attributes("a")), twin))["runs"]
+    assert run["reason"] == "required_failed"

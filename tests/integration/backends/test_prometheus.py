@@ -23,7 +23,7 @@ RUNS = {
     "complete": 6,
     "false_complete": 2,
     "incomplete": 4,
-    "unverified": 2,
+    "unverified": 3,
     "uncertain": 2,
     "waiting": 2,
     "ready_to_finalize": 2,
@@ -43,6 +43,7 @@ def scraped(tmp_path_factory):
     manifests = [Manifest(**json.loads(each.to_json()) | {"deadline": "1h"}) for each in demo_runs.MANIFESTS]
     manifests.append(Manifest(name="hurried", deadline="10ms", required=["answer"]))
     manifests.append(Manifest(name="guarded", deadline="1h", forbidden=[{"span": "delete"}]))
+    manifests.append(Manifest(name="blind", deadline="1h", requested_calls=True))
     expired = threading.Event()
     meters, provider = MeterProvider([PrometheusMetricReader()]), TracerProvider()
     provider.add_span_processor(
@@ -53,6 +54,8 @@ def scraped(tmp_path_factory):
     with fan_out("guarded", tracer_provider=provider) as run:
         provider.get_tracer("app").start_span("delete").end()
         run.fail("it should not have")
+    with fan_out("blind", tracer_provider=provider):
+        provider.get_tracer("app").start_span("chat", attributes={"gen_ai.operation.name": "chat"}).end()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(demo_runs, "MANIFESTS", manifests)
         for suffix in ("-1", "-2"):
@@ -80,6 +83,10 @@ def test_a_state_has_the_count_of_its_runs(state):
     assert query(f"sum({documented_query('Prometheus', 'PromQL', state)})") == {"": RUNS[state]}
 
 
+def test_the_documented_query_finds_the_failed_runs_and_no_blind_spot():
+    assert query(f"sum({documented_query('Prometheus', 'PromQL')})") == {"": 12}
+
+
 def test_open_runs_gaps_and_checks_have_the_right_counts():
     assert query("sum by (fanout_state) (fanout_open_runs)") == OPEN_RUNS
     assert query("sum by (fanout_branch_id, fanout_gap) (fanout_branch_gaps_total)") == {
@@ -105,7 +112,8 @@ def test_a_histogram_counts_each_final_run_and_its_buckets_tell_serial_from_para
 
 def test_each_alert_fires_for_counters_that_never_increased():
     firing = 'count by (alertname, fanout_manifest, fanout_reason) (ALERTS{alertstate="firing"})'
-    assert eventually(lambda: query(firing), lambda alerts: len(alerts) >= 8).keys() == {
+    assert eventually(lambda: query(firing), lambda alerts: len(alerts) >= 9).keys() == {
+        "FanoutBlindSpot blind content_unavailable",
         "FanoutFalseSuccess release required_missing",
         "FanoutFalseSuccess release required_failed",
         "FanoutFalseSuccess release check_failed",
@@ -131,6 +139,8 @@ def test_promtool_passes_the_alerts_own_tests():
 
 
 SHOWN = {
+    "Runs by status": {"pass": 4, "fail": 12, "inconclusive": 5},
+    "Gaps in the set-up": {"blind content_unavailable": 1},
     "Runs by state": RUNS,
     "Branches most often missing": {"review release": 2, "answer hurried": 1},
     "Mean peak": {"release": 3, "research": 2},
@@ -168,4 +178,4 @@ def test_the_dashboard_offers_each_manifest():
     _, variable = DASHBOARD["templating"]["list"]
     metric, label = variable["query"].removeprefix("label_values(").removesuffix(")").split(", ")
     values = get(f"{PROMETHEUS}/api/v1/label/{label}/values", **{"match[]": metric})["data"]
-    assert values == ["guarded", "hurried", "release", "research"]
+    assert values == ["blind", "guarded", "hurried", "release", "research"]
