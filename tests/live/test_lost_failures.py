@@ -285,7 +285,8 @@ def test_a_late_span_that_changes_only_the_overlap_is_a_correction(app):
     given = manifest({"id": "a", "authority": "first_success"}, proof="status", overlap=[{"name": "g", "max_peak": 1}])
     with app.fan_out(given):
         slow = app.tracer.start_span("a", attributes=tool_attributes("a"))
-        finish("a")
+        with app.tool("a"):
+            pass
         over = time.time_ns()
     slow.end(over)
     found = [(each.state, each.overlap.status, each.corrected) for each in app.verdicts]

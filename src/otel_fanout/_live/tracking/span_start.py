@@ -77,10 +77,11 @@ def _look_for_a_parent(node: Node, span: Span, attributes: sdk.AttributeDict) ->
     if catalog.parents and catalog.may_select(span.name, attributes):
         _consider_as_parent(node, span, None)
     if catalog.auto and auto_runs.needs_a_run(node):
-        if auto_runs.tells_its_role_late(span, attributes):
-            _await_role(node, span)
-        elif auto_runs.may_be_a_call(span.name, attributes):
+        is_late = auto_runs.tells_its_role_late(span, attributes)
+        if not is_late and auto_runs.may_be_a_call(span.name, attributes):
             auto_runs.give_a_run(node)
+        elif is_late or node.run is not None:
+            _await_role(node, span)
     if catalog.parents and node.own_run is None and not node.awaits_role and scope_of(span) in LATE_ROLE_SCOPES:
         _await_role(node, span)
 
