@@ -6,7 +6,7 @@ import re
 FRAMEWORK_OPENINGS = (
     r"An error occurred while (?:running the tool|parsing tool arguments)",  # OpenAI Agents SDK
     r"Multiple handoffs detected, ignoring this one",  # OpenAI Agents SDK
-    r"Tool '[^']{1,200}' (?:timed out after|not found)",  # OpenAI Agents SDK
+    r"Tool '[^']{1,200}' not found",  # OpenAI Agents SDK
     r"Error (?:executing|invoking|calling|running) tool\b",  # MCP servers, LangGraph, smolagents
     r"Tool call \S{1,200} with id \S{1,200} (?:was cancelled|could not be executed)",  # deepagents
     r"Tool '[^']{1,200}' failed after \d+ attempt",  # LangChain
@@ -24,11 +24,16 @@ _OPENINGS = (
     *FRAMEWORK_OPENINGS,
 )
 _match_opening = re.compile(rf"\s{{0,20}}\"?(?:{'|'.join(_OPENINGS)})").match
-_search_for_a_mark = re.compile("rror|false").search
+_search_for_a_mark = re.compile("rror|false|timed out").search
 
 
 def opens_as_error(text: str) -> bool:
     return _match_opening(text) is not None
+
+
+def reports_timeout(result: object, tool: str | None) -> bool:
+    """The OpenAI Agents SDK answers so for a tool that it has given up on, and ends the tool's span as a success."""
+    return isinstance(result, str) and result.startswith(f"Tool '{tool}' timed out after ")
 
 
 def may_hold_error(text: str) -> bool:

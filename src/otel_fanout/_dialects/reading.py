@@ -14,7 +14,7 @@ from ..attributes import BRANCH_ID, EVIDENCE_DIGEST, OUTCOME_VERIFIED, REPLAY_ST
 from . import shapes, table
 from .endings import ending_of_type
 from .envelopes import read_result
-from .errors import may_hold_error
+from .errors import may_hold_error, reports_timeout
 from .identity import (
     INSTRUMENTATION_KEYS,
     MARK_KEYS,
@@ -277,7 +277,8 @@ def _with_result(record: SpanRecord, span: Span, key: str) -> SpanRecord:
     result = read_result(span, key)
     if result.failed:
         return replace(record, failed=True)
-    return replace(record, doubt=record.doubt or "error_result") if result.looks_like_error else record
+    is_error = result.looks_like_error or reports_timeout(result.data, record.tool)
+    return replace(record, doubt=record.doubt or "error_result") if is_error else record
 
 
 def _without_a_result(record: SpanRecord, span: Span, dialect: Dialect) -> SpanRecord:

@@ -55,6 +55,7 @@ def turns_of(records: Mapping[int, SpanRecord]) -> list[Turn]:
     if len(turns) > 1:
         _merge_nested(turns, records)
         _merge_side_by_side(turns, records)
+        _merge_logged_outputs(turns)
         _merge_restated(turns, records)
     return list(turns.values())
 
@@ -115,6 +116,18 @@ def _are_one_call(first: Turn, second: Turn) -> bool:
 
 def _work_of(requests: Sequence[Request]) -> list[str]:
     return [request.tool for request in requests if request.kind == "tool"]
+
+
+def _merge_logged_outputs(turns: dict[int, Turn]) -> None:
+    """Logfire ends a streamed call's span early, and later logs the input and the output on a span of no length."""
+    waiting: defaultdict[object, list[Turn]] = defaultdict(list)
+    for turn in list(turns.values()):
+        given, span = turn.input, turn.span
+        alike = waiting[span.parent_id, span.traits.instrumentation, given.prompt, given.replies]
+        if not (turn.is_read or span.failed or given.replies is None):
+            alike.append(turn)
+        elif turn.is_read and span.start == span.end and alike:
+            del turns[alike.pop().span.id]
 
 
 def _merge_restated(turns: dict[int, Turn], records: Mapping[int, SpanRecord]) -> None:

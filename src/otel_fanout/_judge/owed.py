@@ -60,6 +60,8 @@ class OwedWork:
             if call.spans:
                 self._judge_spans(owed, call.spans)
                 owed.faults = () if owed.status.gap else tuple(self._faults_of_a_success(call))
+            elif call.reply is not None and self._was_turned_down(call):
+                owed.status = _DROPPED
             elif call.reply is not None:
                 self._judge_spans(owed, [self._tally.stand_ins.of_call[call]])
             elif call.request.kind == "hosted_failed":
@@ -71,6 +73,18 @@ class OwedWork:
             owed.caller, owed.asked_in = self._caller_of(call), call.turn.input.opening
             owed.answered_in = call.answered_in.input.opening if call.answered_in else None
             yield call, owed
+
+    def _was_turned_down(self, call: Call) -> bool:
+        """Whether a reply without a span is the framework's own: a rejection after a pause, or an unknown tool."""
+        if call.reply is None or call.answered_in is None or not call.turn.output.reported:
+            return False
+        pauses = self._ends_of_pauses
+        has_paused = bisect_right(pauses, call.turn.span.start) < bisect_right(pauses, call.answered_in.span.start)
+        return has_paused or call.reply.outcome == "failed"
+
+    @cached_property
+    def _ends_of_pauses(self) -> list[int]:
+        return sorted(it.end for it in self._tally.records.values() if it.paused and it.end is not None)
 
     def _faults_of_a_success(self, call: Call) -> Iterator[str]:
         if call.request.kind == "tool" and self._calls.lost_its_result(call):
