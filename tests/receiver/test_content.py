@@ -20,18 +20,22 @@ def chat(trace, **options):
     return trace.span("chat", {"gen_ai.operation.name": "chat"}, **options)
 
 
-def choice_log(trace, span_id, *tools):
-    calls = [{"id": name, "function": {"name": name, "arguments": '{"q": "SECRET"}'}} for name in tools]
-    message = {"content": "SECRET", "tool_calls": calls}
-    body = {"index": 0, "finish_reason": "tool_calls" if tools else "stop", "message": message}
+def log(trace, span_id, name, body):
     record = {
         "traceId": trace.hex,
         "spanId": f"{span_id:016x}",
         "timeUnixNano": str(trace.origin),
-        "attributes": pairs({"event.name": "gen_ai.choice"}),
+        "attributes": pairs({"event.name": name}),
         "body": {"stringValue": json.dumps(body)},
     }
     return {"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}
+
+
+def choice_log(trace, span_id, *tools):
+    calls = [{"id": name, "function": {"name": name, "arguments": '{"q": "SECRET"}'}} for name in tools]
+    message = {"content": "SECRET", "tool_calls": calls}
+    body = {"index": 0, "finish_reason": "tool_calls" if tools else "stop", "message": message}
+    return log(trace, span_id, "gen_ai.choice", body)
 
 
 def test_no_prompt_argument_or_result_is_in_the_ledgers_files(tmp_path):
@@ -106,3 +110,15 @@ def test_log_events_count_before_or_after_their_span(order, tools, reason):
         step()
         receiver.wait(GIVE_UP / 2)
     assert receiver.reasons() == [reason]
+
+
+@pytest.mark.parametrize(("answered", "reason"), [(["a"], "result_dropped"), (["a", "b"], "covered")])
+def test_the_input_and_the_output_of_a_model_call_may_be_logged_in_separate_requests(answered, reason):
+    receiver = Stepped()
+    trace = receiver.trace()
+    calls = [trace.tool(name, {"gen_ai.tool.call.id": name}, at=(3, 4)) for name in "ab"]
+    receiver.send(chat(trace, id=70), *calls, chat(trace, id=71, at=(5, 6)), trace.parent(inline(requested_calls=True)))
+    replies = [log(trace, 71, "gen_ai.tool.message", {"id": name, "content": "done"}) for name in answered]
+    for body in (choice_log(trace, 70, "a", "b"), *replies, choice_log(trace, 71)):
+        assert receiver.post(body, signal="logs") == 200
+    assert receiver.settled() == [reason]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from .._judge.states import UNSEEN
 from .._ledger.base import ENVIRONMENT_VARIABLE, FINAL, LedgerError, Listing
 from .._ledger.opening import DEFAULT_LEDGER, is_memory, ledger_url
 from .._ledger.processor_runs import close_copies, judge_facts
@@ -19,7 +20,7 @@ from .._ledger.verdicts import RunFilter, VerdictStore, prune_verdicts, split_la
 from .._model.history import History, changes_between, run_key
 from .._model.schema import nanos_of
 from .._model.text import clip, listing, plural, printable, quote, show_time
-from .._model.verdict import State, Verdict
+from .._model.verdict import State, Status, Verdict
 from .._reports import terminal
 from .._reports.formats import write
 from .._reports.plain import STYLES, run_lines
@@ -90,12 +91,17 @@ def _show_table(rows: list[_Row], *, has_more: bool) -> None:
     widths = [min(max(map(len, column)), 40) for column in zip(*table, strict=True)]
     lines = []
     for number, cells in enumerate(table):
-        styles = ["dim", STYLES[State(cells[1]).status], "", "", ""] if number else ["bold"] * 5
+        styles = ["dim", STYLES[_status_of(*cells[1:3])], "", "", ""] if number else ["bold"] * 5
         columns = zip(cells, widths, styles, strict=True)
         lines.append([(f"{printable(cell):{width}}  ", style) for cell, width, style in columns])
     if has_more:
         lines.append([("there are more; raise --limit", "dim")])
     terminal.show(lines)
+
+
+def _status_of(state: str, reason: str) -> Status:
+    """A row does not tell whether a run that could not be seen also failed. It only decides a colour."""
+    return "inconclusive" if reason in UNSEEN else State(state).status
 
 
 def show(arguments: Namespace) -> int:

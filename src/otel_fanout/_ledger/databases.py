@@ -4,6 +4,7 @@ import os
 import re
 import selectors
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
@@ -147,7 +148,7 @@ class SQLite:
         )
         try:
             if create:
-                connection.execute("PRAGMA journal_mode = WAL")
+                self._use_write_ahead_log(connection)
             if self._role == "receiver":
                 connection.executescript(_RECEIVER_SETTINGS)
         except sqlite3.Error:
@@ -155,6 +156,18 @@ class SQLite:
             raise
         self._durable: bool | None = None
         return connection
+
+    def _use_write_ahead_log(self, connection: sqlite3.Connection) -> None:
+        """If two processes ask for it at once, SQLite refuses one of them without waiting for the lock."""
+        give_up = time.monotonic() + (self._timeout if self._role == "receiver" else 0)
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if "locked" not in str(error) or time.monotonic() >= give_up:
+                    raise
+            time.sleep(0.02)
 
     @contextmanager
     def patiently(self, connection: Any) -> Iterator[None]:

@@ -49,7 +49,7 @@ def copy_verdicts(transaction: Transaction) -> bool:
         if (verdict := _verdict_of(transaction, key)) is None:
             continue
         same = [each for each in listed if _is_same_run(each, verdict)]
-        stand_in = StoredVerdict(JudgedRun(int(key, 16), 0, verdict, started_at=verdict.frozen_at))
+        stand_in = StoredVerdict(JudgedRun(int(key, 16), 0, verdict, started_at=verdict.frozen_at, agent=verdict.agent))
         place = max([stand_in, *same], key=lambda each: (bool(each.run.span_id), each.run.started_at))
         old += [stand_in.run, *(each.run for each in same)]
         new.append(

@@ -54,16 +54,13 @@ class Destination(Protocol):
         """Return False to have all of them tried again later. It runs on its own thread, outside any transaction."""
 
 
-class Courier:
+class Courier(threading.Thread):
     """The thread that serves one destination."""
 
     def __init__(self, destination: Destination, connection: Connection) -> None:
+        super().__init__(name=f"otel-fanout {destination.kind}", daemon=True)
         self._destination, self._connection = destination, connection
         self._woken, self._stopping = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._work, name=f"otel-fanout {destination.kind}", daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
 
     def wake(self) -> None:
         self._woken.set()
@@ -73,10 +70,7 @@ class Courier:
         self._stopping.set()
         self.wake()
 
-    def join(self, seconds: float) -> None:
-        self._thread.join(seconds)
-
-    def _work(self) -> None:
+    def run(self) -> None:
         failures, size = 0, self._destination.batch_size
         while True:
             is_last_try = self._stopping.is_set()

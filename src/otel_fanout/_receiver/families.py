@@ -1,18 +1,18 @@
 """Puts the stored batches of a family of traces together again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
 
-from .._dialects.reading import read_record
 from .._ledger.verdicts import FOREVER
 from .._model.span import Span
 from .._runs.evaluation import OUTCOMES, merge_outcomes
 from .._sources.traces import Trace, TraceError, one_of
 from .batches import POLLED, Batch, decode_batch
 from .fingerprints import FINGERPRINTS, WITHHELD_NAME
+from .logged import add_logged
 from .losses import Loss
 from .trace_store import Family
 
@@ -51,7 +51,7 @@ class LoadedFamily:
                         trace[span.id] = _one_of(known, span)
                     except TraceError:
                         self.losses.append((id, Loss("conflict", FOREVER)))
-        _add_logs(trace, [stand_in for _, batch in batches for stand_in in batch.logs])
+        add_logged(trace, [stand_in for _, batch in batches for stand_in in batch.logs])
         for loss in (loss for _, batch in batches for loss in batch.losses):
             was_sent_again = loss.span_ids and all(each in trace for each in loss.span_ids)
             if not was_sent_again:
@@ -102,20 +102,3 @@ def _one_of(known: Span, again: Span) -> Span:
     name = known.name if again.name == WITHHELD_NAME else again.name
     known.attributes |= shared
     return one_of(known, replace(again, name=name, attributes=again.attributes | shared))
-
-
-def _add_logs(trace: Trace, stand_ins: Iterable[Span]) -> None:
-    logged: dict[int, dict[str, list[Any]]] = {}
-    for stand_in in stand_ins:
-        for key, value in stand_in.attributes.items():
-            values = logged.setdefault(stand_in.id, {}).setdefault(key, [])
-            values += [value] if value not in values else []
-    for id, values_by_key in logged.items():
-        if (span := trace.get(id)) is None or not read_record(span).model:
-            continue
-        for outcomes in values_by_key.pop(OUTCOMES, ()):
-            span.attributes[OUTCOMES] = merge_outcomes(outcomes, span.attributes.get(OUTCOMES))
-        # If requests divided the events of one input or output, each shows only a part. The whole is then unknown.
-        span.attributes = {
-            key: values[0] for key, values in values_by_key.items() if len(values) == 1
-        } | span.attributes

@@ -2,7 +2,7 @@
 
 from .. import attributes as wire
 from .._dialects.reading import read_record
-from .._judge.states import RULES
+from .._judge.states import RULES, UNSEEN
 from .._model.span import Span
 from .._model.text import clip, printable
 from .._model.values import read_integer
@@ -30,6 +30,7 @@ def live_verdict(parent: Span) -> Verdict | None:
         manifest=said.get(wire.RUN_MANIFEST),
         manifest_digest=said.get(wire.RUN_MANIFEST_DIGEST),
         overlap=overlap,
+        unseen=reason in UNSEEN and said.get(wire.STATUS) != "fail",
         frozen_at=read_integer(parent.attributes.get(wire.REPLAY_FROZEN_AT)) or parent.start,
         judged_at=parent.end or parent.start,
     )

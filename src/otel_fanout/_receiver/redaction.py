@@ -20,7 +20,7 @@ from .._model.values import read_list
 from .._runs.catalog import Catalog
 from .._runs.evaluation import OUTCOMES, outcomes_of
 from .._runs.membership import may_be_parent
-from .fingerprints import FINGERPRINTS, Fingerprinter, conditions_of, is_wordy, on_content
+from .fingerprints import Fingerprinter, conditions_of, is_wordy, on_content
 
 _REMEMBERED = 32
 _REMEMBERED_LENGTH = 2**18
@@ -56,9 +56,7 @@ class Redactor:
 
     def stand_in(self, trace: int, id: int, logged: dict[str, Any]) -> Span:
         """Return a span that holds only what remains of the attributes that a model call's log events gave."""
-        copy = self.redact(Span(trace, id, None, "", "", 0, 0, False, logged | {OPERATION: "chat"}))
-        del copy.attributes[OPERATION], copy.attributes[FINGERPRINTS]
-        return copy
+        return self.redact(Span(trace, id, None, "", "", 0, 0, False, logged | {OPERATION: "chat"}))
 
     def learn(self, span: Span) -> None:
         """If the span has an inline manifest, use it on the content of the spans that come from now on."""

@@ -130,7 +130,8 @@ class Review:
     def _store(self, judged: Judged, notes: Notes, earlier: Earlier | None, *, is_news: bool) -> None:
         run, parent = judged.run, self._family.span(judged.key)
         by_processor = parent is not None and wire.STATE in parent.attributes
-        exported, placeholders = earlier.notes.placeholders if earlier else (), ()
+        exported = earlier.notes.placeholders if earlier else ()
+        placeholders: tuple[str, ...] = ()
         if is_news:
             placeholders = tuple(
                 branch for branch, _, _ in annotate.never_started(run.verdict) if branch not in exported

@@ -71,7 +71,8 @@ class TraceStore:
         due = self._select("due_at <= ? ORDER BY due_at LIMIT ?", self._transaction.now, most)
         if not due:
             return None
-        families, finished, size = [], [], 0
+        families: list[Family] = []
+        finished, size = [], 0
         for family in self._families_of(due):
             if all(trace.finished for trace in family.traces):
                 finished += [trace for trace in family.traces if trace.due_at <= self._transaction.now]
