@@ -81,6 +81,11 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument(
         "--ledger", metavar="URL", help=f"or `memory`; default: {ENVIRONMENT_VARIABLE}, else sqlite:///otel-fanout.db"
     )
+    serve.add_argument("--from", dest="source", action="append", metavar="BACKEND", help="also poll this for traces")
+    serve.add_argument("--since", metavar="WHEN", help="where polling begins on a new ledger; default: 1h")
+    _add_backend_outputs(serve)
+    serve.add_argument("--notify", action="append", metavar="URL", help="tell of failed runs, at an Apprise URL")
+    serve.add_argument("--public-url", metavar="URL", help="the page's address, for links; default: from --listen")
 
     runs = command("runs", "stored", "list the runs in a ledger, latest first")
     runs.add_argument("--state", action="append", choices=[state.value for state in State], help="may be repeated")

@@ -26,6 +26,7 @@ def serve(arguments: Namespace) -> int:
     if arguments.grpc:
         require("grpc", "--grpc", "grpc")
     from .._receiver.service import Receiver
+    from .serve_backends import BackendOptions
 
     http = Address.parse("--listen", arguments.listen)
     grpc = Address.parse("--grpc", arguments.grpc) if arguments.grpc else None
@@ -36,7 +37,10 @@ def serve(arguments: Namespace) -> int:
     exporters = list(requested())
     _refuse_own_endpoint(exporters, addresses)
     catalog = load_catalog(arguments.manifest, arguments.auto)
-    receiver = Receiver(ledger_url(arguments.ledger) or DEFAULT_LEDGER, catalog, settings, exporters)
+    backends = BackendOptions(arguments)
+    exporters = [(signal, name) for signal, name in exporters if backends.allows_export(signal)]
+    ledger = ledger_url(arguments.ledger) or DEFAULT_LEDGER
+    receiver = Receiver(ledger, catalog, settings, exporters, backends.destinations(), backends.trace_url)
 
     # Spans make no cycles, so frequent collections would only cost time.
     gc.freeze()
@@ -48,8 +52,14 @@ def serve(arguments: Namespace) -> int:
         settings=settings,
         ledger=receiver.ledger_label,
         has_token=token is not None,
+        more=list(backends.greeting()),
     )
-    asyncio.run(receiver.run(http, grpc, token, greet))
+
+    def ready(http: Address, grpc: Address | None) -> None:
+        backends.start(receiver, settings, http)
+        greet(http, grpc)
+
+    asyncio.run(receiver.run(http, grpc, token, ready))
     return 0
 
 
@@ -82,6 +92,7 @@ def _greet(
     settings: Settings,
     ledger: str,
     has_token: bool,
+    more: list[str],
 ) -> None:
     lines = [f"Send spans to  http://{http}/v1/traces" + (f", or by gRPC to {grpc}" if grpc else "")]
     if has_token:
@@ -90,13 +101,11 @@ def _greet(
         f"See runs at    http://{http}/ once their spans have been quiet for {spell_duration(settings.settle)}"
     )
     lines.append(f"They are kept  in {ledger} for {spell_duration(settings.keep)}")
-    places = dict.fromkeys(place_of(signal, name) for signal, name in exporters)
-    lines.append(
-        f"Verdicts go to {', '.join(places)}"
-        if places
-        else "Nothing is exported. To get verdicts in your backend, set OTEL_EXPORTER_OTLP_ENDPOINT."
-    )
-    print(*lines, *_what_is_judged(catalog), sep="\n", flush=True)
+    if places := dict.fromkeys(place_of(signal, name) for signal, name in exporters):
+        lines.append(f"Verdicts go to {', '.join(places)}")
+    elif not more:
+        lines.append("Nothing is exported. To get verdicts in your backend, set OTEL_EXPORTER_OTLP_ENDPOINT.")
+    print(*lines, *more, *_what_is_judged(catalog), sep="\n", flush=True)
 
 
 def _what_is_judged(catalog: Catalog) -> Iterator[str]:

@@ -43,10 +43,11 @@ def compose(latest: Failure, count: int) -> tuple[str, str]:
     service = f" in {quote(latest.service)}" if latest.service else ""
     title = f"{plural(count, 'run')} of {quote(latest.manifest or 'no manifest')}{service} failed: {latest.reason}"
     run = "The run" if count == 1 else "The latest of them"
-    agent = f", by {quote(latest.agent)}," if latest.agent else ""
-    lines = [f"{run}{agent} is {latest.state} ({latest.reason})."]
+    lines = [f"{run} is {latest.state} ({latest.reason})."]
+    if latest.agent:
+        lines.append(f"Parent: {quote(latest.agent)}")
     if latest.branches:
-        lines.append(f"It concerns {listing(latest.branches)}.")
+        lines.append(f"Branches: {listing(latest.branches)}")
     return _inert(title), "\n".join([*map(_inert, lines), *latest.links])
 
 

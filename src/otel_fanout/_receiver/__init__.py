@@ -2,7 +2,8 @@
 
     http_server, grpc_server -> decoding -> intake (redaction) -> trace_store
     trace_store -> scheduler (judging, review) -> verdicts and outbox
-    outbox -> delivery (exports)          verdicts -> api, pages
+    polling (a backend) -> intake
+    outbox -> delivery (exports, notifying, writing_back)          verdicts -> api, pages
 
 A process keeps nothing that a verdict depends on, so any number of them can share a ledger. A trace belongs to the
 process that has locked its row, until that transaction ends.

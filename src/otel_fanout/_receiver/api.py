@@ -13,6 +13,7 @@ from .._model import limits
 from .._model.text import listing, parse_duration, parse_time, quote, to_json
 from .._model.verdict import Finding, State, Status
 from .._reports.report import Report, as_json
+from .._sources.backends.links import TraceUrl
 from .._sources.traces import TraceError, read_id
 from .decoding import Refusal
 from .site import HEADERS, Site
@@ -26,18 +27,18 @@ def add_routes(app: web.Application, site: Site) -> None:
     async def runs(request: web.Request) -> web.Response:
         # Several values of one parameter count like one with commas.
         query = {key: ",".join(request.query.getall(key)) for key, value in request.query.items() if value}
-        body = await site.read(lambda verdicts: _page(verdicts, query))
+        body = await site.read(lambda verdicts: _page(verdicts, query, site.trace_url))
         return web.Response(body=body, headers=HEADERS | {"Content-Type": "application/json; charset=utf-8"})
 
     app.router.add_get("/api/runs", runs)
 
 
-def _page(verdicts: VerdictStore, query: Mapping[str, str]) -> bytes:
+def _page(verdicts: VerdictStore, query: Mapping[str, str], trace_url: TraceUrl) -> bytes:
     if unknown := query.keys() - _PARAMETERS:
         raise Refusal(400, f"{quote(min(unknown))} is no parameter; use {listing(_PARAMETERS, len(_PARAMETERS))}")
     runs, position = verdicts.page(parse_filter(query), _limit(query.get("limit")), _position(query.get("after")))
     following = position and f"/api/runs?{urlencode({**query, 'after': position})}"
-    report = as_json(Report(runs, problem=None if runs else _NO_RUNS))
+    report = as_json(Report(runs, problem=None if runs else _NO_RUNS, trace_url=trace_url))
     return b'{"next":%b,%b' % (to_json(following), report[1:])
 
 

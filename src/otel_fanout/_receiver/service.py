@@ -15,6 +15,7 @@ from .._ledger.databases import MEMORY
 from .._ledger.verdicts import VerdictStore
 from .._model.text import SECOND
 from .._runs.catalog import Catalog
+from .._sources.backends.links import TraceUrl
 from .._sources.traces import Item
 from .access import Address
 from .decoding import Refusal
@@ -39,9 +40,10 @@ class Receiver:
         settings: Settings,
         exporters: Sequence[tuple[str, str]],
         destinations: Iterable[Destination] = (),
+        trace_url: TraceUrl = lambda trace_id: None,
     ) -> None:
         """`exporters` are signals, each with an exporter's name. Raises LedgerError if the ledger cannot be written."""
-        self._ledger, self._catalog, self._settings = ledger, catalog, settings
+        self._ledger, self._catalog, self._settings, self._trace_url = ledger, catalog, settings, trace_url
         self._connection = Connection(ledger, "receiver")
         self.ledger_label = self._connection.database.label
         self._connection.set_clock()
@@ -87,7 +89,7 @@ class Receiver:
         """`ready` gets the addresses with the ports that were bound. Stopping judges nothing early."""
         stop = _stop_on_signal()
         async with AsyncExitStack() as servers:
-            site = Site(self._verdicts, self._catalog, self._settings, http)
+            site = Site(self._verdicts, self._catalog, self._settings, http, self._trace_url)
             http_server = HttpServer(site, token, self._intake, self._telemetry)
             servers.push_async_callback(http_server.stop)
             http = await http_server.start()

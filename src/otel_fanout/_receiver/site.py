@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from .._ledger.verdicts import VerdictStore
 from .._runs.catalog import Catalog
+from .._sources.backends.links import TraceUrl
 from .access import Address
 from .activity import Activity, read_activity
 from .settings import Settings
@@ -23,7 +24,10 @@ HEADERS = {
 
 
 class Site:
-    def __init__(self, verdicts: VerdictStore, catalog: Catalog, settings: Settings, address: Address) -> None:
+    def __init__(
+        self, verdicts: VerdictStore, catalog: Catalog, settings: Settings, address: Address, trace_url: TraceUrl
+    ) -> None:
+        self.trace_url = trace_url
         self._verdicts, self.catalog, self.settings = verdicts, catalog, settings
         self.address = address
         """Once the server has started, it has the port that was bound."""

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from tests.manual import ROOT, table
 
 JAEGER, ZIPKIN_RECEIVER = "http://127.0.0.1:16686", "http://127.0.0.1:9411/api/v2/spans"
 PHOENIX, PHOENIX_GRPC = "http://127.0.0.1:6006", "http://127.0.0.1:4317"
+JAEGER_COLLECTOR = "http://127.0.0.1:14268/api/traces"
+MLFLOW = "http://127.0.0.1:5000"
 PROMETHEUS = "http://127.0.0.1:9090"
 
 T = TypeVar("T")
@@ -57,7 +60,10 @@ def _server(command: list[str], probe: str, folder: Path, **settings: str) -> It
     log = folder / "server.log"
     with log.open("w") as output:
         environment = _environment({"HOME": str(folder), **settings})
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
+        # MLflow's server is a child of its command, so the whole group is ended.
+        process = subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
+        )
 
     def answers() -> bool:
         assert process.poll() is None, f"{command[0]} has stopped:\n{log.read_text()[-3000:]}"
@@ -67,7 +73,8 @@ def _server(command: list[str], probe: str, folder: Path, **settings: str) -> It
         eventually(answers, seconds=150)
         yield process
     finally:
-        process.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
 
@@ -97,6 +104,18 @@ def phoenix(folder: Path):
         PHOENIX_WORKING_DIR=str(folder),
         PHOENIX_TELEMETRY_ENABLED="false",
         PHOENIX_ALLOW_EXTERNAL_RESOURCES="false",
+    )
+
+
+def mlflow(folder: Path):
+    flags = ["--host=127.0.0.1", "--port=5000", "--workers=1", "--backend-store-uri=sqlite:///mlflow.db"]
+    return _server(
+        ["mlflow", "server", *flags],
+        f"{MLFLOW}/health",
+        folder,
+        MLFLOW_DISABLE_TELEMETRY="true",
+        MLFLOW_MODEL_CATALOG_URI="",
+        MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
     )
 
 

@@ -1,4 +1,4 @@
-# Jaeger, Phoenix and Prometheus, for real. Needs Linux, root (apt-get, a network namespace) and micromamba.
+# Jaeger, MLflow, Phoenix and Prometheus, for real. Needs Linux, root (apt-get, a network namespace) and micromamba.
 BACKENDS := .venv/backends
 # No server can be reached from outside, and none can reach out: loopback is the namespace's only interface.
 ISOLATED := unshare --net sh -c 'ip link set lo up && exec "$$@"' -
@@ -13,15 +13,15 @@ test-backends: backends
 screenshot: backends
 	command -v chromium >/dev/null || { apt-get update -qq && $(APT_INSTALL) chromium >/dev/null; }
 	$(UV) pip install --quiet --python $(BACKENDS)/tests playwright
-	$(WITH_BACKENDS) $(BACKENDS)/tests/bin/python -m tests.integration.backends.screenshot docs/images/jaeger.png
+	$(WITH_BACKENDS) $(BACKENDS)/tests/bin/python -m tests.integration.backends.screenshot docs/images
 
-backends: $(addprefix $(BACKENDS)/,tests/ready programs/phoenix programs/jaeger-all-in-one programs/prometheus)
+backends: $(addprefix $(BACKENDS)/,tests/ready programs/phoenix programs/mlflow programs/jaeger-all-in-one programs/prometheus)
 	@command -v ip >/dev/null || { apt-get update -qq && $(APT_INSTALL) iproute2 >/dev/null; }
 
 $(BACKENDS)/tests/ready: pyproject.toml tests/integration/backends/suite.mk | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
 	$(UV) pip install --quiet --python $(@D) --editable '.[cli]' --group test opentelemetry-exporter-otlp-proto-grpc \
-		opentelemetry-exporter-zipkin-json opentelemetry-exporter-prometheus
+		opentelemetry-exporter-zipkin-json opentelemetry-exporter-prometheus jaeger-client six
 	@touch $@
 
 # Phoenix does not start with a later SDK, so it has an environment of its own.
@@ -30,6 +30,12 @@ $(BACKENDS)/programs/phoenix: | $(UV)
 	$(UV) pip install --quiet --python $(BACKENDS)/phoenix 'arize-phoenix==20.*' 'opentelemetry-sdk<1.46'
 	@mkdir -p $(@D) && ln -sf ../phoenix/bin/phoenix $@
 
+$(BACKENDS)/programs/mlflow: | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(BACKENDS)/mlflow
+	$(UV) pip install --quiet --python $(BACKENDS)/mlflow 'mlflow==3.*'
+	@mkdir -p $(@D) && ln -sf ../mlflow/bin/mlflow $@
+
+# This is the latest build that conda-forge or Debian has.
 $(BACKENDS)/programs/jaeger-all-in-one:
 	micromamba create --quiet --yes --prefix $(abspath $(BACKENDS)/jaeger) --override-channels --channel conda-forge \
 		jaeger-all-in-one=1.31
