@@ -46,9 +46,10 @@ def _verdict_tables(database: Database) -> list[str]:
         " tiebreak BIGINT NOT NULL, updated_at BIGINT NOT NULL, status TEXT NOT NULL, state TEXT NOT NULL,"
         " service TEXT NOT NULL, manifest TEXT NOT NULL, agent TEXT NOT NULL, version TEXT NOT NULL, run TEXT,"
         " is_open INTEGER NOT NULL, by_processor INTEGER NOT NULL, faults TEXT NOT NULL, notes TEXT NOT NULL,"
-        " body TEXT NOT NULL, PRIMARY KEY (trace, span))",
+        " ended_at BIGINT, body TEXT NOT NULL, PRIMARY KEY (trace, span))",
         *indexes,
         "CREATE INDEX fanout_verdicts_by_update ON fanout_verdicts (updated_at)",
+        "CREATE INDEX fanout_verdicts_by_end ON fanout_verdicts (ended_at)",
         "CREATE INDEX fanout_verdicts_by_run ON fanout_verdicts (run) WHERE run IS NOT NULL",
         "CREATE INDEX fanout_verdicts_open ON fanout_verdicts (by_processor, manifest, version, state)"
         " WHERE is_open = 1",
@@ -74,7 +75,7 @@ def _receiver_tables(database: Database) -> list[str]:
         "CREATE TABLE fanout_ties (tie TEXT NOT NULL, trace TEXT NOT NULL,"
         f" PRIMARY KEY (tie, trace)){database.clustered}",
         "CREATE INDEX fanout_ties_by_trace ON fanout_ties (trace)",
-        "CREATE TABLE fanout_lost_calls (rank INTEGER NOT NULL, started_at BIGINT NOT NULL, ended_at BIGINT NOT NULL,"
+        "CREATE TABLE fanout_lost_calls (rank INTEGER NOT NULL, started_at BIGINT NOT NULL,"
         " process TEXT NOT NULL, body TEXT NOT NULL, received_at BIGINT NOT NULL)",
         "CREATE INDEX fanout_lost_calls_by_start ON fanout_lost_calls (rank, started_at)",
         "CREATE INDEX fanout_lost_calls_by_age ON fanout_lost_calls (received_at)",

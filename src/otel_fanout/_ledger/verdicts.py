@@ -290,7 +290,7 @@ def replace_verdicts(transaction: Transaction, old: Iterable[JudgedRun], new: Se
     added = [_summary_of(each.run) for each in new]
     _delete(transaction, removed)
     transaction.insert(
-        f"fanout_verdicts ({_SUMMARY}, updated_at, version, run, is_open, by_processor, notes, body)",
+        f"fanout_verdicts ({_SUMMARY}, updated_at, version, run, is_open, by_processor, notes, ended_at, body)",
         [
             (*summary, each.updated_at or transaction.now, *_details_of(each))
             for summary, each in zip(added, new, strict=True)
@@ -315,7 +315,7 @@ def _summary_of(run: JudgedRun) -> _Summary:
     return _Summary(
         trace_key(trace),
         f"{span:016x}",
-        min(max(run.started_at or 0, 0), FOREVER - 1),
+        _in_range(run.started_at),
         # The factor keeps ids that count up from cancelling each other out.
         ((trace >> 64) + trace * 0x9E3779B97F4A7C15 + span) & FOREVER,
         verdict.status,
@@ -327,11 +327,15 @@ def _summary_of(run: JudgedRun) -> _Summary:
     )
 
 
+def _in_range(time: int) -> int:
+    return min(max(time, 0), FOREVER - 1)
+
+
 def _details_of(stored: StoredVerdict) -> tuple[object, ...]:
     verdict = stored.run.verdict
     key = run_key(verdict.run_id) if verdict.run_id else None
     version, body = split_label(verdict.manifest or "")[1], to_json(stored.run).decode()
-    return version, key, int(stored.is_open), int(stored.by_processor), stored.notes, body
+    return version, key, int(stored.is_open), int(stored.by_processor), stored.notes, _in_range(verdict.judged_at), body
 
 
 def _fault_keys(summary: _Summary) -> set[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Keeps the calls that came without trace context. Each is a trace of its own, yet may put other runs in doubt."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import msgspec
 
 from .._dialects.reading import read_record
 from .._ledger.connection import Transaction
-from .._ledger.verdicts import FOREVER, label
+from .._ledger.verdicts import label
 from .._model.span import Span
 from .._model.text import to_json
 from .._runs.evaluation import OUTCOMES
@@ -16,13 +17,13 @@ from .settings import Settings
 _SUCCESS, _PLAIN_FAILURE, _FAILED_CALL = range(3)
 _MOST_READ = {_SUCCESS: 256, _PLAIN_FAILURE: 1000, _FAILED_CALL: 5000}
 """Each rank has a limit of its own, so that a flood of failed requests cannot crowd out a failed tool."""
+_MOST_CORRECTED = 5000
 _decode_span = msgspec.json.Decoder(Span).decode
 
 
 class LostCall(NamedTuple):
     rank: int
     started_at: int
-    ended_at: int
     process: str
     body: str
 
@@ -33,7 +34,7 @@ class LostCall(NamedTuple):
         # Whether an expectation failed depends on the manifest, which is not known yet.
         may_have_failed = record.has_failure or OUTCOMES in span.attributes
         rank = _SUCCESS if not may_have_failed else _PLAIN_FAILURE if record.is_plain else _FAILED_CALL
-        return cls(rank, span.start, span.end or span.start, label(span.process), to_json(span).decode())
+        return cls(rank, span.start, label(span.process), to_json(span).decode())
 
 
 def add_lost_calls(transaction: Transaction, calls: Sequence[LostCall]) -> None:
@@ -41,18 +42,21 @@ def add_lost_calls(transaction: Transaction, calls: Sequence[LostCall]) -> None:
 
 
 def traces_judged_without(transaction: Transaction, calls: Sequence[LostCall], settings: Settings) -> set[int]:
-    """Return the traces with a recent verdict that one of these calls may correct. Usually there is none."""
-    if not (failures := [call for call in calls if call.rank == _FAILED_CALL]):
+    """Return the traces with a verdict that one of these calls may still correct. Usually there is none."""
+    starts = sorted(call.started_at for call in calls if call.rank != _SUCCESS)
+    if not starts:
         return set()
-    # A run that was open until a call ended cannot have settled sooner than this.
-    earliest = min(min(call.ended_at for call in failures) + settings.settle, FOREVER)
-    rows = transaction.select(
-        "SELECT trace FROM fanout_verdicts WHERE updated_at >= ? AND started_at + 0 <= ? AND notes <> ''"
-        " ORDER BY updated_at DESC LIMIT 1000",
-        max(earliest, transaction.now - settings.give_up),
-        max(call.started_at for call in failures),
+    runs = transaction.select(
+        "SELECT trace, started_at, ended_at, updated_at FROM fanout_verdicts WHERE ended_at >= ?"
+        f" ORDER BY ended_at LIMIT {_MOST_CORRECTED}",
+        starts[0],
     )
-    return {int(trace, 16) for (trace,) in rows}
+    closed_before = transaction.now - settings.give_up
+    return {
+        int(trace, 16)
+        for trace, started_at, ended_at, updated_at in runs
+        if updated_at >= closed_before and bisect_left(starts, started_at) < bisect_right(starts, ended_at)
+    }
 
 
 def find_lost_calls(transaction: Transaction, processes: Collection[str | None], since: int, until: int) -> list[Span]:
