@@ -46,11 +46,16 @@ def _parser() -> argparse.ArgumentParser:
     exits = "Exit status: 0 pass, 1 fail, 2 invalid input, nothing to check, or something unfinished."
     check = command("check", "check", "judge the runs in trace files", exits)
     init = command("init", "check", "draft a manifest from the traces of good runs")
-    for each in (check, init):
+    explain = command("explain", "explain", "show one run as the judge saw it, with its arguments and results")
+    for each in (check, init, explain):
         each.add_argument("traces", nargs="+", metavar="TRACE", help=_TRACE_HELP)
         _add_window(each)
-    check.add_argument("-m", "--manifest", action="append", metavar="PATH", help="a file or folder; may be repeated")
-    check.add_argument("--auto", action="store_true", help="need no manifest: check the calls that the model asked for")
+    auto = "need no manifest: check the calls that the model asked for"
+    for each in (check, explain):
+        each.add_argument("-m", "--manifest", action="append", metavar="PATH", help="a file or folder; may be repeated")
+        each.add_argument("--auto", action="store_true", help=auto)
+    explain.add_argument("--trace-id", metavar="ID", help="the id or its start; default: the trace of the worst run")
+    explain.add_argument("--all", action="store_true", help="cut neither long content nor long lists")
     check.add_argument(
         "--baseline", action="append", metavar="TRACE", help="also say what got worse since these; may be repeated"
     )

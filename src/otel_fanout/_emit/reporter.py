@@ -14,7 +14,7 @@ from .. import attributes as wire
 from .._faults import log_fault, warn
 from .._model.manifest import FrozenManifest
 from .._model.text import quote
-from .._model.verdict import Verdict
+from .._model.verdict import Verdict, with_item_names
 from . import annotate
 from .conventions import EVALUATION_EVENT
 from .metrics import Metrics, OpenRuns, metrics_for
@@ -79,7 +79,7 @@ class Reporter:
             log_fault("emitting a log event")
         for callback in self._callbacks + LISTENERS:
             try:
-                if inspect.iscoroutine(result := callback(verdict)):
+                if inspect.iscoroutine(result := callback(with_item_names(verdict))):
                     result.close()
                     warn("on_verdict is a coroutine function and was not run; pass a plain function")
             except Exception:

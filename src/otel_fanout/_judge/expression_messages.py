@@ -9,7 +9,7 @@ from .._model.outcomes import Outcome
 from .._model.record import SpanRecord
 from .._model.terms import Terms
 from .._model.text import clip, listing, printable, quote
-from .plans import PlanValue, describe_items
+from .plans import PlanValue
 from .tally import Tally
 from .unread import remedy_for
 
@@ -90,6 +90,6 @@ def name_items(tally: Tally, branch: str, keys: list[str], most: int = 5) -> str
     planned = tally.plans.of(branch, "items")
     if planned is None:
         return listing([(tally.terms[branch].items or {})[key] for key in keys], most)
-    items = [planned.items[item_id(key)] for key in keys[:most]]
-    shown = ", ".join(describe_items(items, show_keys=tally.manifest.show_keys, in_process=tally.name_items))
+    items = (planned.items[item_id(key)] for key in keys[:most])
+    shown = ", ".join(tally.plans.describe(item, with_name=tally.name_items) for item in items)
     return shown if len(keys) <= most else f"{shown} and {len(keys) - most:,} more"

@@ -5,11 +5,13 @@ snapshot -> attempts -> branch statuses -> rules -> findings -> state
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from .._model.manifest import FrozenManifest
+from .._model.outcomes import Unstored
 from .._model.record import SpanRecord
 from .._model.snapshot import Snapshot
 from .._model.text import spell_duration
@@ -29,13 +31,14 @@ _RANK = {reason: rank for rank, reason in enumerate(REASONS)}
 
 
 def judge(snapshot: Snapshot) -> Verdict:
+    """The verdict may go anywhere, since it only numbers the items of plans. `with_item_names` names them."""
     verdict = _judge(snapshot)
     doubt = blind_spots.doubt_about(verdict, snapshot, _judge)
     return _judge(replace(snapshot, notes=(doubt, *snapshot.notes))) if doubt else verdict
 
 
-def _judge(snapshot: Snapshot) -> Verdict:
-    tally = Tally(snapshot)
+def _judge(snapshot: Snapshot, *, name_items: bool = False) -> Verdict:
+    tally = Tally(snapshot, name_items=name_items)
     manifest, joins = tally.manifest, merge.joins_of(tally)
     requests = Requests(tally) if manifest.requested_calls else None
     requested = requests.statuses() if requests else {}
@@ -80,6 +83,8 @@ def _judge(snapshot: Snapshot) -> Verdict:
         agent=snapshot.agent,
         **_by_gap([*((branch, tally.gaps[branch]) for branch in gaps), *requested.items()]),
     )
+    if tally.plans.has_numbered_items and not name_items:
+        verdict = replace(verdict, _judge_with_item_names=Unstored.of(partial(_judge, snapshot, name_items=True)))
     if lacks_spans:
         verdict = blind_spots.with_nothing_missing(verdict)
     return replace(verdict, unseen=True) if blind_spots.is_unseen(facts, reason, verdict.overlap) else verdict

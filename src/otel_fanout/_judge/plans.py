@@ -4,7 +4,7 @@ A plan's query was run on each successful call of its source. The plan is all th
 item, the highest number, and true if any was true. So a later call can add to a plan, and never takes from it.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -84,6 +84,8 @@ class Plans:
         self._snapshot, self._manifest = snapshot, snapshot.manifests[-1]
         self._attempts, self._conversations, self._is_awaited = attempts, conversations, is_awaited
         self._values: dict[Plan, PlanValue] = {}
+        self.has_numbered_items = False
+        """Whether a message has given an item's number where this process knows its text."""
 
     def of(self, branch: str, key: str) -> PlanValue | None:
         """The value of the branch's `items`, `min_calls` or `when`, if that comes from the run."""
@@ -115,6 +117,18 @@ class Plans:
         return [
             call for plan in self._manifest.terms[branch].plans for call in self._attempts.get(plan.source or "", ())
         ]
+
+    def describe(self, item: Item, *, with_name: bool) -> str:
+        """An item is content, so its text is given only with `show_keys`, or for use within this process."""
+        outcome = item.statement.outcome
+        assert outcome is not None
+        assert isinstance(outcome.value, tuple)
+        local = (outcome.local_texts and outcome.local_texts.get()) or ()
+        texts = local or outcome.texts if self._manifest.show_keys else local if with_name else ()
+        if item.position < len(texts):
+            return f"'{printable(texts[item.position])}'"
+        self.has_numbered_items |= bool(local)
+        return f"item {item.position + 1:,} of {len(outcome.value):,} planned in span {item.statement.span_id:016x}"
 
     def _from_branch(self, plan: Plan, source: str, moment: int | None) -> PlanValue:
         calls = self._attempts.get(source, ())
@@ -176,20 +190,3 @@ def _combined(plan: Plan, statements: Sequence[Statement], *, is_pending: bool) 
         worst = min(unread, key=lambda statement: _GAPS.index(statement.gap or ""))
         return PlanValue(plan, items, count, worst.gap, worst)
     return PlanValue(plan, items, count, "plan_pending" if is_pending else None, decisive)
-
-
-def describe_items(items: Iterable[Item], *, show_keys: bool, in_process: bool) -> list[str]:
-    """An item is content, so its text is given only with `show_keys`, or to the process that saw it."""
-    described = []
-    for statement, position in items:
-        outcome = statement.outcome
-        assert outcome is not None
-        assert isinstance(outcome.value, tuple)
-        local = (outcome.local_texts and outcome.local_texts.get()) or ()
-        texts = local or outcome.texts if show_keys else local if in_process else ()
-        if position < len(texts):
-            described.append(f"'{printable(texts[position])}'")
-        else:
-            span_id = statement.span_id or 0
-            described.append(f"item {position + 1:,} of {len(outcome.value):,} planned in span {span_id:016x}")
-    return described

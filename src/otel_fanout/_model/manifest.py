@@ -85,9 +85,6 @@ class FrozenManifest:
     """The queries of the branches that a tool could fit."""
     model_queries: tuple[Query, ...]
     """The queries that run on a model call's messages: the parent's, and those of branches that an agent could fit."""
-    reads_model_text: bool
-    reads_requests: bool
-    """Whether a verdict depends on the calls that each model turn asked for."""
     conditional: list[str]
     """The required branches that have `when`."""
     _json: str
@@ -231,7 +228,6 @@ class FrozenManifest:
             rules_calls=rules_calls,
             conditional=[it.id for it in keys.required if not isinstance(it, str) and it.when],
             **_queries_of(terms, selectors),
-            reads_requests=bool(keys.requested_calls) or any(group.per for group in keys.overlap),
             label=f"{keys.name}@{keys.version}",
             digest="sha256:" + hashlib.sha256(encoded).hexdigest(),
             deadline_ns=deadline,
@@ -325,7 +321,6 @@ def _queries_of(terms: Mapping[str, Terms], selectors: Mapping[str, Selector]) -
         "parent_queries": tuple(of_parent),
         "tool_queries": tuple(of_tools),
         "model_queries": tuple(of_models),
-        "reads_model_text": bool(of_models),
     }
 
 

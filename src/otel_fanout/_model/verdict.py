@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from enum import Enum
 from typing import Literal
 
 import msgspec
 
+from .outcomes import Unstored
 from .record import attempt_id
 from .text import MS, plural, printable, quote, show_duration
 
@@ -219,6 +220,7 @@ class Verdict(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
     """The name of the parent's agent, or else of the parent span. It is None until the parent has ended."""
     unseen: bool = False
     """Whether too little was recorded to judge the run, and nothing that was recorded is wrong."""
+    _judge_with_item_names: Unstored[Callable[[], Verdict]] | None = None
 
     @property
     def ok(self) -> bool:
@@ -256,6 +258,19 @@ class Verdict(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
             lines.append(f"ignored, as they fit no branch: {printable(', '.join(self.unmatched[:most]))}")
         lines += self.overlap.lines(most)
         return [f"  {line}" for line in lines]
+
+
+def with_item_names(verdict: Verdict) -> Verdict:
+    """Return the verdict as the application gets it, with the items of plans named and not only numbered.
+
+    Items are content, so the result must reach no span, log, ledger or report.
+    """
+    judge = verdict._judge_with_item_names and verdict._judge_with_item_names.get()
+    if judge is None:
+        return verdict
+    named = judge()
+    words = {"summary": named.summary, "findings": named.findings, "instructions": named.instructions}
+    return msgspec.structs.replace(verdict, **words, _judge_with_item_names=None)
 
 
 def describe_overlap(figures: Figures, status: Status | None) -> str:

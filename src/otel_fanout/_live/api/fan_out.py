@@ -10,7 +10,7 @@ from ... import attributes as wire
 from ..._ids import new_run_id
 from ..._model.manifest import FrozenManifest
 from ..._model.text import clip
-from ..._model.verdict import Finding, Permission, Verdict
+from ..._model.verdict import Finding, Permission, Verdict, with_item_names
 from ..._timer import TIMER
 from ..offload import awaited
 from ..state.lifecycle import Stage
@@ -38,7 +38,7 @@ class FanOut:
     def verdict(self) -> Verdict:
         """Return the verdict now or, once the parent has ended, the verdict that was given then."""
         conclusion = self._run and self._run.conclusion
-        return conclusion.verdict if conclusion else verdict_of(self._run, self.id)
+        return with_item_names(conclusion.verdict) if conclusion else verdict_of(self._run, self.id)
 
     async def averdict(self) -> Verdict:
         """Like `verdict`, but it never blocks the event loop on a ledger."""

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ..._faults import log_fault
 from ..._judge.judge import unjudged
-from ..._model.verdict import Finding, Permission, Verdict
+from ..._model.verdict import Finding, Permission, Verdict, with_item_names
 from ..offload import awaited
 from ..state.lifecycle import COLLECTING
 from ..state.run import NOT_RECORDING, Run
@@ -60,6 +60,8 @@ def verdict_of(run: Run | Finding | None, run_id: str = "") -> Verdict:
     if not isinstance(run, Run):
         return unjudged(run_id, "open", run or NOT_RECORDING)
     try:
-        return run.gate() if run.stage in COLLECTING or run.refusal else unjudged(run.id, "open", NOT_RECORDING)
+        if run.stage in COLLECTING or run.refusal:
+            return with_item_names(run.gate())
+        return unjudged(run.id, "open", NOT_RECORDING)
     except Exception:
         return unjudged(run.id, "open", log_fault("judging a run"))

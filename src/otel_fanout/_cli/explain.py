@@ -1,0 +1,56 @@
+"""`otel-fanout explain`: one trace's runs, as the judge saw them. It is the only command that shows content."""
+
+from argparse import Namespace
+from collections.abc import Collection
+
+from .._files import load_catalog
+from .._model.text import plural, quote
+from .._reports.explanation import explain_run, explain_trace
+from .._reports.terminal import progress, show
+from .._runs.replay import Basis, JudgedRun, judge_runs
+from .._sources.inputs import load
+from .._sources.traces import TraceError
+from .sources import Sources, tell
+
+_WORST_FIRST = ("fail", "inconclusive", "pass")
+
+
+def explain(arguments: Namespace) -> int:
+    judged: list[tuple[JudgedRun, Basis]] = []
+    with progress() as doing:
+        sources = Sources(arguments, doing)
+        catalog = load_catalog(arguments.manifest, arguments.auto)
+        traces = load(sources.traces, doing)
+        trace_id = None if arguments.trace_id is None else _find_trace(arguments.trace_id, traces.by_id)
+        judge_runs(traces, catalog, doing, inspect=lambda run, basis: judged.append((run, basis)))
+    tell(sources.notes())
+    if not traces.by_id:
+        raise TraceError("the input holds no span")
+    if trace_id is None:
+        trace_id = _trace_of_worst([run for run, _ in judged]) or next(iter(traces.by_id))
+        if others := len(traces.by_id) - 1:
+            tell([f"the input has {plural(others, 'more trace')}; choose one with --trace-id"])
+    chosen = sorted((pair for pair in judged if pair[0].trace_id == trace_id), key=lambda pair: pair[0].started_at)
+    if not chosen:
+        show(explain_trace(trace_id, list(traces.by_id[trace_id].values()), whole=arguments.all))
+        return 2
+    for number, (run, basis) in enumerate(chosen):
+        show([*[[]] * bool(number), *explain_run(run, basis, whole=arguments.all)])
+    return 0
+
+
+def _trace_of_worst(runs: list[JudgedRun]) -> int | None:
+    """Of equally bad runs, the latest is chosen."""
+    worst = min(runs, key=lambda run: (_WORST_FIRST.index(run.verdict.status), -run.started_at), default=None)
+    return None if worst is None else worst.trace_id
+
+
+def _find_trace(given: str, trace_ids: Collection[int]) -> int:
+    """An id may be shortened to its start, and Jaeger leaves out its leading zeros."""
+    start = given.strip().lower().removeprefix("0x").replace("-", "")
+    found = [id for id in trace_ids if start in (f"{id:032x}", f"{id:016x}", f"{id:x}")]
+    found = found or [id for id in trace_ids if start and f"{id:032x}".startswith(start)]
+    if len(found) == 1:
+        return found[0]
+    problem = f"fits {len(found):,} traces; give more of the id" if found else "fits no trace of the input"
+    raise TraceError(f"--trace-id {quote(given)} {problem}")
