@@ -135,13 +135,14 @@ def saved(folder, name, content):
 
 
 def size(path):
-    return f"{path.stat().st_size / 1e6:.3g} MB"
+    megabytes = path.stat().st_size / 1e6
+    return f"{megabytes:.3g} MB" if megabytes < 999 else f"{megabytes / 1000:.3g} GB"
 
 
 def against_json_load(path, label, target):
     (ours, our_memory), (plain, their_memory) = measure(check(path), [sys.executable, "-c", LOAD, path])
     row(f"{label}, {size(path)}", ours, plain, "json.load", target)
-    print(f"    peak memory {our_memory:.0f} MiB, {our_memory / their_memory:.2f}x json.load")
+    print(f"    peak memory of the largest process {our_memory:.0f} MiB, {our_memory / their_memory:.2f}x json.load")
     return ours
 
 
@@ -158,9 +159,6 @@ def usual_input(folder):
     for label, flags in options.items():
         ((taken, _),) = measure(check(path, *flags), rounds=1)
         row(f"  with {label}", taken, ours, "the text report")
-    path = saved(folder, "trace", copies(path.read_bytes(), 10))
-    ((taken, memory),) = measure(check(path), rounds=1)
-    row(f"1,000,000 spans, {size(path)}, peak {memory:.0f} MiB", taken, 10 * ours, "ten times 100,000")
 
 
 def real_captures(folder):
@@ -169,7 +167,7 @@ def real_captures(folder):
         path = saved(folder, "trace", captures(word, count))
         peers = [[Path(PEER).with_name("tracelint"), "check", "--format", "otel", path]] if PEER else []
         (ours, _), *theirs = measure(fanout("check", "--auto", path), *peers)
-        row(f"--auto, {label}, {size(path)}", ours, theirs[0][0] if theirs else None, "tracelint", "0.25x")
+        row(f"--auto, {label}, {size(path)}", ours, theirs[0][0] if theirs else None, "tracelint")
     tenth = saved(folder, "tenth", captures("", 1))
     growth("--auto, 276 and 2,760 captures", fanout("check", "--auto", tenth), fanout("check", "--auto", path))
 

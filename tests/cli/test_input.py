@@ -222,7 +222,7 @@ def test_nothing_to_check_is_never_a_pass(cli, content):
 
 @pytest.mark.parametrize("format", ["otlp", "otlp-gzip", "protobuf-framed-zstd"])
 @pytest.mark.parametrize(
-    ("limit", "bound", "message"), [("LOADED_BYTES", 2000, "GiB"), ("LOADED_SPANS", 5, "limit of 5 ")]
+    ("limit", "bound", "message"), [("INPUT_BYTES", 2000, "GiB"), ("LOADED_SPANS", 5, "limit of 5 ")]
 )
 def test_input_past_a_limit_is_refused(cli, spans, monkeypatch, format, limit, bound, message):
     monkeypatch.setattr(limits, limit, bound)

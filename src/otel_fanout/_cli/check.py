@@ -6,15 +6,16 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from .._checking.judging import check_arguments
 from .._files import Manifest, catalog_of, load_catalog, load_contract, load_either, manifest_files
 from .._model.schema import ManifestError, json_schema
 from .._model.text import plural, printable
 from .._reports import html
 from .._reports.baseline import compare
 from .._reports.formats import write
-from .._reports.report import Report, check_traces, invalid_input
+from .._reports.report import Report, invalid_input
 from .._reports.terminal import Progress, progress
-from .._runs.replay import judge_runs
+from .._sources.backends.address import is_address
 from .._sources.inputs import load
 from .._sources.traces import TraceError
 from .main import OUT_OF_MEMORY
@@ -24,9 +25,11 @@ EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
 
 
 def check(arguments: Namespace) -> int:
-    # Nearly all that is made here lives to the end, so looking for garbage is wasted time.
+    # Nearly all that is made from files lives to the end, so looking for garbage is wasted time. A backend's HTTP
+    # client does make garbage that only the collector can free.
     collecting = gc.isenabled()
-    gc.disable()
+    if not any(map(is_address, [*arguments.traces, *(arguments.baseline or ())])):
+        gc.disable()
     try:
         if arguments.format == "html":
             html.templates()  # fails at once if the extra is missing
@@ -55,9 +58,9 @@ def _checked(arguments: Namespace, doing: Progress) -> tuple[Report, Sources | N
         if len(contracts := arguments.contract or []) > 1:
             raise ManifestError("--contract was given more than once; put the groups in one file")
         contract = load_contract(contracts[0]) if contracts else None
-        report = check_traces(load(sources.traces, doing), catalog, contract, doing)
+        report = check_arguments(sources.traces, catalog, contract, doing)
         if arguments.baseline:
-            earlier = judge_runs(load(sources.baseline, doing), catalog, doing)
+            earlier = check_arguments(sources.baseline, catalog, None, doing).runs
             report.baseline = compare(earlier, report.runs)
         sources.add_to(report)
         return report, sources

@@ -11,13 +11,10 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from .._model.schema import Contract
-from .._model.text import MS, plural, quote, show_time, to_json
+from .._model.text import MS, plural, show_time, to_json
 from .._model.verdict import Batch, BranchRow, Finding, GroupOverlap, Status, worst
-from .._runs.catalog import Catalog, NotLoaded
-from .._runs.contracts import JudgedGroup, judge_contract
-from .._runs.replay import JudgedRun, judge_runs
-from .._sources.traces import Traces
+from .._runs.contracts import JudgedGroup
+from .._runs.replay import JudgedRun
 from .baseline import Comparison
 from .summary import STATUS_ORDER, Summary, duration, summarize
 from .wording import counted, outcomes
@@ -81,44 +78,6 @@ def _rank(item: JudgedRun | JudgedGroup) -> int:
 
 def invalid_input(error: Exception) -> Report:
     return Report(problem=Finding("invalid_input", None, str(error)))
-
-
-def check_traces(
-    traces: Traces, catalog: Catalog, contract: Contract | None, progress: Callable[[str], None] = lambda doing: None
-) -> Report:
-    report = Report(judge_runs(traces, catalog, progress), sources=traces.files)
-    report.traces_without_run = len(traces.by_id.keys() - {run.trace_id for run in report.runs})
-    report.groups = judge_contract(traces, contract) if contract else []
-    given = [manifest for manifest in catalog.manifests if manifest is not catalog.auto]
-    if contract and not catalog.manifests:
-        checked = [run for run in report.runs if NotLoaded not in map(type, run.verdict.findings)]
-        if left_out := len(report.runs) - len(checked):
-            report.runs = checked
-            message = f"{plural(left_out, 'run')} not checked; give --manifest for that"
-            report.notes.append(Finding("runs_not_checked", None, message))
-    elif len(given) == 1 and report.runs:
-        (only,) = given
-        if not any(run.verdict.manifest_digest == only.digest or run.verdict.revisions for run in report.runs):
-            message = f"no run was held against the given {quote(only.label)}: each has a manifest of its own"
-            report.notes.append(Finding("manifest_unused", None, message))
-    if not report.runs and not report.groups:
-        message = f"nothing to check in {plural(traces.count, 'span')}"
-        if traces.count:
-            message += f": {_why_no_run(catalog)}"
-        report.problem = Finding("nothing_to_check", None, message)
-    return report
-
-
-def _why_no_run(catalog: Catalog) -> str:
-    if catalog.auto:
-        return (
-            "no agent or tool was recognized; switch on the framework's tracing, or draft a manifest from the spans' "
-            "names with `otel-fanout init`"
-        )
-    return (
-        "none has fanout.manifest or fits a `parent` selector; add --auto to check the calls that the model asked for, "
-        "give one --manifest for the root spans, or draft it with `otel-fanout init`"
-    )
 
 
 def as_json(report: Report) -> bytes:

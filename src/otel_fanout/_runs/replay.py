@@ -101,14 +101,23 @@ def _trees_of(traces: Traces, catalog: Catalog) -> dict[int, TraceTree]:
     return trees
 
 
+def lost_roots(traces: Traces, catalog: Catalog) -> list[Span]:
+    """The spans that `judge_runs` takes for calls without trace context."""
+    return _lost_roots(_trees_of(traces, catalog), catalog)
+
+
+def _lost_roots(trees: Mapping[int, TraceTree], catalog: Catalog) -> list[Span]:
+    parents = ((tree, parent.span) for tree in trees.values() for parent in tree.parents)
+    # The processor would not take a root for a parent merely because only one manifest is loaded.
+    taken = {id(span) for tree, span in parents if tree.implied.get(span.id) in (None, catalog.auto)}
+    return [root for tree in trees.values() for root in tree.roots if id(root) not in taken and has_no_context(root)]
+
+
 def _lost_calls(
     trees: Mapping[int, TraceTree], parents: list[Parent], catalog: Catalog, others: LostSpans | None
 ) -> list[LostCalls]:
-    # The processor would not take a root for a parent merely because only one manifest is loaded.
-    taken = {id(it.span) for it in parents if trees[it.span.trace].implied.get(it.span.id) in (None, catalog.auto)}
-    roots = (root for tree in trees.values() for root in tree.roots if id(root) not in taken)
     manifests = [parent.manifests[-1] for parent in parents if parent.manifests]
-    return [spans.read_for(manifests) for spans in (LostSpans(filter(has_no_context, roots)), others) if spans]
+    return [spans.read_for(manifests) for spans in (others, LostSpans(_lost_roots(trees, catalog))) if spans]
 
 
 def _parents_by_run(parents: list[Parent]) -> list[list[Parent]]:

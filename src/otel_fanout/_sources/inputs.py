@@ -37,7 +37,7 @@ def open_inputs(arguments: Iterable[Argument], most_bytes: int, progress: Progre
             if isinstance(argument, Stream):
                 inputs.append(argument)
             else:
-                progress(f"opening {printable(argument)}")
+                progress("reading standard input" if argument == "-" else f"reading {printable(argument)}")
                 inputs += unpacker.unpack(argument)
         yield inputs
 

@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from .. import _sdk as sdk
 from .. import attributes as wire
+from .._checking.judging import check_traces
 from .._dialects.content import without_content
 from .._files import Sources, StrPath, load_catalog, load_contract
 from .._live.api.scopes import Scope
@@ -22,7 +23,7 @@ from .._live.state.ending import ending_attributes
 from .._live.state.open_span import scope_of
 from .._model.schema import ManifestError, read_contract
 from .._model.span import Span as SpanData
-from .._reports.report import as_json, check_traces, invalid_input
+from .._reports.report import as_json, invalid_input
 from .._sources.files.formats import read_content
 from .._sources.files.otlp_json import CLIENT
 from .._sources.traces import TraceError, Traces

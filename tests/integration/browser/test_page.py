@@ -6,10 +6,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
+from otel_fanout._checking.judging import check_traces
 from otel_fanout._files import load_catalog
 from otel_fanout._model.schema import read_contract
 from otel_fanout._reports.html import as_html
-from otel_fanout._reports.report import Report, check_traces
+from otel_fanout._reports.report import Report
 from otel_fanout._testing.recorder import traces_of
 from tests.fleet import fleet
 from tests.integration.browser.chromium import chromium
