@@ -245,6 +245,14 @@ def test_a_missing_page_in_the_middle_is_noticed_where_pages_show_their_place(re
     assert "next page" in read(first, last).partial[1]
 
 
+def test_phoenixs_nanoseconds_are_put_back_on_the_microsecond(read):
+    times = range(1_799_000_000_000_001_000, 1_799_000_000_000_021_000, 1000)
+    page = phoenix_otlp_spans(document(*(raw_span(id, None, "s", at, at) for id, at in enumerate(times, 1))))
+    assert [(it.start, it.end) for it in read({"data": json.loads(page)}).by_id[1].values()] == [
+        (at, at) for at in times
+    ]
+
+
 def test_the_clock_of_a_trace_without_a_resource_is_inferred_from_all_its_pages(read):
     pages = phoenix_pages()
     assert {span.coarse for span in read(*pages).by_id[1].values()} == {True}

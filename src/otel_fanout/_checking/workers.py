@@ -15,7 +15,9 @@ from typing import Any, Generic, TypeVar
 
 from .._sources.traces import TraceError
 
-W, J, R = TypeVar("W"), TypeVar("J"), TypeVar("R")
+W = TypeVar("W")
+J = TypeVar("J")
+R = TypeVar("R")
 MOST_WORKERS = 6
 """Each takes up to about 120 MiB, and all processes together are to stay within 1 GiB."""
 _worker: Any = None

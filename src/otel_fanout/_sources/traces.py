@@ -103,8 +103,7 @@ def too_many_spans() -> TraceError:
 
 def _infer_clock(spans: list[Span]) -> None:
     """The clock of a trace is coarse if all of its spans start on a whole millisecond."""
-    # The margin is for Phoenix, whose nanoseconds have passed through a float.
-    is_coarse = all((span.start + 500) % 1_000_000 < 1000 for span in spans)
+    is_coarse = all(span.start % 1_000_000 == 0 for span in spans)
     for span in spans:
         span.coarse = is_coarse
 

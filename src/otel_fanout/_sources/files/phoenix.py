@@ -61,20 +61,25 @@ def read(content: bytes) -> Iterator[Span | Page]:
 def read_otlp(content: bytes) -> Iterator[Item]:
     """Read the OTLP download, which has the field names of the protobuf schema."""
     for item in otlp_json.read_file(otlp_json.in_camel_case(content)):
-        if isinstance(item, Span):
-            item.resource_lost = item.coarse is None
-        yield item
+        # A span that names its SDK is from another source that writes these field names.
+        yield _restored(item) if isinstance(item, Span) and item.coarse is None else item
 
 
 def read_otlp_page(content: bytes) -> Iterator[Span | Page]:
     """Read the answer of `/v1/projects/NAME/spans/otlpv1`."""
     for fields, items in listed_in(content, "data"):
-        spans = otlp_json.read_bare_spans(items)
-        for span in spans:
-            span.resource_lost = True
+        spans = list(map(_restored, otlp_json.read_bare_spans(items)))
         yield from spans
         if fields:
             yield _page(fields, spans, None)
+
+
+def _restored(span: Span) -> Span:
+    """Phoenix keeps microseconds, and makes nanoseconds of them through a float, which is a little off."""
+    span.start = round(span.start, -3)
+    span.end = None if span.end is None else round(span.end, -3)
+    span.resource_lost = True
+    return span
 
 
 def _page(fields: Fields, spans: list[Span], first_id: object) -> Page:
