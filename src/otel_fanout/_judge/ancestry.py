@@ -22,7 +22,9 @@ class NearestAncestor:
         self._known: dict[int | None, SpanRecord | None] = {None: None}
 
     def __call__(self, record: SpanRecord) -> SpanRecord | None:
-        path, id = [], record.parent_id
+        if (id := record.parent_id) in self._known:
+            return self._known[id]
+        path = []
         while id not in self._known:
             assert id is not None
             above = self._records.get(id)

@@ -31,7 +31,7 @@ def covered_time(intervals: Iterable[tuple[int, int]]) -> int:
     """Return the time that lies within at least one of the intervals."""
     total, reached = 0, None
     for start, end in sorted(intervals):
-        begin = start if reached is None else max(start, reached)
+        begin = start if reached is None or start > reached else reached
         if end > begin:
             total, reached = total + end - begin, end
     return total

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -55,8 +56,10 @@ class Rows:
         )
 
     def attempts(self, attempts: Iterable[SpanRecord]) -> tuple[AttemptRow, ...]:
-        timed = sorted(self._calls.timed(attempts), key=lambda attempt: (attempt.start, attempt.id))
-        return tuple([self._attempt(attempt) for attempt in timed])
+        timed = self._calls.timed(attempts)
+        if len(timed) == 1:
+            return (self._attempt(timed[0]),)
+        return tuple(map(self._attempt, sorted(timed, key=attrgetter("start", "id"))))
 
     def _attempt(self, call: SpanRecord) -> AttemptRow:
         ending = call.failed, call.cancelled, call.paused

@@ -17,6 +17,7 @@ from .timed_calls import is_server_span
 
 # Calls that are started together still start a moment apart, so a smaller share of their time is not worth a remark.
 _NOTABLE_SHARE = 0.05
+_RETRYING = ("last_attempt", "first_success")
 
 
 def _busy_time(receipts: Iterable[Attempt]) -> int:
@@ -29,6 +30,7 @@ class SerialWork:
     def __init__(self, records: Mapping[int, SpanRecord], names: Mapping[int, str], terms: Mapping[str, Terms]) -> None:
         self._names, self._terms = names, terms
         self._topmost = NearestAncestor(records, lambda record: record.parent_id not in records)
+        self._has_order = any(it.after or it.authority in _RETRYING for it in terms.values())
         self._paused_at: dict[str | None, int] = {}
         for record in sorted((it for it in records.values() if it.paused), key=lambda it: -it.start):
             self._paused_at[names.get(record.id) or record.tool] = record.start
@@ -37,10 +39,17 @@ class SerialWork:
         """Return the nanoseconds that the calls waited for each other."""
         if len(receipts) < 2:
             return 0
+        if self._could_all_start_at_once(receipts):
+            return max(_busy_time(receipts) - max(map(length_of, receipts)), 0)
         sittings: defaultdict[object, list[Attempt]] = defaultdict(list)
         for receipt in receipts:
             sittings[self._sitting_of(receipt)].append(receipt)
         return sum(max(_busy_time(calls) - self._least_time(calls), 0) for calls in sittings.values())
+
+    def _could_all_start_at_once(self, calls: Sequence[Attempt]) -> bool:
+        """Return True for the usual case, in which no call had a reason to wait. It is much quicker to measure."""
+        parent_id = calls[0].parent_id
+        return not (self._paused_at or self._has_order or any(it.failed or it.parent_id != parent_id for it in calls))
 
     def _sitting_of(self, call: Attempt) -> object:
         """Calls on either side of a suspension have different parents, or one of them was paused before it ran."""
@@ -63,7 +72,7 @@ class SerialWork:
                 ready = max(ready, earlier[1])
             finish = ready + length_of(call)
             finish_of_branch[name] = max(finish_of_branch.get(name, 0), finish)
-            if call.failed or (terms and terms.authority in ("last_attempt", "first_success")):
+            if call.failed or (terms and terms.authority in _RETRYING):
                 to_retry[work] = call, finish
         return max(finish_of_branch.values())
 

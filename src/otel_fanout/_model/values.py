@@ -8,6 +8,7 @@ from typing import Any
 
 Attributes = Mapping[str, Any]
 
+_is_normal_digest = re.compile("sha256:[0-9a-f]{64}").fullmatch
 _DIGEST_BYTES = {"sha256": 32, "sha512": 64}
 
 
@@ -15,6 +16,8 @@ def read_digest(value: object) -> str | None:
     """`sha256:` and 64 hex digits, the digits alone, or `sha512:` and 128."""
     if not isinstance(value, str):
         return None
+    if _is_normal_digest(value):
+        return value
     algorithm, _, digits = (value if ":" in value else f"sha256:{value}").partition(":")
     try:
         raw = unhexlify(digits)
