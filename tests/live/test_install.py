@@ -240,3 +240,40 @@ def test_no_code_mode_reaches_every_provider_once_a_variable_asks_for_it(variabl
         agent(TracerProvider())
     """
     assert run(program, **variables) == ([judged] * 2, "")
+
+
+class TestAParentSelectorThatFitsNothing:
+    @pytest.fixture
+    def app(self, make_app):
+        return make_app([manifest("a", name=name, parent={"agent": name}) for name in ("lead", "reseacher")])
+
+    def agents(self, app, *names):
+        for name in names:
+            with app.span("agent", {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}):
+                pass
+
+    def test_it_is_logged_at_shutdown_with_the_agents_that_were_seen(self, app, caplog):
+        self.agents(app, "lead", "researcher")
+        assert caplog.messages == []
+        app.processor.shutdown()
+        assert caplog.messages == [
+            "otel-fanout has judged no run of 'reseacher', because no span has fitted the `parent` selector so far. "
+            "The agents that it saw were 'researcher'."
+        ]
+
+    def test_a_server_hears_of_it_once_while_it_runs(self, app, caplog):
+        self.agents(app, "lead", *["researcher"] * 50)
+        assert len(caplog.messages) == 1
+        app.processor.shutdown()
+        assert len(caplog.messages) == 1
+
+    def test_without_any_agent_span_the_log_asks_about_tracing(self, app, caplog):
+        app.tracer.start_span("GET /").end()
+        app.processor.shutdown()
+        assert caplog.messages[0].endswith("Is the framework's tracing switched on?")
+
+    @pytest.mark.parametrize("names", [(), ("other", "lead", "reseacher")])
+    def test_nothing_is_logged_if_there_was_no_span_or_each_selector_fitted(self, app, caplog, names):
+        self.agents(app, *names)
+        app.processor.shutdown()
+        assert caplog.messages == []

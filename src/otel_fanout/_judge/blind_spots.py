@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from .._model.snapshot import Snapshot
 from .._model.text import quote
 from .._model.verdict import BranchRow, Finding, GroupOverlap, Overlap, State, Verdict, worst
+from .revisions import doubt_after_revision
 from .states import BROKEN, UNCOVERED, UNSEEN, Facts, decide
 from .tally import Tally
 
@@ -85,6 +86,8 @@ def doubt_about(verdict: Verdict, snapshot: Snapshot, judge: Callable[[Snapshot]
     """The finding that a source's own doubts add to a verdict. Each of them applies only to some verdicts."""
     if snapshot.possible_loss and verdict.reason not in _SEEN_FAULTS:
         return snapshot.possible_loss
+    if doubt := doubt_after_revision(verdict, snapshot):
+        return doubt
     if verdict.state is not State.COMPLETE:
         return None
     if snapshot.dissent or not snapshot.skewed:

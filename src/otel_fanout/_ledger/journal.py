@@ -108,7 +108,8 @@ class Journal:
                 elif record.name and _identity(record) not in self._known:
                     self.remote_running.add(record.id)
             if 0 in history.freezes and self.assembly.manifests is not history.manifests:
-                self.assembly.adopt(history.first.run_id, history.manifests, history.first.at)
+                revised_at = max(freeze.at if freeze.revision else 0 for freeze in history.freezes.values())
+                self.assembly.adopt(history.first.run_id, history.manifests, history.first.at, revised_at)
 
     def store(self, records: Iterable[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
         """Store the records that are new. Return False if they had to be given up."""

@@ -15,6 +15,8 @@ UNREADABLE = -(2**63)
 """Stands in for a source time that could not be read."""
 COARSE_ERROR = 10**6 - 1
 """How many nanoseconds a time may be off if its source cuts it to whole milliseconds."""
+HIDDEN_NAME = "(span)"
+"""A shared ledger stores this in place of the name of a plain span, which may hold a URL or a query."""
 REQUESTS_SPAN = "requested calls"
 """The name of the span on which an integration lists a model's requests, just after the model's own span."""
 

@@ -35,3 +35,5 @@ class Snapshot(msgspec.Struct, frozen=True, gc=False):
     """Says that a processor did not find the run complete. It applies if the records alone would be complete."""
     skewed: Sequence[SpanRecord] = ()
     """The spans that are left out of `records` only because of what another host's clock says."""
+    revised_at: int = 0
+    """The records of spans that had ended by this time were made for an earlier manifest."""

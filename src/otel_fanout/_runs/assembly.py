@@ -18,12 +18,23 @@ from .membership import groups_calls, name_of_parent
 class Assembly:
     """Any thread may add to it: each change is one assignment, and a snapshot works on a copy."""
 
-    __slots__ = ("_notes", "_orphans", "_records", "changes", "frozen_at", "manifest", "manifests", "run_id")
+    __slots__ = (
+        "_notes",
+        "_orphans",
+        "_records",
+        "changes",
+        "frozen_at",
+        "manifest",
+        "manifests",
+        "revised_at",
+        "run_id",
+    )
 
     def __init__(self, run_id: str, manifests: Sequence[FrozenManifest] = (), frozen_at: int = 0) -> None:
         self.run_id, self.manifests, self.frozen_at = run_id, manifests, frozen_at
         self.manifest = manifests[-1] if manifests else None
         """The one in force."""
+        self.revised_at = 0
         self._records: dict[int, SpanRecord] = {}
         self._orphans: dict[object, SpanRecord] = {}
         self._notes: dict[str, Finding] = {}
@@ -37,10 +48,10 @@ class Assembly:
     def records(self) -> list[SpanRecord]:
         return [*self._records.copy().values(), *self._orphans.copy().values()]
 
-    def adopt(self, run_id: str, manifests: Sequence[FrozenManifest], frozen_at: int) -> None:
+    def adopt(self, run_id: str, manifests: Sequence[FrozenManifest], frozen_at: int, revised_at: int) -> None:
         """Go on with a revised manifest, or with the freeze that a ledger has on record."""
         self.run_id, self.frozen_at, self.manifests = run_id, frozen_at, manifests
-        self.manifest = manifests[-1]
+        self.manifest, self.revised_at = manifests[-1], revised_at
         self.changes += 1
 
     def add(self, record: SpanRecord) -> None:
@@ -95,7 +106,18 @@ class Assembly:
             each for each in self._orphans.copy().values() if earliest <= each.start and each.ended_by(until or now)
         ]
         notes = (*self._notes.copy().values(), *notes)
-        return Snapshot(self.run_id, self.manifests, self.frozen_at, now, outcome, records, too_early, orphans, notes)
+        return Snapshot(
+            self.run_id,
+            self.manifests,
+            self.frozen_at,
+            now,
+            outcome,
+            records,
+            too_early,
+            orphans,
+            notes,
+            revised_at=self.revised_at,
+        )
 
 
 def _put(records: dict[int, SpanRecord], record: SpanRecord) -> None:

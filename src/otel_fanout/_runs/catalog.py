@@ -29,6 +29,8 @@ class Catalog:
         self.auto = next((manifest for manifest in self._latest.values() if manifest.is_auto), None)
         selectors = {name: it.parent for name, it in self._latest.items() if it.parent and it is not self.auto}
         self.parents = Index(selectors.items()) if selectors else None
+        self.selected_by_parent = selectors.keys()
+        """The names of the manifests that have a `parent` selector."""
         given = [manifest for manifest in self.manifests if manifest is not self.auto]
         self.single = given[0] if len(given) == 1 and given[0].parent is None else None
         """The only manifest, if it has no `parent`. `check` and `serve` also apply it to the roots of traces."""

@@ -31,6 +31,7 @@ from .lost_calls import RecentLostCalls
 from .processes import OtherProcesses
 from .replay_attributes import write_replay_attributes
 from .run import FORKED, Run
+from .unused_selectors import UnusedSelectors
 
 _MOMENT = 50 * MS
 RUN_OF_SPAN: dict[sdk.SpanKey, Run] = {}
@@ -53,6 +54,7 @@ class RunRegistry:
         """The state and reason with which a run was counted before its parent ended."""
         self._deadline_reported: weakref.WeakSet[Run] = weakref.WeakSet()
         self.processes = OtherProcesses()
+        self.unused_selectors = UnusedSelectors()
         reporter.observe(self.open_states)
         _ALL.add(self)
 
@@ -94,6 +96,8 @@ class RunRegistry:
         for earlier in self.suspended.get(run.id, ()):
             self._stop_following(earlier)
         RUN_OF_SPAN[sdk.key_of(run.context)] = run
+        if self.catalog.parents:
+            self.unused_selectors.note_run(run.assembly.manifests[-1].name, self.catalog)
         run.lost_calls = self.lost_calls
         self._set_alarm(run)
         self.lost_calls.watch(run.assembly.manifest)
@@ -243,6 +247,7 @@ class RunRegistry:
             if run.stage is Stage.OPEN:
                 self._report(run, run.verdict(() if self.ledger.down else run.sync()), time.time_ns())
             self._forget(run)
+        self.unused_selectors.warn(self.catalog)
         self.processes.shutdown()
         self.ledger.close()
 

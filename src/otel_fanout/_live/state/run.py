@@ -209,7 +209,7 @@ class Run:
             raise RevisionError(f"the frozen manifest {current.label} stands: {problem}")
         try:
             if self.journal is None:
-                assembly.adopt(self.id, [*assembly.manifests, manifest], assembly.frozen_at)
+                assembly.adopt(self.id, [*assembly.manifests, manifest], assembly.frozen_at, self.now())
             elif refused := self.journal.revise(manifest, self.now()):
                 raise RevisionError(refused.message)
         except LedgerError as error:

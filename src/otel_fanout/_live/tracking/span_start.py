@@ -74,6 +74,7 @@ def track_start(registry: RunRegistry, span: Span, context: Context | None) -> N
 def _look_for_a_parent(node: Node, span: Span, attributes: sdk.AttributeDict) -> None:
     """Apply the `parent` selectors and `auto` to a span that has no manifest."""
     catalog = node.registry.catalog
+    node.registry.unused_selectors.saw_a_span = True
     if catalog.parents and catalog.may_select(span.name, attributes):
         _consider_as_parent(node, span, None)
     if catalog.auto and auto_runs.needs_a_run(node):
@@ -150,7 +151,11 @@ def _consider_as_parent(node: Node, span: Span, context: Context | None) -> None
         )
         outer = node.run and node.run.assembly.manifest
         enclosing = None if node.run is None else outer.name if outer else ""
-        if record is None or (manifest := catalog.select(record, enclosing, between)) is None:
+        if record is None:
+            return
+        if (manifest := catalog.select(record, enclosing, between)) is None:
+            if record.agent:
+                node.registry.unused_selectors.note_miss(record.agent, catalog)
             return
     elif isinstance(handover, Handover):
         manifest, begin = handover.manifest, not handover.begins_itself

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import Span as SdkSpan
 from ... import _sdk as sdk
 from ... import attributes as wire
 from ..._faults import warn
-from ..._model.record import SpanRecord, Timing
+from ..._model.record import HIDDEN_NAME, SpanRecord, Timing
 from ..._model.span import Span
 from ..._model.verdict import Finding
 from ..._runs.assembly import Assembly
@@ -122,7 +122,7 @@ class SharedSpans(RunSpans):
             return record
         if not manifest.is_relevant(record):
             return _place_in_tree(record)
-        return replace(record, name="(span)") if record.is_plain and not manifest.selects(record) else record
+        return replace(record, name=HIDDEN_NAME) if record.is_plain and not manifest.selects(record) else record
 
     def _append(self, records: list[SpanRecord], *, durable: bool, wait: bool) -> None:
         if (journal := self.journal) is None:
