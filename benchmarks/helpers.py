@@ -6,9 +6,10 @@ import json
 import rfc8785
 
 from benchmarks.harness import ids, processor, race, row, tracer_with
-from otel_fanout import Manifest, attest, branch, digest, verify
+from otel_fanout import Manifest, allows, attest, branch, digest, verify
 
 MANIFEST = Manifest(name="job", deadline="1h", required=["a"])
+GATES = 10_000
 
 
 def pages(size):
@@ -114,7 +115,37 @@ def items():
     row("a plan of 10,000 items, per item", large / 10_000, small / 1000, "1,000", "linear")
 
 
+def gates():
+    """The time of a run with a gate in every call, and that of the verdict on calls that alternate."""
+
+    def run(branches, count, ask=None):
+        tracer = tracer_with(processor(MANIFEST.replace(proof="status", required=branches)))
+
+        def job():
+            with tracer.start_as_current_span("parent", attributes={"fanout.manifest": "job"}) as parent:
+                for number in range(count):
+                    arguments = json.dumps({"order": number // 2})
+                    attributes = {"fanout.branch.id": "ab"[number % 2], "gen_ai.tool.call.arguments": arguments}
+                    with tracer.start_as_current_span("call", attributes=attributes):
+                        assert ask is None or ask("ab"[number % 2])
+            assert parent.attributes["fanout.state"] == "complete"
+
+        return job
+
+    def pair(**keys):
+        return [{"id": "a", **keys}, {"id": "b", "after": ["a"], "max_calls": 10**6, **keys}]
+
+    for label, branches, ask in (
+        ("allows with keys", pair(key="args.order"), allows),
+        ("allows without keys", pair(authority="each"), allows),
+        ("after, alternating", pair(authority="each"), None),
+    ):
+        small, large = race(run(branches, GATES // 10, ask), run(branches, GATES, ask), rounds=1)
+        row(f"{label}, {GATES:,} calls, per call", large / GATES, small / (GATES // 10), f"{GATES // 10:,}", "linear")
+
+
 def main():
+    gates()
     digests()
     expectations()
     items()

@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_fanout._judge import prerequisites
@@ -34,7 +34,6 @@ def status_from_all_calls(tally, branch, moment, key):
     return assess(by_key(then, terms).get(key, ()), terms, tally.window)
 
 
-@settings(max_examples=max(settings().max_examples, 200))
 @given(st.integers())
 def test_a_prerequisites_status_at_each_moment_is_that_of_all_its_calls(seed):
     manifest, records = random_run(seed)

@@ -2,18 +2,19 @@
 
 import json
 import multiprocessing
+import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 from opentelemetry import context, propagate
 
-from otel_fanout import FanoutProcessor, LedgerError, branch
+from otel_fanout import FanoutProcessor, LedgerError, allows, branch
 from otel_fanout._cli.main import main
 from otel_fanout._ledger.store import Store, row_of
 from otel_fanout._model.history import run_key
 from tests.ledger import processes
-from tests.ledger.processes import AppendTo, carrier
+from tests.ledger.processes import AppendTo, carrier, foreign_carrier
 from tests.ledger.suite import COMPLETE, LedgerSuite
 from tests.support import APPROVAL, App, eventually, finish, manifest, no_context, outcome
 
@@ -124,6 +125,27 @@ class SharedLedgerSuite(LedgerSuite):
             with app.fan_out(manifest("a"), run_id):
                 finish("a")
         assert [each.reason for each in app.verdicts] == ["ledger_unavailable", "covered"]
+
+    @pytest.mark.parametrize(("workers", "most", "orders"), [(2, 1, 1), (5, 1, 1), (5, 3, 1), (4, 1, 2), (2, 3, 1)])
+    def test_of_workers_that_ask_at_once_as_many_as_the_limit_go_ahead(self, app, make_app, url, workers, most, orders):
+        """Each worker is a processor with its own connection. It knows of the others only through the ledger."""
+        others, barrier = [make_app(ledger=url) for _ in range(workers)], threading.Barrier(workers, timeout=60)
+
+        def refund(number, headers):
+            with others[number].tool("refund", context=propagate.extract(headers)):
+                barrier.wait()
+                is_allowed = allows("refund", {"order": number % orders})
+                barrier.wait()
+            return [number % orders] * bool(is_allowed)
+
+        given = manifest(optional=[{"id": "refund", "key": "args.order", "max_calls": most}], proof="status")
+        for _ in range(4):
+            with app.fan_out(given), ThreadPoolExecutor(workers) as pool:
+                refunded = pool.map(refund, range(workers), [foreign_carrier() for _ in others])
+                assert sorted(order for orders in refunded for order in orders) == sorted(
+                    [*range(orders)] * min(most, workers)
+                )
+            assert app.last == COMPLETE
 
     def test_a_worker_that_hangs_delays_its_parent_for_a_moment_only(self, app, url):
         with app.fan_out(manifest("a")) as run:

@@ -11,6 +11,8 @@ from .._model.record import SpanRecord
 
 Attempt = SpanRecord
 """A record that is one try at a branch. Once it has ended, and unless it paused, it is a receipt."""
+REFUSAL_PREFIX = "refused "
+"""How the name of the span begins that stands for a call which `allows` turned down before it began."""
 
 
 def take_evidence(record: SpanRecord, donor: SpanRecord) -> SpanRecord:
@@ -113,8 +115,7 @@ def _wrappers_above(spans: Mapping[int, SpanRecord], records: Mapping[int, SpanR
 
 def _wrappers_beside(spans: Mapping[int, SpanRecord], above: Mapping[int, int]) -> dict[int, int]:
     """For each span that names its branch and has no wrapper above, the tightest selector-matched one around it."""
-    # The call that `allows` imagines has no parent. It is one more call, whichever others are in progress.
-    named = [it for it in spans.values() if it.branch is not None and it.parent_id is not None and it.id not in above]
+    named = [span for span in spans.values() if may_have_a_wrapper_beside(span) and span.id not in above]
     if not named:
         return {}
     inner: defaultdict[int, list[int]] = defaultdict(list)
@@ -140,6 +141,12 @@ def _wrappers_beside(spans: Mapping[int, SpanRecord], above: Mapping[int, int]) 
         if (place := bisect_left(ends, _end(span))) < len(ends):
             found[span.id] = widths[place][-1]
     return found
+
+
+def may_have_a_wrapper_beside(span: SpanRecord) -> bool:
+    """A call that `allows` imagines, or has turned down before it began, is no part of any that is in progress."""
+    is_refusal = span.refused and span.name.startswith(REFUSAL_PREFIX)
+    return span.branch is not None and span.parent_id is not None and not is_refusal
 
 
 def _end(record: SpanRecord) -> float:

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from .._model.record import SpanRecord
 from .._model.text import plural, quote
 from .._model.verdict import Finding, Permission
+from .attempt_tally import AttemptTally
 from .attempts import Attempt
 from .expression_messages import content_problem
 from .keys import by_key, unreadable
 from .prerequisites import Prerequisite
 from .settled import SettledCalls
-from .tally import Tally
 
 Earlier = Mapping[str, SettledCalls]
 """For each branch, the calls that a gate has left out of the tally."""
@@ -30,7 +30,7 @@ class Breach(NamedTuple):
     """What to tell a model that is about to make one of the calls."""
 
 
-def broken_rules(tally: Tally) -> list[Finding]:
+def broken_rules(tally: AttemptTally) -> list[Finding]:
     """Return one finding for each way in which a rule was broken, with a span that shows it."""
     calls_of: dict[Finding, list[SpanRecord]] = {}
     for finding, calls, _ in breaches(tally):
@@ -47,7 +47,7 @@ def is_made_of(call: SpanRecord, span_ids: Collection[int]) -> bool:
     return call.id in span_ids or call.wrapper_id in span_ids
 
 
-def permission(tally: Tally, span_ids: Collection[int], earlier: Earlier | None = None) -> Permission:
+def permission(tally: AttemptTally, span_ids: Collection[int], earlier: Earlier | None = None) -> Permission:
     """Say whether the call that is made up of these spans breaks no rule."""
     is_the_call = partial(is_made_of, span_ids=span_ids)
     for finding, calls, advice in breaches(tally, is_the_call, earlier):
@@ -57,7 +57,7 @@ def permission(tally: Tally, span_ids: Collection[int], earlier: Earlier | None 
 
 
 def breaches(
-    tally: Tally, is_asked_about: Callable[[Attempt], bool] | None = None, earlier: Earlier | None = None
+    tally: AttemptTally, is_asked_about: Callable[[Attempt], bool] | None = None, earlier: Earlier | None = None
 ) -> Iterator[Breach]:
     """With `is_asked_about`, `after` is checked only for the calls that pass that test."""
     if tally.manifest.forbidden:
@@ -74,13 +74,13 @@ def breaches(
         if terms.keyed:
             yield from _without_a_key(tally, branch, calls.get(None, ()))
         if terms.max_calls:
-            yield from _too_many(tally, branch, calls, earlier[branch].counts if earlier else {})
+            yield from _too_many(tally, branch, calls, earlier[branch].counts if earlier is not None else {})
         if terms.after:
             ordered += [(call, branch, key) for key, each in calls.items() for call in filter(is_asked_about, each)]
     yield from _out_of_order(tally, ordered, earlier)
 
 
-def _without_a_key(tally: Tally, branch: str, keyless: Sequence[Attempt]) -> Iterator[Breach]:
+def _without_a_key(tally: AttemptTally, branch: str, keyless: Sequence[Attempt]) -> Iterator[Breach]:
     """While the parent is open, a call that still runs may yet show its key."""
     terms = tally.manifest.terms[branch]
     running = [call for call in keyless if call.end is None and tally.snapshot.outcome != "open"]
@@ -89,7 +89,7 @@ def _without_a_key(tally: Tally, branch: str, keyless: Sequence[Attempt]) -> Ite
         yield Breach(Finding("content_unavailable", branch, message), calls, message)
 
 
-def _forbidden(tally: Tally) -> Iterator[Breach]:
+def _forbidden(tally: AttemptTally) -> Iterator[Breach]:
     for record in tally.not_refused():
         if entries := tally.manifest.forbids(record):
             name = record.tool or record.agent or record.branch or entries[0]
@@ -98,7 +98,7 @@ def _forbidden(tally: Tally) -> Iterator[Breach]:
 
 
 def _too_many(
-    tally: Tally, branch: str, calls: Mapping[str | None, Sequence[Attempt]], earlier: Mapping[str | None, int]
+    tally: AttemptTally, branch: str, calls: Mapping[str | None, Sequence[Attempt]], earlier: Mapping[str | None, int]
 ) -> Iterator[Breach]:
     terms = tally.manifest.terms[branch]
     most, scope = terms.max_calls or 0, " for one key" if terms.keyed else ""
@@ -114,10 +114,10 @@ def _too_many(
 
 
 def _out_of_order(
-    tally: Tally, calls: Sequence[tuple[Attempt, str, str | None]], earlier: Earlier | None
+    tally: AttemptTally, calls: Sequence[tuple[Attempt, str, str | None]], earlier: Earlier | None
 ) -> Iterator[Breach]:
     """Each call comes with its branch and its key."""
-    prerequisite = cache(lambda branch: Prerequisite(tally, branch, earlier[branch] if earlier else None))
+    prerequisite = cache(lambda branch: Prerequisite(tally, branch, None if earlier is None else earlier[branch]))
     for call, branch, key in sorted(calls, key=lambda each: each[0].start):
         terms = tally.manifest.terms[branch]
         for first in map(prerequisite, terms.after):

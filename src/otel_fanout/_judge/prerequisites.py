@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from .._model.record import COARSE_ERROR
 from .._model.terms import Terms
+from .attempt_tally import AttemptTally
 from .attempts import Attempt, as_of, is_success, with_checks
 from .authority import BranchStatus, assess
 from .expression_messages import content_problem
@@ -24,7 +25,7 @@ FEW_CALLS = 4
 class Prerequisite:
     """A branch that others come after. Ask for its status in the order of time."""
 
-    def __init__(self, tally: Tally, branch: str, earlier: SettledCalls | None) -> None:
+    def __init__(self, tally: AttemptTally, branch: str, earlier: SettledCalls | None) -> None:
         """`earlier` are the calls that a gate has left out of the tally."""
         self.branch, self._tally, self._terms = branch, tally, tally.manifest.terms[branch]
         self._earlier = earlier or SettledCalls(self._terms, tally.window)
@@ -69,6 +70,7 @@ class Prerequisite:
             # The calls of one key are assessed like those of a branch without keys.
             return _Timeline(self._tally, self._calls_of(key), replace(self._terms, keyed=False), of_one_key=True)
         if is_planned(self._terms):
+            assert isinstance(self._tally, Tally), "a gate narrows no run with such a prerequisite"
             return _PlannedTimeline(self._tally, self.branch)
         earlier, terms = self._earlier.of_branch(self._by_key)
         return _Timeline(self._tally, [*earlier, *self._attempts], terms)
@@ -82,7 +84,9 @@ def is_planned(terms: Terms) -> bool:
 class _Timeline:
     """Plays calls in the order of time. A call that has ended and has had all of its checks is settled."""
 
-    def __init__(self, tally: Tally, calls: Sequence[Attempt], terms: Terms, *, of_one_key: bool = False) -> None:
+    def __init__(
+        self, tally: AttemptTally, calls: Sequence[Attempt], terms: Terms, *, of_one_key: bool = False
+    ) -> None:
         self._tally, self._terms, self._of_one_key = tally, terms, of_one_key
         self._changes = [(moment, call) for call in calls for moment in _moments_of(call, tally)]
         self._changes.sort(key=itemgetter(0), reverse=True)
@@ -144,7 +148,7 @@ class _PlannedTimeline(_Timeline):
 
     def __init__(self, tally: Tally, branch: str) -> None:
         super().__init__(tally, tally.attempts.get(branch, ()), tally.manifest.terms[branch])
-        self._branch = branch
+        self._branch, self._plans = branch, tally.plans
         moments = [moment for call in tally.plans.changes(branch) for moment in _moments_of(call, tally)]
         self._plan_changes = sorted(moments, reverse=True)
 
@@ -156,10 +160,10 @@ class _PlannedTimeline(_Timeline):
 
     def _assess(self, moment: int) -> BranchStatus:
         calls = [*self._finished.values(), *self._unfinished.values(), *self._running.values()]
-        return assess_branch(calls, self._tally.plans.terms_at(self._branch, moment), self._tally.window)
+        return assess_branch(calls, self._plans.terms_at(self._branch, moment), self._tally.window)
 
 
-def _moments_of(call: Attempt, tally: Tally) -> list[int]:
+def _moments_of(call: Attempt, tally: AttemptTally) -> list[int]:
     """Return when the call starts, and when it and each of its checks count as ended."""
     spans = call, *tally.checks.get(call.id, ())
     return [call.start, *(span.end - span.timing.coarse * COARSE_ERROR for span in spans if span.end is not None)]

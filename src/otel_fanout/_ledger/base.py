@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from .._model.decisions import Decision
 from .._model.history import Fact, Freeze, Report
 from .._model.record import SpanRecord
 
@@ -35,8 +36,8 @@ class Listing(NamedTuple):
 class Entry(NamedTuple):
     """A fact of which only the first with its key is kept, and the index line that follows from it."""
 
-    fact: Freeze | Report
-    listing: Listing
+    fact: Freeze | Report | Decision
+    listing: Listing | None = None
 
 
 class Ledger(Protocol):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 
 from .._background import native
+from .._model.decisions import Decision
 from .._model.history import FINALIZED, Fact, Freeze, History, Report, refusal
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
@@ -86,6 +87,20 @@ class Journal:
         due_at = None if stage or occasion == "lost" else listing.due_at
         self.sync(Entry(report, listing._replace(stage=stage, state=state, reason=reason, due_at=due_at)))
         return history.reports.get(report.key) == report
+
+    def decisions_on(self, subject: str) -> tuple[int, list[SpanRecord]]:
+        """Return how many decisions the subject has had, and the spans of all decided calls that may still run."""
+        with self._lock:
+            decisions = self.history.decisions
+            return decisions.count(subject), decisions.open_calls(lambda record: _identity(record) in self._known)
+
+    def decide(self, decision: Decision) -> bool:
+        """Put a decision on record. Return False if another with its number was first."""
+        self.sync(Entry(decision))
+        with self._lock:
+            if self.history.decisions.count(decision.subject) < decision.number:
+                raise LedgerError("a decision was not stored")
+            return self.history.decisions.has(decision)
 
     def sync(self, entry: Entry | None = None, *known: FrozenManifest) -> None:
         """Take in what others have stored."""

@@ -35,7 +35,7 @@ class MemoryLedger:
                 self._keys[run].add(entry.fact.key)
                 self._facts.setdefault(run, []).append(entry.fact)
                 self._weight -= self._finished.pop(run, 0)
-                if entry.listing.due_at is None:
+                if entry.listing and entry.listing.due_at is None:
                     self._finish(run)
             facts = self._facts.get(run, [])[cursor:]
         return facts, (cursor or 0) + len(facts)

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from .._model.decisions import Decision
 from .._model.history import Fact, Freeze, Report
 from .._model.record import SpanRecord
 from .._model.stored_record import decode_record
@@ -23,7 +24,7 @@ _UPDATE_LISTING = (
     + " WHERE (excluded.version, excluded.stage) >= (fanout_runs.version, fanout_runs.stage)"
 )
 _PRUNED_PER_COMMIT = 200
-_decode_keyed = msgspec.json.Decoder(Freeze | Report).decode
+_decode_keyed = msgspec.json.Decoder(Freeze | Report | Decision).decode
 
 
 class DamagedFactError(LedgerError):
@@ -52,8 +53,12 @@ class Store(Connection):
         database, starts = self.database, range(0, len(rows), ROWS_PER_STATEMENT)
         statements = [database.insert(rows[start : start + ROWS_PER_STATEMENT]) for start in starts]
         # In one order for all writers, so that two cannot lock each other out.
-        for run, entry in sorted(entries, key=lambda pair: pair[0]):
-            statements += database.insert_then(row_of(run, entry.fact), (_UPDATE_LISTING, (run, *entry.listing)))
+        for run, entry in sorted(entries, key=lambda pair: (pair[0], pair[1].fact.key)):
+            row = row_of(run, entry.fact)
+            if entry.listing is None:
+                statements.append(database.insert([row]))
+            else:
+                statements += database.insert_then(row, (_UPDATE_LISTING, (run, *entry.listing)))
         database.commit(self._connection, statements, durable)
 
     def read(self, run: str, cursor: Cursor | None) -> tuple[list[Fact], Cursor]:

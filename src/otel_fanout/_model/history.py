@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from .decisions import Decision, Decisions
 from .manifest import FrozenManifest
 from .record import SpanRecord
 from .text import quote, spell_duration
@@ -53,7 +54,7 @@ class Report(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag="rep
         return f"{self.occasion}:{self.version}" + (f":{which}" if which else "")
 
 
-Fact = Freeze | Report | SpanRecord
+Fact = Freeze | Report | Decision | SpanRecord
 
 
 def run_key(run_id: str) -> str:
@@ -62,15 +63,21 @@ def run_key(run_id: str) -> str:
 
 
 class History:
-    """The freezes and reports of one run."""
+    """The freezes, reports and decisions of one run."""
 
-    __slots__ = ("freezes", "manifests", "reports")
+    __slots__ = ("_decisions", "freezes", "manifests", "reports")
 
     def __init__(self) -> None:
         self.freezes: dict[int, Freeze] = {}
         self.manifests: list[FrozenManifest] = []
         """Oldest first."""
         self.reports: dict[str, Report] = {}
+        self._decisions: Decisions | None = None
+
+    @property
+    def decisions(self) -> Decisions:
+        self._decisions = self._decisions or Decisions()  # Few runs have any.
+        return self._decisions
 
     def learn(self, facts: Iterable[Fact], *known: FrozenManifest) -> list[SpanRecord]:
         """Take in the facts, and return the records among them. A `known` manifest is not parsed again."""
@@ -80,6 +87,8 @@ class History:
                 records.append(fact)
             elif isinstance(fact, Report):
                 self.reports = self.reports | {fact.key: fact}  # other threads may be reading it
+            elif isinstance(fact, Decision):
+                self.decisions.learn(fact)
             elif fact.revision not in self.freezes:
                 self.freezes[fact.revision] = fact
                 same = next((each for each in known if each.to_json() == fact.manifest), None)

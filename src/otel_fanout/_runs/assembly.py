@@ -1,5 +1,6 @@
 """The assembler: it collects what is known of one run, in any order and from any source, and makes its snapshots."""
 
+from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ class Assembly:
     """Any thread may add to it: each change is one assignment, and a snapshot works on a copy."""
 
     __slots__ = (
+        "_arrivals",
         "_notes",
         "_orphans",
         "_records",
@@ -38,6 +40,7 @@ class Assembly:
         self._records: dict[int, SpanRecord] = {}
         self._orphans: dict[object, SpanRecord] = {}
         self._notes: dict[str, Finding] = {}
+        self._arrivals: deque[int] | None = None
         self.changes = 0
         """It rises with every change."""
 
@@ -59,8 +62,16 @@ class Assembly:
         if record.orphan:
             self.add_lost_call(record)
         else:
-            _put(self._records, record)
+            id = _put(self._records, record)
+            if self._arrivals is not None:
+                self._arrivals.append(id)
             self.changes += 1
+
+    def follow(self) -> deque[int]:
+        """Return a queue with the id of each record, present or future. An earlier such queue gets no more ids."""
+        self._arrivals = arrivals = deque[int]()
+        arrivals.extend(self._records.copy())
+        return arrivals
 
     def add_lost_call(self, record: SpanRecord) -> bool:
         """Returns whether the record is the first of its kind. One of each kind is enough."""
@@ -82,9 +93,10 @@ class Assembly:
         now: int,
         *,
         until: int | None = None,
-        running: Iterable[SpanRecord] = (),
+        running: Collection[SpanRecord] = (),
         notes: Iterable[Finding] = (),
         slack: int = 0,
+        only: Iterable[int] | None = None,
     ) -> Snapshot:
         """
         Args:
@@ -92,8 +104,13 @@ class Assembly:
             running: The spans that this process has open.
             notes: Further problems, for this snapshot only.
             slack: How long before the freeze another clock may put a start that still counts.
+            only: The ids of the records to take, if not all of them.
         """
-        records = self._records.copy()
+        if only is None:
+            records = self._records.copy()
+        else:
+            ids = [*only, *(record.id for record in running)]
+            records = {id: self._records[id] for id in ids if id in self._records}
         for record in running:
             _put(records, record)
         earliest = self.frozen_at - slack
@@ -120,15 +137,17 @@ class Assembly:
         )
 
 
-def _put(records: dict[int, SpanRecord], record: SpanRecord) -> None:
+def _put(records: dict[int, SpanRecord], record: SpanRecord) -> int:
+    """Returns the id under which the record is kept."""
     if (known := records.setdefault(record.id, record)) is record:
-        return
+        return record.id
     if known.start + known.timing.offset != record.start + record.timing.offset:
         # Processes that seed `random` alike repeat span ids.
         record = replace(record, id=record.id | (record.start + record.timing.offset) << 64)
         known = records.setdefault(record.id, record)
     if known.end is None:
         records[record.id] = record
+    return record.id
 
 
 def _rewind(records: dict[int, SpanRecord], moment: int) -> None:

@@ -23,6 +23,7 @@ from ..._model.verdict import Finding, Outcome, State, Verdict
 from ..._runs.assembly import Assembly, declared_by, gave_up, outcome_of, with_outcome
 from ..._runs.corrections import Standing, is_correction
 from ..._runs.evaluation import parent_record_of
+from ..._runs.gate import Gate
 from .lifecycle import COLLECTING, TRANSITIONS, WITH_PARENT, Event, Stage
 from .lost_calls import RecentLostCalls
 from .open_span import OpenSpan
@@ -86,6 +87,7 @@ class Run:
         "_last_state",
         "_lock",
         "assembly",
+        "call_gate",
         "conclusion",
         "context",
         "deciding",
@@ -123,6 +125,8 @@ class Run:
         """The process's calls without trace context, once the run is open."""
         self.conclusion: Conclusion | None = None
         self._lock = native.RLock()
+        self.call_gate: Gate | None = None
+        """It is made when `allows` is first asked, and is used under the lock `deciding`."""
         self.deciding = native.RLock()
         """Held while `allows` decides, so that calls which ask at once do not all turn one another down."""
         self._clock_gap = time.time_ns() - time.monotonic_ns()
