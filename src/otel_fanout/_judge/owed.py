@@ -106,6 +106,9 @@ class OwedWork:
                 continue
             owed = self._sub_agent(span) if _is_sub_agent(span) else self._tool(span)
             self._judge_spans(owed, [span])
+            # An agent may be resumed under another name. Whether its work went on shows in the call that had paused.
+            if owed.is_agent and "paused" in owed.status.codes:
+                continue
             if is_guessed(span) and span.end is None:
                 owed.mark_ambiguous("unidentified")
             yield owed

@@ -13,7 +13,6 @@ from .._model.text import plural, quote
 from .._model.verdict import Finding
 from . import unread
 from .ancestry import NearestAncestor
-from .attempts import is_success
 from .authority import GAPS, BranchStatus
 from .messages import proof_problem
 from .owed import OwedWork
@@ -73,8 +72,8 @@ class Requests:
         """What failed inside a call shares that call's fate. A sub-agent and the tool that ran it fail as one."""
         owed = [*self.calls, *self.unrequested]
         by_span = {call.last.id: call for call in owed if call.attempts}
-        settled = {id for id, call in by_span.items() if call.status.gap and (call.is_excused or call.ambiguity)}
-        settled |= {span.id for call in self._requested for span in call.spans[:-1] if not is_success(span)}
+        settled = {id for id, call in by_span.items() if _is_settled_failure(call)}
+        settled |= {span.id for call in self._requested for span in call.spans[:-1] if span.failed}
         settled |= {it.id for spans in self._tally.spans.values() for it in spans if it.failed}
         settled_above = NearestAncestor(self._tally.records, lambda record: record.id in settled)
         for call in (call for call in owed if call.status.gap):
@@ -136,6 +135,12 @@ class Requests:
         """A tool that runs code may make up ids for the calls in that code."""
         caller = self._tally.calls.caller_of(span)
         return bool(span.tool and span.call_id) and not (caller and caller.tool)
+
+
+def _is_settled_failure(call: OwedCall) -> bool:
+    """A call that is resumed after a pause does not repeat what it did before."""
+    has_failed = call.status.gap is not None and "paused" not in call.status.codes
+    return has_failed and (call.is_excused or call.ambiguity is not None)
 
 
 def _mark_races(calls: Sequence[OwedCall]) -> None:
