@@ -4,7 +4,17 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-DEFAULT = ["overhead", "helpers", "plans", "offline", "large", "ledgers", "receiver", "receiver_history"]
+DEFAULT = [
+    "overhead",
+    "helpers",
+    "plans",
+    "conversations",
+    "offline",
+    "large",
+    "ledgers",
+    "receiver",
+    "receiver_history",
+]
 
 print(
     f"Python {platform.python_version()}, SDK {version('opentelemetry-sdk')}, {os.cpu_count()} x {platform.machine()}"

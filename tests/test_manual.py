@@ -55,8 +55,8 @@ def run(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "prelude"),
-    [(README, APPLICATION), ("api.md", ""), ("durability.md", "")],
-    ids=["README", "api", "durability"],
+    [(README, APPLICATION), ("api.md", ""), ("durability.md", ""), ("calls.md", "")],
+    ids=["README", "api", "durability", "calls"],
 )
 def test_a_pages_program_prints_what_it_shows(run, name, prelude):
     assert run(sys.executable, "-c", prelude + snippets(name, "python")[0]) == snippets(name, "text")[0]
@@ -68,6 +68,13 @@ def test_the_readmes_report_is_that_of_its_picture(run, tmp_path):
     run("sh", "-c", command, code=1)
     assert "85.5 s" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert json.loads(gzip.decompress((ROOT / "examples/traces.json.gz").read_bytes())) == fleet(200)
+
+
+def test_the_page_on_calls(run, tmp_path):
+    for command in snippets("calls.md", "sh"):
+        assert "false_complete" in run("sh", "-c", command, code=1)
+    (tmp_path / "m.yaml").write_text(snippets("calls.md", "yaml")[0])
+    assert Manifest.load(tmp_path / "m.yaml").required == ("lookup", "refund")
 
 
 def test_operating_the_ledger(run):

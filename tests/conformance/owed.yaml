@@ -126,6 +126,10 @@ cases:
     manifest: {forbidden: [refund]}
     spans: [*blind]
     expect: {state: unverified, reason: content_unavailable, status: inconclusive}
+  - case: the-applications-own-check-overrules-a-cut-answer
+    manifest: {required: [a]}
+    spans: [{agent: a, digest: x, verified: true, at: [10, 500], spans: [{chat: {}, finish: length, at: [20, 490]}]}]
+    expect: {state: complete}
 
   # Retries
   - case: a-lone-call-is-retried-with-other-arguments

@@ -54,7 +54,7 @@ def check(arguments: Namespace) -> int:
 def _checked(arguments: Namespace, doing: Progress) -> tuple[Report, Sources | None]:
     try:
         sources = Sources(arguments, doing)
-        catalog = load_catalog(arguments.manifest, arguments.auto)
+        catalog = load_catalog(arguments.manifest, arguments.auto, arguments.ignore)
         if len(contracts := arguments.contract or []) > 1:
             raise ManifestError("--contract was given more than once; put the groups in one file")
         contract = load_contract(contracts[0]) if contracts else None

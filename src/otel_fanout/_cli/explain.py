@@ -19,7 +19,7 @@ def explain(arguments: Namespace) -> int:
     judged: list[tuple[JudgedRun, Basis]] = []
     with progress() as doing:
         sources = Sources(arguments, doing)
-        catalog = load_catalog(arguments.manifest, arguments.auto)
+        catalog = load_catalog(arguments.manifest, arguments.auto, arguments.ignore)
         traces = load(sources.traces, doing)
         trace_id = None if arguments.trace_id is None else _find_trace(arguments.trace_id, traces.by_id)
         judge_runs(traces, catalog, doing, inspect=lambda run, basis: judged.append((run, basis)))

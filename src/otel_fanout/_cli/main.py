@@ -18,6 +18,14 @@ OUT_OF_MEMORY = "the input does not fit in memory; give it in parts"
 _TRACE_HELP = "a file, a folder, - for standard input, or a backend such as phoenix+http://localhost:6006/my-project"
 
 
+def _add_manifests(command: argparse.ArgumentParser) -> None:
+    command.add_argument("-m", "--manifest", action="append", metavar="PATH", help="a file or folder; may be repeated")
+    command.add_argument("--auto", action="store_true", help="need no manifest: check every tool call and sub-agent")
+    command.add_argument(
+        "--ignore", action="append", metavar="NAME", help="under --auto, a tool or agent that may fail; may be repeated"
+    )
+
+
 def _add_window(command: argparse.ArgumentParser) -> None:
     since = "read a backend's traces that started since then, such as 24h or 2027-01-03; default: 1h"
     command.add_argument("--since", metavar="WHEN", help=since)
@@ -50,10 +58,8 @@ def _parser() -> argparse.ArgumentParser:
     for each in (check, init, explain):
         each.add_argument("traces", nargs="+", metavar="TRACE", help=_TRACE_HELP)
         _add_window(each)
-    auto = "need no manifest: check the calls that the model asked for"
     for each in (check, explain):
-        each.add_argument("-m", "--manifest", action="append", metavar="PATH", help="a file or folder; may be repeated")
-        each.add_argument("--auto", action="store_true", help=auto)
+        _add_manifests(each)
     explain.add_argument("--trace-id", metavar="ID", help="the id or its start; default: the trace of the worst run")
     explain.add_argument("--all", action="store_true", help="cut neither long content nor long lists")
     check.add_argument(
@@ -73,8 +79,7 @@ def _parser() -> argparse.ArgumentParser:
 
     exports = "It exports verdicts if OTEL_EXPORTER_OTLP_ENDPOINT is set. OTEL_FANOUT_TOKEN sets a bearer token."
     serve = command("serve", "serve", "receive spans over OTLP, from any language, and judge their runs", exports)
-    serve.add_argument("-m", "--manifest", action="append", metavar="PATH", help="a file or folder; may be repeated")
-    serve.add_argument("--auto", action="store_true", help="need no manifest: check the calls that the model asked for")
+    _add_manifests(serve)
     for option, metavar, default, help in (
         ("--listen", "HOST:PORT", "127.0.0.1:4318", "for OTLP over HTTP, and the page"),
         ("--settle", "DURATION", "10s", "judge a run once its spans have been quiet this long"),

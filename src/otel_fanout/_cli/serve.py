@@ -36,7 +36,7 @@ def serve(arguments: Namespace) -> int:
     settings = _settings(arguments)
     exporters = list(requested())
     _refuse_own_endpoint(exporters, addresses)
-    catalog = load_catalog(arguments.manifest, arguments.auto)
+    catalog = load_catalog(arguments.manifest, arguments.auto, arguments.ignore)
     backends = BackendOptions(arguments)
     exporters = [(signal, name) for signal, name in exporters if backends.allows_export(signal)]
     ledger = ledger_url(arguments.ledger) or DEFAULT_LEDGER

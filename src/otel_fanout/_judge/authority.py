@@ -140,7 +140,7 @@ def _lacks(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
             return {"failed"}
         if receipt.doubt == "call_ambiguous":
             return {receipt.doubt}
-        if receipt.doubt == "output_truncated":
+        if receipt.doubt == "output_truncated" and not _is_checked_by_the_application(receipt, terms):
             lacks.add(receipt.doubt)
         # Without a source time the span's end stands in, and a span that counts began after the freeze.
         if receipt.evidence.observed is None or receipt.evidence.observed >= window.frozen_at:
@@ -162,6 +162,10 @@ def _lacks(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
         if not checked:
             lacks.add("missing_check")
     return lacks
+
+
+def _is_checked_by_the_application(receipt: Attempt, terms: Terms) -> bool:
+    return bool(receipt.evidence.verified) and not (terms.expressions and terms.expressions.expect)
 
 
 def lacks_content(attempt: Attempt, terms: Terms) -> bool:
