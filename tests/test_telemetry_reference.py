@@ -77,6 +77,7 @@ def runs_with_rules(app):
         with branch("refund"):
             allows("refund", {"order": 7})
         with app.tool("check") as span:
+            observed.set_arguments(span, {"order": 7})
             observed.set_result(span, {"error": "down"})
         in_a_graph = SUPERSTEPS.set(("1/task",))
         with app.tool("refund") as span:

@@ -12,7 +12,7 @@ from .._model.matching import glob
 from .._model.record import Request, SpanRecord
 from .._model.schema import RequestedCalls
 from .._model.terms import Terms
-from .ancestry import NearestAncestor
+from .ancestry import NearestAncestor, ancestor_ids
 from .attempts import Attempt, attempts_of, is_success
 from .authority import BranchStatus, assess
 from .calls import is_guessed
@@ -35,6 +35,8 @@ class OwedWork:
         self._ignored_above = NearestAncestor(tally.records, self._has_ignored_name)
         self._agent_above = NearestAncestor(tally.records, lambda it: it.agent and not is_guessed(it))
         self._is_over = tally.snapshot.outcome == "success"
+        asker = tally.records.get(tally.snapshot.asked_from or 0)
+        self._around_the_gate = {asker.id, *ancestor_ids([asker], tally.records)} if asker else set()
 
     def is_ignored(self, span: SpanRecord) -> bool:
         """Whether the span is an ignored tool or agent, or lies inside one."""
@@ -54,7 +56,7 @@ class OwedWork:
                 continue
             if any(map(self.is_ignored, call.spans)) or (call.spans and all(map(self._is_refused, call.spans))):
                 continue
-            if any(span.id in self._tally.snapshot.around for span in call.spans):
+            if any(span.id in self._around_the_gate for span in call.spans):
                 continue
             owed = OwedCall(call.request, call.turn.span, call.scope, call.turn.span, (), _DONE, batch=call.turn)
             if call.spans:
@@ -102,7 +104,7 @@ class OwedWork:
         for span in (*self._calls.tool_spans, *others):
             if span.id in self._calls.call_of or self.is_ignored(span) or self._is_refused(span):
                 continue
-            if span.id in self._tally.snapshot.around or (is_guessed(span) and not self._is_over):
+            if span.id in self._around_the_gate or (is_guessed(span) and not self._is_over):
                 continue
             owed = self._sub_agent(span) if _is_sub_agent(span) else self._tool(span)
             self._judge_spans(owed, [span])

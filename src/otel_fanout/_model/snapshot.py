@@ -25,8 +25,8 @@ class Snapshot(msgspec.Struct, frozen=True, gc=False):
     """The calls that ran meanwhile without a trace context."""
     notes: Sequence[Finding] = ()
     """Problems that the records cannot show. One whose code is a reason counts as that reason."""
-    around: frozenset[int] = frozenset()
-    """For a gate: the ids of the open spans that it was asked from. It does not wait for them."""
+    asked_from: int | None = None
+    """For a gate: the id of the span in which it was asked. It does not wait for the calls around that span."""
     agent: str | None = None
     """The name of the parent's agent, or else of the parent span. It is known once the parent has ended."""
     possible_loss: Finding | None = None

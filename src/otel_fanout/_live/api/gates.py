@@ -10,6 +10,7 @@ from ..._model.verdict import Finding, Permission, Verdict, with_item_names
 from ..offload import awaited
 from ..state.lifecycle import COLLECTING
 from ..state.run import NOT_RECORDING, Run
+from ..tracking.tree import node_of
 from .current import current_span, run_around
 from .permissions import permission_of
 
@@ -61,7 +62,8 @@ def verdict_of(run: Run | Finding | None, run_id: str = "") -> Verdict:
         return unjudged(run_id, "open", run or NOT_RECORDING)
     try:
         if run.stage in COLLECTING or run.refusal:
-            return with_item_names(run.gate())
+            node = node_of(current_span())
+            return with_item_names(run.gate(node.id if node else None))
         return unjudged(run.id, "open", NOT_RECORDING)
     except Exception:
         return unjudged(run.id, "open", log_fault("judging a run"))

@@ -222,26 +222,35 @@ class Run:
         self.advance(Event.REVISE)
         return current
 
-    def gate(self) -> Verdict:
-        """Return the verdict now, with all that the ledger has."""
+    def gate(self, asked_from: int | None = None) -> Verdict:
+        """Return the verdict now, with all that the ledger has. `asked_from` is the id of the caller's span."""
         self.spans.await_futures(time.time_ns())
         if self.refusal is not None:
             return self.verdict()
-        verdict = self.verdict(self.sync())
-        if not self.assembly.manifests:
-            return verdict
-        return self._await_results(verdict, lambda: self.verdict(self.sync()), at_gate=True)
+
+        def judge_now() -> Verdict:
+            return self.verdict(self.sync(), asked_from=asked_from)
+
+        verdict = judge_now()
+        return self._await_results(verdict, judge_now, at_gate=True) if self.assembly.manifests else verdict
 
     def _await_results(self, verdict: Verdict, judge_again: Callable[[], Verdict], *, at_gate: bool) -> Verdict:
         """Give results that are on their way to the ledger a moment to arrive. In one process there are none."""
         return verdict
 
-    def verdict(self, notes: Sequence[Finding] = (), *, outcome: Outcome | None = None, at_least: int = 0) -> Verdict:
+    def verdict(
+        self,
+        notes: Sequence[Finding] = (),
+        *,
+        outcome: Outcome | None = None,
+        at_least: int = 0,
+        asked_from: int | None = None,
+    ) -> Verdict:
         """Judge what this process knows while the run goes on, as of now or of the time `at_least`."""
         outcome = outcome or self._outcome_so_far()
         if problem := self.refusal or (None if self.assembly.manifests else [*notes, _NOT_FETCHED][0]):
             return unjudged(self.id, outcome, problem, self.assembly.manifest)
-        return judge(self.snapshot(outcome, max(self.now(), at_least), notes))
+        return judge(replace(self.snapshot(outcome, max(self.now(), at_least), notes), asked_from=asked_from))
 
     def snapshot(self, outcome: Outcome, now: int, notes: Sequence[Finding] = ()) -> Snapshot:
         self.take_lost_calls(self.lost_calls)
