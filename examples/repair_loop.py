@@ -7,6 +7,7 @@ pip install pydantic-ai-slim 'otel-fanout[cel]'
 
 import asyncio
 import re
+from pathlib import Path
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -15,10 +16,10 @@ from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
 
-from otel_fanout import Manifest, fan_out, install
+from otel_fanout import fan_out, install
 
 trace.set_tracer_provider(TracerProvider())
-install()
+install(Path(__file__).parents[1] / "manifests/topics.yaml")
 Agent.instrument_all(InstrumentationSettings(include_content=False))
 
 
@@ -31,7 +32,7 @@ def careless_model(messages, info):
     return ModelResponse([ToolCallPart("research", {"topic": topic}) for topic in topics])
 
 
-planner = Agent(TestModel(custom_output_args=["pricing", "churn", "latency"]), output_type=list[str])
+planner = Agent(TestModel(custom_output_args=["pricing", "churn", "latency"]), output_type=list[str], name="planner")
 researcher = Agent(FunctionModel(careless_model), name="researcher")
 outages = {"churn"}
 
@@ -46,15 +47,8 @@ async def research(topic: str) -> dict:
 
 
 async def main():
-    topics = (await planner.run("What do we need to know?")).output
-    plan = Manifest(  # manifests/topics.yaml explains each key
-        name="topics",
-        deadline="2m",
-        required=[{"id": "research", "key": "args.topic", "items": topics, "expect": "size(result.sources) > 0"}],
-        authority="last_attempt",
-        overlap=[{"name": "researchers", "min_peak": 2}],
-    )
-    async with fan_out(plan) as run:
+    async with fan_out("topics") as run:
+        topics = (await planner.run("What do we need to know?")).output
         await researcher.run(f"Research each of {topics}.")
         for _ in range(3):
             if feedback := (await run.averdict()).feedback():

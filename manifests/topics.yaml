@@ -1,12 +1,13 @@
 # yaml-language-server: $schema=manifest.schema.json
-# One tool, called once for each topic of a plan. examples/repair_loop.py builds this at run time.
+# One tool, called once for each topic that a planner chose. examples/repair_loop.py runs it.
 name: topics
 deadline: 2m
 required:
+  - {id: planner, expect: size(result) > 0}
   - id: research
-    key: args.topic                   # each topic is work of its own
-    items: [pricing, churn, latency]  # the topics that are owed; a call for any other is ignored
-    expect: size(result.sources) > 0  # the proof, with no change to the tool
-    authority: last_attempt           # a topic that failed may be tried again
+    key: args.topic                        # each topic is work of its own
+    items: {from: planner, value: result}  # the topics that are owed; a fixed list looks like [pricing, churn]
+    expect: size(result.sources) > 0       # the proof, with no change to the tool
+    authority: last_attempt                # a topic that failed may be tried again
 overlap:
-  - {name: researchers, min_peak: 2}  # judged on each topic's first attempt; `all` asks for every topic at once
+  - {name: researchers, members: [research], min_peak: 2}  # judged on each topic's first attempt

@@ -74,6 +74,14 @@ def worker_that_names_its_branch_late(app, headers, id, linger):
         time.sleep(linger)
 
 
+def worker_with_content(app, headers, calls):
+    context.attach(propagate.extract(headers))
+    for tool, arguments, result in calls:
+        with app.tool(tool) as span:
+            span.set_attribute("gen_ai.tool.call.arguments", json.dumps(arguments))
+            span.set_attribute("gen_ai.tool.call.result", json.dumps(result))
+
+
 def service_that_checks(app, headers, passed):
     with app.span("serve", context=propagate.extract(headers)):
         attest("seen", verified=passed)

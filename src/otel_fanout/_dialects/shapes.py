@@ -5,6 +5,10 @@ from typing import NamedTuple
 from .message_shapes import EVENT_INPUT, EVENT_MESSAGE, EVENT_OUTPUT, LANGFUSE_INPUT, LANGFUSE_OUTPUT
 
 ARGUMENTS, RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
+AGENT_OUTPUT = "final_result"
+"""What an agent of pydantic-ai has returned. An integration hands over that of any agent under this key."""
+SEEN_PROMPT, SEEN_OUTPUT = "prompt from an integration", "output from an integration"
+"""The texts of a model call that an integration has handed over. They are never written on a span."""
 _ADK_ARGUMENTS, _ADK_RESULT = "gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.tool_response"
 
 # In each of these lists, the first attribute that holds something decides.
@@ -34,6 +38,7 @@ RESULT_KEYS = (
     "traceloop.entity.output",
     "output.value",
     "mlflow.spanOutputs",
+    AGENT_OUTPUT,
     LANGFUSE_OUTPUT,
 )
 

@@ -174,7 +174,7 @@ class _Tree:
             found = place.read(set(VARIABLES))
             is_reply = place.name.startswith("reply")
             name = "result" if is_reply else "args"
-            label = f"{'reply of' if is_reply else 'asks for'} {quote(place.tool or 'a tool')}"
+            label = f"{'reply of' if is_reply else 'asks for'} {quote(place.tool) if place.tool else 'a tool'}"
             yield label, self._show(found[name]) if name in found else f"{name} not recorded"
             if self._has_stand_ins:
                 yield from self._values([it for it in place.queries if it.source and name in it.variables], found, {})

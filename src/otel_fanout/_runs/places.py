@@ -63,21 +63,27 @@ def model_places(span: Span, call: ModelCall, manifest: FrozenManifest) -> list[
 
 def message_content(span: Span, call: ModelCall, variables: set[str]) -> dict[str, object]:
     """The last user message is `args`. The output is `result`, and as text it is also `TEXT`."""
-    content = {"args": as_data(prompt_of(span))} if "args" in variables else {}
-    if "result" in variables and isinstance(text := output_text_of(span), str):
-        if (answer := _answer_in_a_call(span, call)) is not ABSENT:
-            content |= {"result": answer, TEXT: text + to_json(answer).decode()}
-        elif not text:
-            content[TEXT] = text
-        elif (result := as_data(text)) is not ABSENT:
-            content |= {"result": result, TEXT: text}
+    content: dict[str, object] = {}
+    if "args" in variables:
+        content["args"] = as_data(span.attributes.get(shapes.SEEN_PROMPT) or prompt_of(span))
+    if "result" in variables:
+        text = _output_of(span, call)
+        result = as_data(text) if text else ABSENT
+        content |= {"result": result, TEXT: text if text == "" or result is not ABSENT else ABSENT}
     return {name: value for name, value in content.items() if value is not ABSENT}
 
 
-def _answer_in_a_call(span: Span, call: ModelCall) -> object:
-    """A model may give a structured answer as the arguments of an output tool."""
+def _output_of(span: Span, call: ModelCall) -> object:
+    """The text is empty if the model only asked for calls. The arguments of an output tool count as its text."""
+    if shapes.SEEN_OUTPUT in span.attributes:
+        return span.attributes[shapes.SEEN_OUTPUT]
     kinds = [request.kind for request in call.requests or ()]
-    return request_arguments_of(span)[kinds.index("output")] if "output" in kinds else ABSENT
+    if "output" in kinds:
+        answer = request_arguments_of(span)[kinds.index("output")]
+        return ABSENT if answer is ABSENT else to_json(answer).decode()
+    # An output with neither text nor calls is likelier to have had its text left out than to be empty.
+    text = output_text_of(span)
+    return text if text or kinds else ABSENT
 
 
 def call_places(span: Span, call: ModelCall, manifest: FrozenManifest | None) -> list[Place]:

@@ -24,7 +24,7 @@ from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import AGENT_OPERATION, BYPASS, CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_OPERATION
-from .._live.api import observed
+from .._live.api import messages, observed
 from .._model.record import Request
 from ._delivery import delivering, report_result
 from ._guard import doubt, guarded
@@ -188,7 +188,9 @@ def _ask_model(handler: Callable[[Any], Awaitable[object]], agent: trace.Span, c
 def _call_model(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
     work = wrapped(*args, **kwargs)
     with guarded("following an Agent Framework model call"):
-        if (span := _current("chat")) is not None and observed.wants_requests(span):
+        if (span := _current("chat")) is not None and (observed.wants_requests(span) or messages.wants_messages(span)):
+            history = args[0] if args else kwargs["messages"]
+            messages.set_prompt(span, (message.text for message in history if message.role == "user"))
             tools = (kwargs.get("options") or {}).get("tools") or ()
             handoffs = {tool.name for tool in tools if _hands_off(tool)}
             return _when_done(work, span, partial(_model_ends, span, handoffs))
@@ -205,3 +207,4 @@ def _model_ends(span: trace.Span, handoffs: set[str], response: Any) -> None:
     calls = [each for message in response.messages for each in message.contents if each.type == "function_call"]
     owed = [call for call in calls if not (call.informational_only or call.hosted or call.name in handoffs)]
     observed.set_requests(span, [Request(call.call_id, call.name) for call in owed])
+    messages.set_output(span, (message.text for message in response.messages))

@@ -19,7 +19,7 @@ from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import BYPASS, CALL_ID, EXCEPTION, HANDOFF, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
-from .._live.api import observed
+from .._live.api import messages, observed
 from .._model.record import Request
 from ._arguments import after_validation
 from ._calls import ToolCall
@@ -45,6 +45,8 @@ class _Agent:
 
 _agents: WeakValueDictionary[tuple[object, ...], _Agent] = WeakValueDictionary()
 _requests: WeakKeyDictionary[trace.Span, list[Request]] = WeakKeyDictionary()
+_texts: WeakKeyDictionary[trace.Span, list[str]] = WeakKeyDictionary()
+"""What each model call has said so far, without the fragments that a stream repeats in a whole response."""
 
 
 def attach() -> None:
@@ -189,9 +191,22 @@ def _callback_answered(span: object, source: str, invocation_context: Any) -> No
 def _model_answered(invocation_context: Any, span: Any, llm_response: Any) -> None:
     agent = _agents.get(_key(invocation_context), _Agent())
     agent.failed, agent.unanswered = bool(llm_response.error_code and not llm_response.content), False
-    if span is not None and observed.wants_requests(span := getattr(span, "span", span)):
+    if span is not None and messages.wants_messages(span := getattr(span, "span", span)) and not llm_response.partial:
+        _report_messages(span, getattr(invocation_context, "user_content", None), llm_response)
+    if span is not None and observed.wants_requests(span):
         # One call of a model can give several responses.
         requests = _requests.setdefault(span, [])
         calls = llm_response.get_function_calls()
         requests += [Request(call.id, call.name) for call in calls if call.name not in _HANDOFF_AND_OUTPUT_TOOLS]
         observed.set_requests(span, requests)
+
+
+def _report_messages(span: trace.Span, user_content: Any, llm_response: Any) -> None:
+    def texts_in(content: Any) -> list[str]:
+        return [part.text for part in (content and content.parts) or () if part.text and not part.thought]
+
+    messages.set_prompt(span, [texts_in(user_content)])
+    texts = _texts.setdefault(span, [])
+    texts += texts_in(llm_response.content)
+    answer = next((call.args for call in llm_response.get_function_calls() if call.name == "set_model_response"), None)
+    messages.set_output(span, texts, answer)

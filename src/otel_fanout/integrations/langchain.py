@@ -6,23 +6,23 @@ before another. So this wraps the function that calls the handlers, and sees eac
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from opentelemetry import trace
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import CALL_ID, EXCEPTION, LANGCHAIN_SCOPES
-from .._live.api import observed
+from .._live.api import messages, observed
 from .._live.api.current import current_span
 from .._model.record import Request
 from ._arguments import after_validation, report_arguments
 from ._delivery import report_result
 from ._guard import guarded
-from ._requests import add_requests
+from ._requests import requests_span
 from ._wrapping import Args, Kwargs, setting
 
 OUTPUT_TOOLS: ContextVar[frozenset[str]] = ContextVar("otel_fanout_output_tools", default=frozenset())
@@ -35,6 +35,8 @@ _starting: ContextVar[UUID | None] = ContextVar("otel_fanout_starting", default=
 _handled_error: ContextVar[bool] = ContextVar("otel_fanout_handled_error", default=False)
 _structured: WeakSet[UUID] = WeakSet()
 """The model calls that were made through `with_structured_output`."""
+_prompts: WeakKeyDictionary[UUID, list[object]] = WeakKeyDictionary()
+"""The user messages of each model call that is in progress."""
 
 
 def attach() -> None:
@@ -91,8 +93,8 @@ def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
             _tool_ends(kwargs.get("name"), args[3], run_id)
         elif event == "on_llm_end":
             _model_ends(args[3], run_id)
-        elif event == "on_chat_model_start" and (kwargs.get("options") or {}).get("ls_structured_output_format"):
-            _structured.add(run_id)
+        elif event in ("on_chat_model_start", "on_llm_start"):
+            _model_starts(args[4][0], kwargs.get("options") or {}, run_id)
         for listener in LISTENERS:
             listener(event, kwargs)
     with setting(_starting, run_id):
@@ -138,16 +140,26 @@ def _tool_ends(name: object, output: object, run_id: UUID) -> None:
         report_result(name, span, output)
 
 
+def _model_starts(given: Any, options: Kwargs, run_id: UUID) -> None:
+    """A chat model is given a list of messages, and any other model a text."""
+    if options.get("ls_structured_output_format"):
+        _structured.add(run_id)
+    _prompts[run_id] = [given] if isinstance(given, str) else [it.content for it in given if it.type == "human"]
+
+
 def _model_ends(response: Any, run_id: UUID) -> None:
-    own = _spans.get(run_id)
-    if not observed.wants_requests(span := own or current_span()):
+    own, prompts = _spans.get(run_id), _prompts.pop(run_id, ())
+    span = own or current_span()
+    if not (observed.wants_requests(span) or messages.wants_messages(span)):
         return
-    message = getattr(response.generations[0][0], "message", None)
+    generation = response.generations[0][0]
+    message = getattr(generation, "message", None)
     calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
     owed = [] if run_id in _structured else [call for call in calls if call["name"] not in OUTPUT_TOOLS.get()]
     requests = [Request(call["id"], call["name"]) for call in owed if call["name"]]
-    if own is not None:
-        observed.set_requests(own, requests)
-    else:
-        # The official instrumentation gives no span to a model that has no name.
-        add_requests(span, requests, "model call")
+    answer = next((call["args"] for call in calls if run_id in _structured or call["name"] in OUTPUT_TOOLS.get()), None)
+    # The official instrumentation gives no span to a model that has no name.
+    with nullcontext(own) if own else requests_span(span, requests, "model call") as target:
+        observed.set_requests(target, requests)
+        messages.set_prompt(target, prompts)
+        messages.set_output(target, [generation.text], answer)

@@ -19,10 +19,10 @@ from workflows.errors import WorkflowRuntimeError
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import CANCELLATION, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
-from .._live.api import observed
+from .._live.api import messages, observed
 from .._model.record import Request
 from ._guard import guarded
-from ._requests import add_requests
+from ._requests import mark_as_model_call, requests_span
 from ._wrapping import Args, Kwargs
 
 Function = Callable[..., Any]
@@ -75,17 +75,24 @@ def _exit(wrapped: Function, dispatcher: object, args: Args, kwargs: Kwargs) -> 
         if span is not None:
             _read_result(span, kwargs["result"])
         if isinstance(kwargs.get("result"), AgentOutput) and ".run_agent_step-" in kwargs["id_"]:
-            _read_requests(span, kwargs["result"])
+            _read_model_step(span, kwargs["bound_args"].arguments["ev"].input, kwargs["result"])
     wrapped(*args, **kwargs)
 
 
-def _read_requests(step: trace.Span | None, output: Any) -> None:
+def _read_model_step(step: trace.Span | None, history: Any, output: Any) -> None:
     requests = [Request(call.tool_id, call.tool_name) for call in output.tool_calls if call.tool_name != "handoff"]
     if observed.scope_of(span := trace.get_current_span()) == _OFFICIAL_SCOPE:
-        if observed.wants_requests(span):
-            add_requests(span, requests)
-    elif step is not None:
-        observed.set_requests(step, requests)
+        if observed.wants_requests(span) or messages.wants_messages(span, output.current_agent_name):
+            with requests_span(span, requests) as own:
+                _report_messages(own, history, output)
+    elif step is not None and (observed.wants_requests(step) or messages.wants_messages(step)):
+        mark_as_model_call(step, requests)
+        _report_messages(step, history, output)
+
+
+def _report_messages(span: trace.Span, history: Any, output: Any) -> None:
+    messages.set_prompt(span, (message.content for message in history if message.role == "user"))
+    messages.set_output(span, [output.response.content])
 
 
 def _read_result(span: trace.Span, result: Any) -> None:

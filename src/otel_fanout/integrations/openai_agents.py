@@ -6,31 +6,35 @@ wraps the few functions that every call of a tool goes through.
 
 import inspect
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import Any
 
 from agents import ToolApprovalItem, get_current_span
 from agents.function_schema import FuncSchema
 from agents.mcp import MCPUtil
-from agents.run_internal import tool_actions, tool_execution, turn_resolution
+from agents.run_internal import run_loop, tool_actions, tool_execution, turn_resolution
 from opentelemetry import trace
 from wrapt import FunctionWrapper, ObjectProxy, wrap_function_wrapper
 
 from .._dialects.payloads import ABSENT
 from .._dialects.table import BYPASS, CALL_ID, EXCEPTION, PAUSE
-from .._live.api import observed
+from .._live.api import messages, observed
 from .._model.record import Request
 from ._arguments import after_validation
 from ._calls import CURRENT_CALL, ToolCall, call_mcp_server
 from ._guard import guarded
-from ._requests import add_requests
-from ._wrapping import Args, Kwargs, wrap_once
+from ._requests import requests_span
+from ._wrapping import Args, Kwargs, setting, wrap_once
 
 Function = Callable[..., Any]
 
 _SCOPES = ("opentelemetry.instrumentation.genai.openai_agents", "openinference.instrumentation.openai_agents")
+_input: ContextVar[object] = ContextVar("otel_fanout_openai_agents_input", default=())
+"""The input of the run whose model has just answered: a text, or a list of items."""
 
 
 def attach() -> None:
+    wrap_function_wrapper(run_loop, "get_single_step_result_from_response", _take_step)
     wrap_function_wrapper(turn_resolution, "process_model_response", _sort_response)
     wrap_function_wrapper(tool_actions, "with_tool_function_span", _run_local_tool)
     wrap_function_wrapper(tool_actions, "resolve_approval_rejection_message", _refuse_local_tool)
@@ -60,18 +64,32 @@ def _tool_span() -> trace.Span | None:
     return span if span.name.endswith(theirs.name) else None
 
 
+async def _take_step(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
+    with setting(_input, kwargs.get("original_input", ())):
+        return await wrapped(*args, **kwargs)
+
+
 def _sort_response(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
     """It sorts a model's calls by kind. Handoffs and hosted tools are not among the kinds that are read here."""
     response, span = wrapped(*args, **kwargs), trace.get_current_span()
     with guarded("reading the calls that a model asked the OpenAI Agents SDK for"):
-        if observed.wants_requests(span) and _is_traced(span):
+        if _is_traced(span) and (observed.wants_requests(span) or messages.wants_messages(span, kwargs["agent"].name)):
             calls = [(run.tool_call, run.tool_call.name) for run in response.functions]
             calls += [(run.tool_call, run.tool_name) for run in response.function_tools_not_found]
             calls += [(run.tool_call, run.shell_tool.name) for run in response.shell_calls]
             calls += [(run.tool_call, run.apply_patch_tool.name) for run in response.apply_patch_calls]
             calls += [(run.tool_call, run.custom_tool.name) for run in response.custom_tool_calls]
-            add_requests(span, [Request(tool_execution.extract_tool_call_id(call), name) for call, name in calls])
+            requests = [Request(tool_execution.extract_tool_call_id(call), name) for call, name in calls]
+            with requests_span(span, requests) as own:
+                _report_messages(own, _input.get(), kwargs["response"].output)
     return response
+
+
+def _report_messages(span: trace.Span, given: Any, output: Any) -> None:
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    messages.set_prompt(span, (it["content"] for it in items if isinstance(it, dict) and it.get("role") == "user"))
+    parts = (part for item in output if getattr(item, "type", None) == "message" for part in item.content)
+    messages.set_output(span, (getattr(part, "text", None) for part in parts))
 
 
 async def _seek_approval(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:

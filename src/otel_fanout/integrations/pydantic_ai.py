@@ -16,7 +16,7 @@ from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, PrefixedTools
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import BYPASS, EXCEPTION, PAUSE
-from .._live.api import observed
+from .._live.api import messages, observed
 from .._model.record import Request
 from ._calls import CURRENT_CALL, ToolCall, call_mcp_server
 from ._guard import guarded
@@ -59,6 +59,8 @@ async def _run(handler: Handler, ctx: Any, hook: Kwargs) -> object:
         how = PAUSE if isinstance(result.output, DeferredToolRequests) else endings[ctx.run_id]
         if how is not None and span.is_recording():
             observed.set_ending(span, how)
+        elif span.is_recording():
+            messages.set_agent_output(span, result.output)
     return result
 
 
@@ -80,7 +82,17 @@ async def _ask_model(handler: Handler, ctx: Any, hook: Kwargs, request: object) 
             not_owed = {tool.name for tool in ctx.tool_manager.tool_defs if tool.kind in _WITHOUT_SPAN}
             calls = (call for call in response.tool_calls if call.tool_name not in not_owed)
             observed.set_requests(span, [Request(call.tool_call_id, call.tool_name) for call in calls])
+        if span.is_recording() and messages.wants_messages(span):
+            _report_messages(span, ctx, request, response)
     return response
+
+
+def _report_messages(span: trace.Span, ctx: Any, request: Any, response: Any) -> None:
+    parts = (part for message in request.messages for part in message.parts)
+    messages.set_prompt(span, (part.content for part in parts if part.part_kind == "user-prompt"))
+    outputs = {tool.name for tool in ctx.tool_manager.tool_defs if tool.kind == "output"}
+    answer = next((call.args for call in response.tool_calls if call.tool_name in outputs), None)
+    messages.set_output(span, (part.content for part in response.parts if part.part_kind == "text"), answer)
 
 
 async def _execute_tool(handler: Handler, ctx: Any, hook: Kwargs, arguments: object) -> object:

@@ -16,7 +16,7 @@ from strands.middleware import ToolResultEvent
 from wrapt import wrap_function_wrapper
 
 from .._dialects.table import BYPASS, CANCELLATION, EXCEPTION, PAUSE, TOOL_OPERATION
-from .._live.api import observed
+from .._live.api import messages, observed
 from .._model.record import Request
 from ._arguments import after_validation, report_arguments
 from ._delivery import Delivery
@@ -52,6 +52,7 @@ def attach() -> None:
     wrap_function_wrapper(
         "strands.tools.decorator", "FunctionToolMetadata.validate_input", after_validation(_validated)
     )
+    wrap_function_wrapper("strands.telemetry.tracer", "Tracer.start_model_invoke_span", _start_model_span)
     for method, read in (("end_model_invoke_span", _model_ends), ("end_agent_span", _agent_ends)):
         wrapper = before(read, "reading how a Strands span ends", _span_that_ends)
         wrap_function_wrapper("strands.telemetry.tracer", f"Tracer.{method}", wrapper)
@@ -93,18 +94,29 @@ def _hooks_have_run(event: Any, span: trace.Span) -> None:
         _asking[cycle.trace_id, cycle.span_id] = span
 
 
+def _start_model_span(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
+    span = wrapped(*args, **kwargs)
+    with guarded("reading what a Strands model is asked"):
+        history = args[0] if args else kwargs["messages"]
+        messages.set_prompt(span, (message["content"] for message in history if message["role"] == "user"))
+    return span
+
+
 def _model_ends(span: Any, message: Any, *_: object, **__: object) -> None:
     if span.parent is not None and (agent := _asking.get((span.parent.trace_id, span.parent.span_id))) is not None:
         _states[agent] = None
     uses = (block["toolUse"] for block in message["content"] if "toolUse" in block)
     owed = (use for use in uses if use.get("type") != "server_tool_use")
     observed.set_requests(span, (Request(use["toolUseId"], use["name"]) for use in owed))
+    messages.set_output(span, message["content"])
 
 
 def _agent_ends(span: trace.Span, response: Any = None, *_: object, **__: object) -> None:
     if response is not None:
         _states[span] = _STOP_REASONS.get(response.stop_reason, CANCELLATION) or _states.get(span)
         _report(span, _states[span])
+        if response.structured_output is not None:
+            messages.set_agent_output(span, response.structured_output)
         # The agent returns as if it were done, so a tool that delegates to it is likely to pass on half an answer.
         if _states[span] in (CANCELLATION, BYPASS) and (caller := _calling_tool.get()) is not None:
             doubt(caller)

@@ -31,6 +31,7 @@ from .lost_calls import RecentLostCalls
 from .processes import OtherProcesses
 from .replay_attributes import write_replay_attributes
 from .run import FORKED, Run
+from .seen_plans import SeenPlans
 from .unused_selectors import UnusedSelectors
 
 _MOMENT = 50 * MS
@@ -50,6 +51,7 @@ class RunRegistry:
         self.suspended: dict[str, list[Run]] = {}
         """For each run id, the run under each of its parents so far. With a shared ledger, any process may resume a
         run, so none is kept here."""
+        self._seen_plans = SeenPlans()
         self._counted: weakref.WeakKeyDictionary[Run, tuple[State, str]] = weakref.WeakKeyDictionary()
         """The state and reason with which a run was counted before its parent ended."""
         self._deadline_reported: weakref.WeakSet[Run] = weakref.WeakSet()
@@ -83,6 +85,7 @@ class RunRegistry:
 
     def _enter_in_ledger(self, run: Run, span: Span) -> None:
         offered, at = run.assembly.manifests[-1], run.assembly.frozen_at
+        self._seen_plans.restore(run.assembly)
         if refusal := run.enter_in_ledger():
             run.refuse(refusal)
         if run.journal is not None and len(manifests := run.assembly.manifests) > 1:
@@ -161,6 +164,8 @@ class RunRegistry:
         """Let go of a run whose parent is over. Only a suspended run goes on."""
         run.spans.release()
         run.advance(Event.SUSPEND if suspended else Event.CLOSE)
+        if suspended and self.ledger.shared:
+            self._seen_plans.keep(run.assembly)
         if suspended and not self.ledger.shared and run in self.open and run not in self._deadline_reported:
             for earlier in self.suspended.setdefault(run.id, []):
                 self._stop_following(earlier)
