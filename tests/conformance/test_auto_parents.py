@@ -159,3 +159,10 @@ def test_metrics_name_the_parents_and_the_tools_up_to_a_bound(monkeypatch):
     app = played(three_agents, Manifest.auto())
     assert app.counts("fanout.runs", "fanout.parent.name") == {"first": 1, "second": 1, "(other)": 1}
     assert app.counts("fanout.branch.gaps", "fanout.branch.id") == {"tool of first": 1, "(other)": 2}
+
+
+def test_the_steps_of_a_graph_whose_own_span_is_lost_are_no_complete_runs():
+    spans = played(a_crew_of_two_agents).spans
+    (crew,) = (each for each in spans if each.name.startswith("Crew"))
+    runs = check(otlp(each for each in spans if each is not crew), manifests=Manifest.auto())["runs"]
+    assert [(run["reason"], run["status"]) for run in runs] == [("trace_broken", "inconclusive")] * 2

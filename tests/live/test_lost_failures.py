@@ -264,7 +264,8 @@ def test_a_span_outside_any_run_costs_the_same_however_many_runs_are_open(make_a
                 span.set_status(StatusCode.ERROR if fails else StatusCode.OK)
 
         one_span()
-        return lines_run(one_span)
+        # A collection of garbage would add lines of its own to one of the counts.
+        return min(lines_run(one_span) for _ in range(3))
 
     assert cost_beside(100) == cost_beside(2)
 

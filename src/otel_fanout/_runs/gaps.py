@@ -39,6 +39,7 @@ def bridge_gaps(trees: list[TraceTree], catalog: Catalog) -> Iterator[tuple[Span
         wanted = frozenset().union(*(parent.manifests[-1].attribute_keys for parent in parents))
         loose = [_Loose(gap, span, read_record(span, wanted)) for gap, span in _tie_by_run_key(tree, by_key)]
         loose.sort(key=lambda each: each.span.start)
+        _mark_fragments(tree)
         if not _mark_runs(parents, loose) and (crash := _missing_parent(tree, loose, catalog)):
             yield crash
 
@@ -53,6 +54,21 @@ def _tie_by_run_key(tree: TraceTree, by_key: dict[str, Parent]) -> Iterator[tupl
                 home.inner += [parent_by_id[span.id]] if span.id in parent_by_id else []
             else:
                 yield gap, span
+
+
+def _mark_fragments(tree: TraceTree) -> None:
+    """Several `auto` runs below one missing span of their own service are most likely the steps of a run that is lost.
+
+    A single one is taken for a run, since many sources do not say whether a span's parent is in another service.
+    """
+    below: dict[MissingSpan, list[Parent]] = {}
+    for parent in tree.parents:
+        is_local = not (parent.span.remote or parent.span.entry)
+        if is_local and parent.span.id in tree.implied and (gap := tree.gaps.get(parent.span.parent_id or 0)):
+            below.setdefault(gap, []).append(parent)
+    for gap, parents in below.items():
+        for parent in parents if len(parents) > 1 else ():
+            parent.notes += (Finding("trace_broken", None, _describe(gap, parent.span), parent.span.id),)
 
 
 class _Timeline:
@@ -98,7 +114,7 @@ def _mark_runs(parents: list[Parent], loose: list[_Loose]) -> bool:
                 else [named[name] for name in (None, *manifest.terms) if name in named]
             )
         if found := next(filter(None, (it.first_that_may_be_of(parent) for it in timelines[manifest.digest])), None):
-            parent.notes += (Finding("trace_broken", None, _describe(found), found.span.id),)
+            parent.notes += (Finding("trace_broken", None, _describe(found.gap, found.span), found.span.id),)
             marked = True
     return marked
 
@@ -123,15 +139,14 @@ def _shows_owed_work(record: SpanRecord) -> bool:
 def _missing_parent(tree: TraceTree, loose: list[_Loose], catalog: Catalog) -> tuple[Span, int, Verdict] | None:
     """Finds a run of which only spans below its parent are in the input."""
     found = {(parent.gap, manifest.name) for parent in tree.parents for manifest in parent.manifests}
-    for each in loose:
-        gap, span, record = each
+    for gap, span, record in loose:
         # Below one gap, a manifest's parent and a span outside it that would fit are merely another service's.
         others = (it for it in reversed(catalog.manifests) if (gap, it.name) not in found)
         owner = next((it for it in others if it.branch_of(read_record(span, it.attribute_keys))), None)
         if owner is None and _shows_owed_work(record) and not isinstance(tree.owners[span.id], Parent):
             owner = catalog.auto
         if owner or _says_it_is_in_a_run(span, beside_runs=bool(found)):
-            message = f"the run's parent span is missing, as after a crash: {_describe(each)}"
+            message = f"the run's parent span is missing, as after a crash: {_describe(gap, span)}"
             return span, gap.id, unjudged("", "open", Finding("trace_broken", None, message, span.id), owner)
     return None
 
@@ -141,5 +156,5 @@ def _says_it_is_in_a_run(span: Span, *, beside_runs: bool) -> bool:
     return not span.attributes.keys().isdisjoint(keys)
 
 
-def _describe(loose: _Loose) -> str:
-    return f"span {loose.gap.id:016x} above {quote(loose.span.name)} is not in the input; export the whole trace"
+def _describe(gap: MissingSpan, below: Span) -> str:
+    return f"span {gap.id:016x} above {quote(below.name)} is not in the input; export the whole trace"

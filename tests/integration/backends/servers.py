@@ -26,9 +26,10 @@ PROMETHEUS = "http://127.0.0.1:9090"
 T = TypeVar("T")
 
 
-def documented_query(backend: str, where: str, state: str) -> str:
+def documented_query(backend: str, where: str, state: str | None = None) -> str:
+    """The manual's query for failed runs, or the same query for the runs in one state."""
     (query,) = (row[2] for row in table("backends.md", "Find bad runs") if row[:2] == [backend, where])
-    return query.replace("false_complete", state)
+    return query.replace("status", "state").replace("fail", state) if state else query
 
 
 def get(url: str, body: object = None, /, **query: object) -> Any:

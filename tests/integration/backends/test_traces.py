@@ -49,6 +49,10 @@ class TestJaeger:
     def test_a_state_finds_exactly_its_runs(self, suffixes, state):
         assert self.found(documented_query("Jaeger", "Tags", state)) == run_ids(state, suffixes)
 
+    def test_the_status_finds_every_run_that_went_wrong(self, suffixes):
+        wrong = ("blocking-tools", "skipped-review", "failed-review", "bad-evidence", "two-answers")
+        assert self.found(documented_query("Jaeger", "Tags")) == sorted(it + end for it in wrong for end in suffixes)
+
     def test_the_overlap_status_finds_the_serial_runs(self, suffixes):
         assert self.found("fanout.overlap.status=fail") == sorted(f"blocking-tools{suffix}" for suffix in suffixes)
 
