@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -13,9 +14,14 @@ from tests.support import eventually
 
 
 @pytest.fixture
-def serve(tmp_path):
+def url(tmp_path):
+    return f"sqlite:///{tmp_path}/runs.db"
+
+
+@pytest.fixture
+def serve(url):
     def start(*options, **settings):
-        return Server("--ledger", f"sqlite:///{tmp_path}/runs.db", *options, **dict(Langfuse.KEYS), **settings)
+        return Server("--ledger", url, *options, **dict(Langfuse.KEYS), **settings)
 
     return start
 
@@ -77,6 +83,15 @@ def test_a_span_that_arrives_after_the_poll_corrects_the_run(serve, jaeger):
         expect(server, {run.id: "covered"})
         assert server.runs()[0]["trace_url"] == f"{jaeger.url}/trace/{run.id}"
     assert "/v1/traces" not in {request.path for request in jaeger.requests}
+
+
+def test_a_trace_that_is_read_again_after_give_up_is_not_announced_again(serve, jaeger):
+    # The last sweep comes after half of `--keep`.
+    with serve("--from", jaeger.address, "--give-up", "500ms", "--keep", "4s") as server:
+        expect(server, add_runs(jaeger, [Run("a", ago=0.1)]))
+        first = len(jaeger.requests)
+        eventually(lambda: server.metric("fanout_receiver_spans_total", fate="late") or time.sleep(0.1), timeout=60)
+        assert (len(jaeger.requests) > first, server.metric("fanout_runs_total")) == (True, 1)
 
 
 def test_failed_runs_are_told_of_while_another_endpoint_hangs(serve, hook):

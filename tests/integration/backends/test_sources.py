@@ -1,7 +1,11 @@
 """Captures go into real backends, and are judged there as their files are. The verdicts are then written back."""
 
 import json
+import os
+import re
+import shlex
 import time
+from unittest import mock
 
 import pytest
 from opentelemetry.sdk.resources import Resource
@@ -10,12 +14,14 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import set_span_in_context
 
+from otel_fanout import Manifest, install
 from otel_fanout._cli.main import main
 from otel_fanout._sources.backends import jaeger, mlflow, phoenix
 from tests.integration.backends import captures, servers
 from tests.integration.backends.servers import JAEGER, MLFLOW, PHOENIX, eventually, get
-from tests.manual import ROOT
+from tests.manual import ROOT, snippets
 from tests.receiver.serving import Server
+from tests.support import tool_attributes
 
 RESEARCH = ["--manifest", ROOT / "manifests/research.yaml"]
 CAPTURED = ["--since", "2027-01-01T00:00:00Z", "--until", "2027-01-03T00:00:00Z"]
@@ -115,7 +121,7 @@ def job(ago):
     manifest = json.dumps({"name": "job", "deadline": "1h", "proof": "status", "required": ["a", "b"]})
     parent = tracer.start_span("job", attributes={"fanout.manifest": manifest}, start_time=start)
     for tool in "ab":
-        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool}
+        attributes = tool_attributes(tool)
         span = tracer.start_span(tool, set_span_in_context(parent), attributes=attributes, start_time=start + 10**7)
         span.end(start + 2 * 10**7)
     parent.end(start + 3 * 10**7)
@@ -168,6 +174,35 @@ def test_a_run_whose_parent_never_came_gets_its_verdict_too(backend, check):
     (run,) = check(backend.address, "--since", "3h", "--until", "160m", *RESEARCH, "--write-back")[1]["runs"]
     assert run["status"] != "pass"
     eventually(lambda: backend.written(run | {"has_crashed": True}), [(run["state"], run["reason"])].__eq__)
+
+
+def test_runs_that_the_processor_judged_keep_their_verdicts(backend, check):
+    provider, exporter = TracerProvider(resource=Resource({"service.name": captures.SERVICE})), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    live = []
+    processor = install(tracer_provider=provider, on_verdict=live.append)
+    tracer, start = provider.get_tracer("app"), time.time_ns() - 20_000 * 10**9
+    manifest = Manifest(name="job", deadline="1d", proof="status", required=["a", "b"]).to_json()
+    for tools in ("ab", "a"):
+        with tracer.start_as_current_span("job", attributes={"fanout.manifest": manifest}, start_time=start):
+            for tool in tools:
+                tracer.start_span(tool, attributes=tool_attributes(tool)).end()
+    processor.shutdown()
+    send(backend, exporter.get_finished_spans())
+    runs = check(backend.address, "--since", "6h", "--until", "5h")[1]["runs"]
+    assert sorted(run["reason"] for run in runs) == [it.reason for it in live] == ["covered", "required_missing"]
+
+
+def test_the_manuals_commands(backend, capsys):
+    lines = [line for snippet in snippets("sources.md", "sh") for line in snippet.splitlines()]
+    commands = [line for line in lines if line.startswith("otel-fanout check phoenix+")]
+    assert len(commands) == 4
+    send(backend, job(ago=80_000))
+    for command in commands:
+        arguments = shlex.split(command.replace("phoenix+http://localhost:6006/default", backend.address))
+        with mock.patch.dict(os.environ, backend.settings):
+            main(arguments[1:])
+        assert re.search(r"^(PASS|FAIL|INCONCLUSIVE) +\d+ runs?", capsys.readouterr().out, re.MULTILINE), command
 
 
 def test_a_receiver_polls_the_backend_and_writes_back(backend, tmp_path):
