@@ -113,14 +113,14 @@ def verdicts(checked):
     )
 
 
-def job(ago):
-    """The spans `a`, `b` and their parent, which began `ago` seconds ago with a manifest that requires both."""
+def job(ago, tools="ab"):
+    """The tools' spans and their parent, which began `ago` seconds ago with a manifest that requires `a` and `b`."""
     provider, exporter = TracerProvider(resource=Resource({"service.name": captures.SERVICE})), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     tracer, start = provider.get_tracer("app"), time.time_ns() - ago * 10**9
     manifest = json.dumps({"name": "job", "deadline": "1h", "proof": "status", "required": ["a", "b"]})
     parent = tracer.start_span("job", attributes={"fanout.manifest": manifest}, start_time=start)
-    for tool in "ab":
+    for tool in tools:
         attributes = tool_attributes(tool)
         span = tracer.start_span(tool, set_span_in_context(parent), attributes=attributes, start_time=start + 10**7)
         span.end(start + 2 * 10**7)
@@ -170,7 +170,7 @@ def test_a_late_span_corrects_what_was_written(backend, check):
 
 
 def test_a_run_whose_parent_never_came_gets_its_verdict_too(backend, check):
-    send(backend, job(ago=10_000)[:1])
+    send(backend, job(ago=10_000, tools=["docs"])[:1])
     (run,) = check(backend.address, "--since", "3h", "--until", "160m", *RESEARCH, "--write-back")[1]["runs"]
     assert run["status"] != "pass"
     eventually(lambda: backend.written(run | {"has_crashed": True}), [(run["state"], run["reason"])].__eq__)
@@ -180,14 +180,14 @@ def test_runs_that_the_processor_judged_keep_their_verdicts(backend, check):
     provider, exporter = TracerProvider(resource=Resource({"service.name": captures.SERVICE})), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     live = []
-    processor = install(tracer_provider=provider, on_verdict=live.append)
+    install(tracer_provider=provider, on_verdict=live.append)
     tracer, start = provider.get_tracer("app"), time.time_ns() - 20_000 * 10**9
     manifest = Manifest(name="job", deadline="1d", proof="status", required=["a", "b"]).to_json()
     for tools in ("ab", "a"):
         with tracer.start_as_current_span("job", attributes={"fanout.manifest": manifest}, start_time=start):
             for tool in tools:
                 tracer.start_span(tool, attributes=tool_attributes(tool)).end()
-    processor.shutdown()
+    provider.shutdown()
     send(backend, exporter.get_finished_spans())
     runs = check(backend.address, "--since", "6h", "--until", "5h")[1]["runs"]
     assert sorted(run["reason"] for run in runs) == [it.reason for it in live] == ["covered", "required_missing"]
