@@ -41,7 +41,7 @@ def play(trace, manifest, *, late):
             span["name"],
             set_span_in_context(started.get(above, INVALID_SPAN)),
             KINDS[span.get("kind", 0)],
-            None if late and scope in LATE else attributes(span),
+            None if late and scope in LATE else {k: v for k, v in attributes(span).items() if k != "error.type"},
             start_time=int(span["startTimeUnixNano"]),
         )
 
