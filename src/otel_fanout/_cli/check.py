@@ -38,13 +38,11 @@ def check(arguments: Namespace) -> int:
         is_invalid = report.problem is not None and report.problem.code == "invalid_input"
         if is_invalid:
             print(f"otel-fanout: {report.totals()}", file=sys.stderr)
+        # Neither depends on the other: the report's reader may go, as after `| head`, and a backend may refuse.
+        is_stored = sources is None or sources.write_back(report.runs)
         if arguments.format != "text" or not is_invalid:
             write(report, arguments.format, arguments.all)
-        if sources and arguments.write_back:
-            with progress() as doing:
-                written = sources.write_back(report.runs, doing)
-            tell(written)
-        return EXIT_CODES[report.status]
+        return EXIT_CODES[report.status] if is_stored else 2
     finally:
         if collecting:
             gc.freeze()

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from .._model.text import plural
 from .._model.verdict import Finding
 from .._reports.report import Report
-from .._reports.terminal import Progress
+from .._reports.terminal import Progress, progress
 from .._runs.replay import JudgedRun
 from .._sources.backends.address import BackendError, is_address, parse_address
 from .._sources.backends.links import links_from
@@ -28,9 +28,9 @@ if TYPE_CHECKING:
 class Sources:
     """Making one refuses wrong options, and sends no request yet."""
 
-    def __init__(self, arguments: Namespace, progress: Progress) -> None:
+    def __init__(self, arguments: Namespace, doing: Progress) -> None:
         options, now = vars(arguments), time.time_ns()
-        self._progress = progress
+        self._progress = doing
         self._readers: list[WindowReader] = []
         baseline = options.get("baseline") or []
         _refuse_options_without_backend(options, ["since", "until"], [*arguments.traces, *baseline])
@@ -83,19 +83,27 @@ class Sources:
             return self._template(trace_id)
         return next((it.backend.trace_url(trace_id) for it in self._checked if trace_id in it.trace_ids), None)
 
-    def write_back(self, runs: Sequence[JudgedRun], progress: Progress) -> list[str]:
-        """Do what `--write-back` asks for, and return a line on each backend."""
-        lines = []
+    def write_back(self, runs: Sequence[JudgedRun]) -> bool:
+        """Do what `--write-back` asks for, say how it went, and return whether every backend took its verdicts."""
+        succeeded = True
         for reader, writer in self._writers.items():
-            done = 0
             try:
-                for count in writer.write(run for run in runs if run.trace_id in reader.trace_ids):
-                    done += count
-                    progress(f"writing verdicts to {reader.label}", done, len(runs))
+                count = _write_with_progress(reader, writer, runs)
             except TraceError as error:
-                raise BackendError(f"{reader.label}: not every verdict was written back: {error}") from None
-            lines.append(f"{reader.label} has the verdicts of {plural(done, 'run')}")
-        return lines
+                tell([f"{reader.label}: not every verdict was written back: {error}"])
+                succeeded = False
+            else:
+                tell([f"{reader.label} has the verdicts of {plural(count, 'run')}"])
+        return succeeded
+
+
+def _write_with_progress(reader: "WindowReader", writer: "Writer", runs: Sequence[JudgedRun]) -> int:
+    done = 0
+    with progress() as doing:
+        for count in writer.write(run for run in runs if run.trace_id in reader.trace_ids):
+            done += count
+            doing(f"writing verdicts to {reader.label}", done, len(runs))
+    return done
 
 
 def tell(lines: Iterable[str]) -> None:
