@@ -63,10 +63,10 @@ def requests_of_a_round(chance, expected):
     return [json.dumps(document(*(spans[it] for it in order[at : at + SPANS_PER_REQUEST]))) for at in starts]
 
 
-def reasons_at(backend):
+def states_at(backend):
     request = ExportTraceServiceRequest.FromString(b"".join(backend.bodies["traces"]))
     spans = (span for part in request.resource_spans for scoped in part.scope_spans for span in scoped.spans)
-    return {(it.trace_id.hex(), attributes_of(it)["fanout.reason"]) for it in spans if it.name == "fanout.verdict"}
+    return {(it.trace_id.hex(), attributes_of(it)["fanout.state"]) for it in spans if it.name == "fanout.verdict"}
 
 
 def test_every_accepted_run_has_its_verdict_once_in_the_listing_and_at_the_backend(backend):
@@ -97,5 +97,6 @@ def test_every_accepted_run_has_its_verdict_once_in_the_listing_and_at_the_backe
     wrong = [run for run in listed if run["reason"] != expected[run["trace_id"]]]
     # On a machine so slow that no receiver could commit for ten seconds, it is right that they cannot tell.
     assert [run for run in wrong if fleet.longest_wait < 8 or "over 10 s" not in run["summary"]] == []
-    assert {(run["trace_id"], run["reason"]) for run in listed} <= reasons_at(backend)
+    # A late span that changes only the reason is no correction, and so is not exported.
+    assert {(run["trace_id"], run["state"]) for run in listed} <= states_at(backend)
     assert fleet.retries > 0
