@@ -1,7 +1,6 @@
 """The figures of reports: serial work, peaks, counts of calls and runs, gaps in the set-up, and the baseline."""
 
 import json
-from itertools import count
 from xml.etree import ElementTree
 
 import pytest
@@ -13,39 +12,8 @@ from otel_fanout.testing import check
 from tests.cli.test_captures import CAPTURES
 from tests.fleet import asks_for
 from tests.manual import ROOT
-from tests.support import document, manifest, raw_span, tool_attributes
-
-MS = 10**6
-UNREAD = {"gen_ai.operation.name": "chat"}
-_traces = count(1)
-
-
-def tool(name, start, end, *inside, call=None, failed=False, **attributes):
-    attributes |= tool_attributes(name) | ({} if call is None else {"gen_ai.tool.call.id": f"call_{call}"})
-    return name, start, end, attributes, failed, inside
-
-
-def agent(name, start, end, *inside):
-    return name, start, end, {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}, False, inside
-
-
-def chat(start, end, *tools, attributes=None):
-    return "chat", start, end, attributes or asks_for(*tools), False, ()
-
-
-def run(*nodes, given=None, name="lead"):
-    """The spans of one run, in a trace of their own. Times are milliseconds."""
-    trace, spans = next(_traces), []
-
-    def add(parent, name, start, end, attributes, failed, inside):
-        id = len(spans) + 1
-        spans.append(raw_span(id, parent, name, start * MS, end * MS, attributes, trace, status={"code": 2 * failed}))
-        for node in inside:
-            add(id, *node)
-
-    parent = agent(name, 0, 50_000, *nodes)
-    add(None, *parent[:3], parent[3] | ({"fanout.manifest": given.to_json()} if given else {}), False, nodes)
-    return spans
+from tests.runs import MS, UNREAD, agent, blind, by_status, chat, healthy, run, tool
+from tests.support import document, raw_span
 
 
 def report(*runs):
@@ -54,10 +22,6 @@ def report(*runs):
 
 def overlap(*nodes, given=None):
     return report(run(*nodes, given=given))["runs"][0]["overlap"]
-
-
-def by_status(*required, **keys):
-    return manifest(*required, proof="status", **keys)
 
 
 def test_a_serial_turn_costs_its_waits_whether_or_not_the_models_output_was_read():
@@ -196,14 +160,6 @@ def test_replies_neither_keep_nor_break_a_limit(limit):
     found = report(run(chat(0, 10, "a", "b"), chat(500, 510, attributes=answered), given=given))
     assert [found["runs"][0]["overlap"][key] for key in ("status", "excess_ms")] == ["inconclusive", None]
     assert [(it["calls"], it["p50_ms"]) for it in found["summary"]["manifests"][0]["branches"]] == [(1, None)] * 2
-
-
-def blind():
-    return run(chat(0, 10, attributes=UNREAD), tool("a", 10, 20))
-
-
-def healthy(*tools, **keys):
-    return run(chat(0, 10, *tools), *(tool(it, 10, 20, call=n) for n, it in enumerate(tools)), chat(20, 30), **keys)
 
 
 def test_inconclusive_runs_are_gaps_in_the_setup_and_no_faults(cli):

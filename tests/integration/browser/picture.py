@@ -18,7 +18,7 @@ def main(target: Path) -> None:
         command = [sys.executable, "-m", "otel_fanout", "check", "traces.json", "--auto", "--format", "html"]
         page = browser.new_page(viewport={"width": WIDTH, "height": 1200}, device_scale_factor=1.5)
         page.set_content(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE).stdout.decode())
-        page.locator(".run summary").first.click()
+        page.locator(".run .badge").first.click()
         page.mouse.move(0, 0)
         last = page.locator(".run").first.bounding_box()
         page.screenshot(path=target, clip={"x": 0, "y": 0, "width": WIDTH, "height": last["y"] + last["height"] + 1})

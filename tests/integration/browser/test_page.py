@@ -1,49 +1,24 @@
 """The HTML report in a real browser."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 from playwright.sync_api import expect
 
 from otel_fanout._checking.judging import check_traces
 from otel_fanout._files import load_catalog
 from otel_fanout._model.schema import read_contract
+from otel_fanout._reports import html
+from otel_fanout._reports.baseline import Comparison, Regression
 from otel_fanout._reports.html import as_html
 from otel_fanout._reports.report import Report
 from otel_fanout._testing.recorder import traces_of
-from tests.fleet import fleet
-from tests.integration.browser.chromium import chromium
+from tests.fleet import fleet, support_run
+from tests.integration.browser.chromium import LEAST_CONTRAST
+from tests.runs import GITHUB, blind, by_status, chat, run, tool
 from tests.support import document, manifest, raw_span, tool_attributes
-
-expect.set_options(timeout=30_000)
-
-# The least contrast of any text against what is behind it, as WCAG defines it.
-LEAST_CONTRAST = """() => {
-  const paint = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
-  const luminance = (...layers) => {
-    for (const colour of layers) { paint.fillStyle = colour; paint.fillRect(0, 0, 1, 1); }
-    const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data].map((it) => it / 255)
-      .map((it) => (it <= 0.04045 ? it / 12.92 : ((it + 0.055) / 1.055) ** 2.4));
-    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-  };
-  const behind = (node) => (node ? [...behind(node.parentElement), getComputedStyle(node).backgroundColor] : []);
-  const hasText = (node) => [...node.childNodes].some((it) => it.nodeType === 3 && it.data.trim());
-  return Math.min(...[...document.querySelectorAll("main *")].filter(hasText).map((node) => {
-    const ratio = luminance(...behind(node)) / luminance(getComputedStyle(node).color);
-    return Math.max(ratio, 1 / ratio);
-  }));
-}"""
 
 
 def report_of(trace, contract=None):
     return check_traces(traces_of(trace), load_catalog(None, auto=True), contract and read_contract(contract))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture
@@ -63,14 +38,14 @@ def show(browser, tmp_path):
     yield opened
     for context in browser.contexts:
         context.close()
-    assert (set(requests), errors) == ({file.as_uri()}, [])
+    assert ({url.partition("#")[0] for url in requests}, errors) == ({file.as_uri()}, [])
 
 
 def test_the_sums_come_first_and_the_worst_run_heads_the_list(show):
     page = show(report_of(fleet(40, 10)))
-    assert page.locator(".tile strong").all_inner_texts()[:3] == ["84%", "5", "2"]
+    assert page.locator(".tile strong").all_inner_texts()[:3] == ["84%", "5 calls", "2 calls"]
     gaps = page.get_by_role("table", name="How often each branch falls short").first
-    expect(gaps.get_by_role("row").first).to_contain_text("fraud_check 4 missing of 40")
+    expect(gaps.get_by_role("row").first).to_contain_text("fraud_check 4 missing of 40 runs")
     expect(page.get_by_role("table", name="Where the seconds go").first).to_contain_text("serial work")
     assert page.locator(".run .badge").all_inner_texts()[:9] == [
         *["false_complete"] * 5,
@@ -89,21 +64,121 @@ def test_filters(show):
     expect(count).to_have_text("1 of 50")
     page.get_by_role("button", name="Clear").click()
     expect(count).to_have_text("50")
-    page.get_by_role("combobox", name="Branch").select_option("check_stock")
-    expect(count).to_have_text("40 of 50")
+    page.get_by_role("combobox", name="Fell short in").select_option("check_stock")
+    expect(count).to_have_text("2 of 50")
     expect(page.locator(".run").first).to_contain_text("1 call of 'check_stock'")
-    page.get_by_role("button", name="review", exact=True).first.click()
-    expect(count).to_have_text("10 of 50")
-    page.get_by_role("searchbox").fill("release-7")
-    expect(page.locator(".run")).to_have_count(1)
-    page.get_by_role("searchbox").fill("no such run")
+    page.get_by_role("link", name="review", exact=True).click()
+    expect(count).to_have_text("1 of 50")
+    page.get_by_role("link", name="Serial work").click()
+    expect(count).to_have_text("11 of 50")
+
+
+def test_search_finds_every_word_of_a_run(show):
+    page = show(report_of(fleet(40, 10)))
+    searches = {"release-7": 1, "FALSE_COMPLETE release": 1, "lookup_order": 40, "awaited in a loop": 11, "14:17:20": 2}
+    for words, runs in searches.items():
+        page.get_by_role("searchbox").fill(words)
+        expect(page.locator("#count")).to_have_text(f"{runs} of 50")
+    page.get_by_role("searchbox").fill("zebra")
     expect(page.get_by_text("No run fits these filters.")).to_be_visible()
+
+
+def test_the_address_holds_the_filters_and_the_open_run(show):
+    page = show(report_of(fleet(200)))
+    page.get_by_role("combobox", name="State").select_option("complete")
+    page.get_by_role("searchbox").press_sequentially("support")
+    page.get_by_role("button", name="Show more").click()
+    page.locator(".run .badge").nth(120).click()
+    text, address = page.locator(".run[open]").inner_text(), page.url
+    for opened in (page, show(report_of(fleet(200)))):
+        opened.goto(address)
+        opened.reload()
+        expect(opened.locator(".run[open]")).to_be_in_viewport()
+        assert opened.locator(".run[open]").inner_text() == text
+        expect(opened.get_by_role("searchbox")).to_have_value("support")
+    page.go_back()
+    expect(page.locator(".run[open]")).to_have_count(0)
+    page.go_back()
+    expect(page.get_by_role("searchbox")).to_have_value("")
+    expect(page.locator("#count")).to_have_text("170 of 200")
+    page.go_back()
+    expect(page.locator("#count")).to_have_text("200")
+
+
+def test_the_offending_calls_are_marked(show):
+    given = by_status("a", {"id": "b", "after": ["a"], "authority": "each"}, forbidden=["rm"])
+    calls = tool("b", 0, 10), tool("a", 10, 20), tool("b", 20, 30), tool("rm", 40, 50)
+    page = show(report_of(document(*run(*calls, given=given))))
+    page.locator(".run .badge").click()
+    expect(page.locator(".waterfall tr:has(.broke_rule)")).to_have_text(["b10 ms out of order", "rm10 ms forbidden"])
+    expect(page.locator(".waterfall .covered")).to_have_count(2)
+
+
+def test_each_turn_is_a_group_and_a_serial_one_has_its_remedy(show):
+    first = chat(0, 10, "a", "b"), tool("a", 10, 110, call=0), tool("b", 110, 210, call=1)
+    page = show(report_of(document(*run(*first, chat(210, 220, "c"), tool("c", 220, 230, call=0), chat(230, 240)))))
+    page.locator(".run .badge").click()
+    rows = page.get_by_role("table", name="Waterfall").get_by_role("row")
+    expect(rows).to_contain_text(["turn 1: the calls ran one by one, and up to 100 ms", "a", "b", "turn 2", "c"])
+    expect(rows.first).to_contain_text("start them together")
+
+
+def test_a_row_has_its_time_service_agent_and_trace(show):
+    trace = fleet(1)
+    trace["resourceSpans"][0]["resource"] = {"attributes": [{"key": "service.name", "value": {"stringValue": "shop"}}]}
+    report = report_of(trace)
+    report.trace_url = lambda id: f"https://jaeger.example/trace/{id:032x}"
+    row = show(report).locator(".run summary")
+    expect(row.locator(".names > *")).to_contain_text(["support", "shop", "2026-09-21 14:14:20 UTC"])
+    expect(row.get_by_role("link")).to_have_attribute("href", report.trace_url(report.runs[0].trace_id))
+
+
+def test_inconclusive_runs_are_set_apart_by_what_to_switch_on(show):
+    page = show(report_of(document(*blind(), *blind(), *support_run(3), *support_run(1))))
+    assert page.locator(".tile").first.inner_text().split("\n")[1:] == ["50%", "1 of 2 runs, and 2 not judged"]
+    expect(page.locator(".divider")).to_contain_text(["Inconclusive", "Passed"])
+    expect(page.locator(".gaps dd")).to_contain_text("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+    page.locator(".gaps a").click()
+    expect(page.locator(".run .badge")).to_have_text(["inconclusive"] * 2)
+
+
+def test_a_printout_has_every_run_and_regression_or_says_what_it_lacks(show):
+    report = report_of(fleet(200))
+    report.baseline = Comparison(200, [Regression("job", None, "m", 0, 1, f"change {n}") for n in range(17)])
+    page = show(report)
+    page.evaluate("addEventListener('beforeprint', () => (window.printed = document.querySelectorAll('.run').length))")
+    page.pdf()
+    assert page.evaluate("printed") == 200
+    expect(page.locator(".run")).to_have_count(50)
+    assert page.locator(".worse").evaluate("it => it.scrollHeight <= it.clientHeight && it.children.length") == 17
+
+    page = show(Report([*report.runs] * 6))
+    page.get_by_role("combobox", name="State").select_option("complete")
+    page.emulate_media(media="print")
+    expect(page.get_by_text("1,000 of 1,020 runs are shown.")).to_be_visible()
+    expect(page.get_by_text("Chosen by state: complete")).to_be_visible()
+
+
+def test_a_page_says_how_many_runs_it_leaves_out(show, monkeypatch):
+    monkeypatch.setattr(html, "MOST_RUNS", 4)
+    page = show(report_of(fleet(20)))
+    expect(page.get_by_text("leaves out 16 others")).to_be_visible()
+    expect(page.locator(".run .badge")).to_have_text(["false_complete", "false_complete", "incomplete", "complete"])
+
+
+def test_long_names_are_whole_on_a_phone(show):
+    calls = [tool(name, 10, 20, call=call) for call, name in enumerate(GITHUB)]
+    page = show(report_of(document(*run(chat(0, 10, *GITHUB), *calls))), viewport={"width": 360, "height": 800})
+    page.locator(".run .badge").click()
+    is_whole = "it => it.scrollWidth <= it.clientWidth && it.getBoundingClientRect().right <= 360"
+    assert [name.evaluate(is_whole) for name in page.locator("th .name").all()] == [True] * 9
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 def test_the_keyboard_opens_a_waterfall_with_the_missing_branch_drawn_in(show):
     parent = raw_span(1, None, "p", 0, 100_000, {"fanout.manifest": manifest("a", "b", proof="status").to_json()})
     page = show(report_of(document(parent, raw_span(2, 1, "a", 25_000, 75_000, tool_attributes("a")))))
-    for key in ["Tab", "Enter", *["Tab"] * 7, "Enter"]:
+    for key in ["Tab", "Enter", *["Tab"] * 8, "Enter"]:
         page.keyboard.press(key)
     waterfall = page.get_by_role("table", name="Waterfall")
     expect(waterfall.get_by_role("row")).to_have_text(["a0.05 ms", "bmissing"])
@@ -119,8 +194,8 @@ def test_names_stay_text(show):
     report = report_of(document(parent, raw_span(2, 1, name, 1, 5, tool_attributes(name))))
     report.sources = {1: name}
     page = show(report)
-    page.get_by_role("button", name=name, exact=True).first.click()
-    page.locator(".run summary").click()
+    page.get_by_role("link", name=name, exact=True).first.click()
+    page.locator(".run .badge").click()
     expect(page.locator(".waterfall th").first).to_have_text(name)
     expect(page.locator("h2").first).to_contain_text(name)
     assert page.locator("img, #made").count() == 0
@@ -129,7 +204,7 @@ def test_names_stay_text(show):
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_it_is_readable(show, scheme):
     page = show(report_of(fleet(20, 10)), color_scheme=scheme, viewport={"width": 380, "height": 800})
-    page.locator(".run summary").first.click()
+    page.locator(".run .badge").first.click()
     assert page.evaluate(LEAST_CONTRAST) >= 4.5
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
     background = page.evaluate("getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]")
@@ -137,9 +212,7 @@ def test_it_is_readable(show, scheme):
 
 
 def test_ten_thousand_runs_are_drawn_a_page_at_a_time(show):
-    report = report_of(fleet(100))
-    report.runs *= 100
-    page = show(report)
+    page = show(Report([*report_of(fleet(100)).runs] * 100))
     expect(page.locator("#count")).to_have_text("10,000")
     assert page.locator("*").count() < 2000
     page.get_by_role("button", name="Show more").click()
@@ -151,8 +224,9 @@ def test_a_wide_run_shows_its_gaps_first(show):
     parent = raw_span(1, None, "p", 0, 9, {"fanout.manifest": manifest(*ids, proof="status").to_json()})
     calls = [raw_span(number, 1, id, 1, 5, tool_attributes(id)) for number, id in enumerate(ids[:-1], 2)]
     page = show(report_of(document(parent, *calls)))
-    page.locator(".run summary").click()
-    expect(page.locator(".waterfall th").first).to_have_text("t299")
+    page.locator(".run .badge").click()
+    expect(page.locator(".waterfall .wrong th")).to_have_text("t299")
+    expect(page.get_by_text("200 of 300 rows are shown.")).to_be_visible()
     page.get_by_role("button", name="Show more rows").click()
     expect(page.locator(".waterfall th")).to_have_count(300)
 
@@ -160,35 +234,6 @@ def test_a_wide_run_shows_its_gaps_first(show):
 def test_a_contract_and_an_empty_report(show):
     contract = {"version": 1, "groups": [{"name": "g", "members": ["a"], "min_peak": 1}]}
     page = show(report_of(document(), contract))
-    page.locator(".run summary").click()
+    page.locator(".run .badge").click()
     expect(page.locator(".waterfall")).to_contain_text("missing")
     expect(show(Report()).get_by_text("No runs yet.")).to_be_visible()
-
-
-def test_a_served_page_refreshes_and_keeps_the_readers_place(browser):
-    served = [as_html(report_of(fleet(20)), refresh=0.05)]
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200 if served[-1] else 503)
-            self.send_header("Content-Type", "text/html")
-            self.end_headers()
-            self.wfile.write(served[-1])
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, browser.new_page() as page:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        page.goto(f"http://127.0.0.1:{server.server_port}/")
-        page.get_by_role("combobox", name="State").select_option("false_complete")
-        page.locator(".run summary").last.press("Enter")
-        text = page.locator(".run[open]").inner_text()
-
-        served.append(as_html(report_of(fleet(40)), refresh=0.05))
-        expect(page.locator("#count")).to_have_text("4 of 40")
-        expect(page.locator(".tile").first).to_contain_text("of 40 runs")
-        assert page.locator(".run[open]").inner_text() == text
-        expect(page.locator(".run[open] summary")).to_be_focused()
-
-        served.append(b"")
-        expect(page.locator("#live")).to_contain_text("out of date")
-        expect(page.locator("#count")).to_have_text("4 of 40")
-        server.shutdown()
