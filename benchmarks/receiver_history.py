@@ -46,6 +46,10 @@ def first_page(server, query):
     assert json.loads(server.ask("GET", f"/api/runs{query}").body)["runs"]
 
 
+def live_page(server, query):
+    assert server.ask("GET", f"/{query}").status == 200
+
+
 def intake(server, blocks):
     """The CPU time for taking in, judging and deleting the spans."""
     bodies, before = list(requests(blocks, 512)), cpu_seconds(server.process)
@@ -64,6 +68,9 @@ def main():
         for query in ("", "?status=fail&limit=20", "?branch=tool_5&service=service+3&limit=1"):
             few, many = race(*(partial(first_page, it, query) for it in servers), rounds=9, clock=time.perf_counter)
             row(f"/api/runs{query}", many, few, f"with {FEW:,}", "1x" * (not query))
+        for query in ("", "?since=24h", "?since=7d&service=service+3&status=fail"):
+            few, many = race(*(partial(live_page, it, query) for it in servers), rounds=5, clock=time.perf_counter)
+            row(f"the page /{query}", many, few, f"with {FEW:,}", "1 s")
         times = [[intake(server, 6) for server in servers] for _ in range(3)]
         few, many = map(statistics.median, zip(*times, strict=True))
         row("15,360 spans taken in and judged, CPU time", many, few, f"with {FEW:,}", "1x")

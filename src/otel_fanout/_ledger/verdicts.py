@@ -24,6 +24,7 @@ ANY = "\t"
 """No label can be equal to it, since labels are printable."""
 FOREVER = 2**63 - 1
 _FAULTS_PER_RUN = 1000
+_MOST_CHANGES_READ = 20_000
 _PAGE_BYTES = 16 * 2**20
 _decode_run = msgspec.json.Decoder(JudgedRun).decode
 _decode_faults = msgspec.json.Decoder(list[tuple[str, str]]).decode
@@ -199,6 +200,37 @@ class VerdictStore:
             conditions["(v.started_at + 0, v.tiebreak) < (?, ?)"] = after
         where, values = _where(conditions)
         return self.connection.select(f"SELECT {columns} FROM {tables} {where} ORDER BY {sort} LIMIT ?", *values, limit)
+
+    def extent(self) -> tuple[int, int] | None:
+        """Return the starts of the first and the last run, or None if there is no run."""
+        sql = "SELECT (SELECT min(started_at) FROM fanout_verdicts), (SELECT max(started_at) FROM fanout_verdicts)"
+        first, last = self.connection.select(sql)[0]
+        return None if first is None else (first, last)
+
+    def latest_change(self) -> int:
+        return int(self.connection.select("SELECT max(updated_at) FROM fanout_verdicts")[0][0] or 0)
+
+    def count_changes(self, wanted: RunFilter, since: int, limit: int) -> int:
+        """Return how many of the wanted runs were stored or corrected after this time, up to the limit."""
+        conditions = _conditions(wanted, versions=True) | {
+            "started_at >= ? AND started_at < ?": (wanted.since, wanted.until)
+        }
+        if wanted.reason is not None or wanted.branch is not None:
+            has_fault = "f.started_at = v.started_at AND f.tiebreak = v.tiebreak AND reason = ? AND branch = ?"
+            conditions[f"EXISTS (SELECT 1 FROM fanout_faults f WHERE {has_fault})"] = _fault_key(wanted)
+        where, values = _where(conditions)
+        # The inner limit keeps the planner to the index of changes, and bounds the work for a page that is very old.
+        changed = (
+            "SELECT started_at, tiebreak, status, state, service, manifest, version, agent FROM fanout_verdicts"
+            f" WHERE updated_at > ? ORDER BY updated_at DESC LIMIT {_MOST_CHANGES_READ}"
+        )
+        sql = f"SELECT count(*) FROM (SELECT 1 FROM ({changed}) AS v {where} LIMIT ?) AS found"
+        return int(self.connection.select(sql, since, *values, limit)[0][0])
+
+    def subjects(self, limit: int) -> list[tuple[str, str, str]]:
+        """Return each combination of service, manifest and agent that has runs."""
+        rows, values = _count_rows(RunFilter(), {"reason = ? AND branch = ?": (ANY, ANY)}, by_hour=True)
+        return self.connection.select(f"SELECT DISTINCT service, manifest, agent FROM {rows} LIMIT ?", *values, limit)
 
     def counts(self, wanted: RunFilter, step: int) -> list[tuple[int, str, int]]:
         """Return the start of each period, a status and its number of runs. `step` is a whole number of minutes.

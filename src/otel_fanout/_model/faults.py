@@ -6,6 +6,8 @@ SERIAL_WORK = "serial_work"
 """Stands beside the reasons, for a run whose calls waited for each other. Such a run may pass."""
 BROKEN_RULES = ("forbidden_call", "too_many_calls", "out_of_order")
 _REMARKS = frozenset({"evidence_unattached", "unplanned_calls", "repeated_calls", "optional_missing"})
+# A group finds these in a branch that is missing or has failed, and so only repeats what the branch's finding says.
+_ECHOES = frozenset({"member_missing", "member_failed", "member_running"})
 _UNFINISHED = ("unfinished", "check again when the run has ended, or resume it if it waits for approval")
 
 
@@ -53,4 +55,7 @@ def setup_gap(verdict: Verdict) -> tuple[str, str] | None:
 
 
 def _problems(verdict: Verdict) -> list[Finding]:
-    return [] if verdict.status == "pass" else [it for it in verdict.findings if it.code not in _REMARKS]
+    if verdict.status == "pass":
+        return []
+    passed_over = _REMARKS if verdict.ok else _REMARKS | _ECHOES
+    return [finding for finding in verdict.findings if finding.code not in passed_over]

@@ -36,7 +36,7 @@ def add_routes(app: web.Application, site: Site) -> None:
 def _page(verdicts: VerdictStore, query: Mapping[str, str], trace_url: TraceUrl) -> bytes:
     if unknown := query.keys() - _PARAMETERS:
         raise Refusal(400, f"{quote(min(unknown))} is no parameter; use {listing(_PARAMETERS, len(_PARAMETERS))}")
-    runs, position = verdicts.page(parse_filter(query), _limit(query.get("limit")), _position(query.get("after")))
+    runs, position = verdicts.page(parse_filter(query), _limit(query.get("limit")), parse_position(query.get("after")))
     following = position and f"/api/runs?{urlencode({**query, 'after': position})}"
     report = as_json(Report(runs, problem=None if runs else _NO_RUNS, trace_url=trace_url))
     return b'{"next":%b,%b' % (to_json(following), report[1:])
@@ -89,7 +89,7 @@ def _limit(text: str | None) -> int:
     raise Refusal(400, f"limit: give a number from 1 to {limits.LISTED_RUNS:,}")
 
 
-def _position(text: str | None) -> Position | None:
+def parse_position(text: str | None) -> Position | None:
     try:
         return Position.parse(text) if text else None
     except ValueError:

@@ -78,7 +78,10 @@ class HttpServer:
             status, message = error.status, f"{error.reason}; send spans to POST /v1/traces, and see runs at GET /"
         except Exception:
             status, message = 500, log_fault("serving a request").message
-        response = _encoded(request, Status(message=message), status)
+        if request.method == "GET" and "text/html" in request.headers.get("Accept", ""):
+            response = pages.refusal_page(status, message)
+        else:
+            response = _encoded(request, Status(message=message), status)
         if status == 401:  # Basic makes a browser ask for the token.
             response.headers["WWW-Authenticate"] = (
                 f'{"Basic" if request.method == "GET" else "Bearer"} realm="otel-fanout"'

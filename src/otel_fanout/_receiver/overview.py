@@ -50,8 +50,8 @@ def read_overview(verdicts: VerdictStore, wanted: RunFilter, stored: tuple[int, 
 
 
 def _history(verdicts: VerdictStore, wanted: RunFilter, stored: tuple[int, int]) -> History:
-    first = wanted.since or stored[0]
     last = wanted.until - 1 if wanted.until < FOREVER else max(stored[1], time.time_ns() if wanted.since else 0)
+    first = wanted.since or max(min(stored[0], last - HOUR), 0)
     least_step = max(last - first, 0) // (_MOST_PERIODS - 1)
     day = _STEPS[-1]
     step = next((step for step in _STEPS if step >= least_step), least_step - least_step % day + day)

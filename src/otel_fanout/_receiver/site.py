@@ -9,7 +9,6 @@ from .._ledger.verdicts import VerdictStore
 from .._runs.catalog import Catalog
 from .._sources.backends.links import TraceUrl
 from .access import Address
-from .activity import Activity, read_activity
 from .settings import Settings
 
 Result = TypeVar("Result")
@@ -36,6 +35,3 @@ class Site:
     async def read(self, job: Callable[[VerdictStore], Result]) -> Result:
         """Run the job off the event loop. Jobs take turns, which bounds their memory. A LedgerError becomes a 503."""
         return await asyncio.wrap_future(self._reader.submit(job, self._verdicts))
-
-    async def activity(self) -> Activity:
-        return await self.read(lambda verdicts: read_activity(verdicts.connection))

@@ -194,7 +194,7 @@ def test_names_stay_text(show):
     report = report_of(document(parent, raw_span(2, 1, name, 1, 5, tool_attributes(name))))
     report.sources = {1: name}
     page = show(report)
-    page.get_by_role("link", name=name, exact=True).first.click()
+    page.get_by_role("link", name=name).first.click()
     page.locator(".run .badge").click()
     expect(page.locator(".waterfall th").first).to_have_text(name)
     expect(page.locator("h2").first).to_contain_text(name)

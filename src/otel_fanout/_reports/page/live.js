@@ -22,7 +22,7 @@ function say(id, text) {
 async function askForNews() {
   const values = new URLSearchParams(location.search);
   values.set("seen", byId("notices").dataset.seen);
-  const response = await fetch(`news?${values}`, { cache: "no-store", signal: AbortSignal.timeout(10000) });
+  const response = await fetch(new URL(`news?${values}`, ownAddress()), { cache: "no-store", signal: AbortSignal.timeout(10000) });
   if (!response.ok) return TROUBLES[response.status] ?? NO_ANSWER;
   const news = await response.json();
   say("news", news.runs && `Show ${news.runs}`);

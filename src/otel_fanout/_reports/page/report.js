@@ -109,6 +109,7 @@ byId("more").addEventListener("click", () => {
 addEventListener("popstate", () => {
   isTyping = false;
   draw();
+  revealOpenRun();
 });
 document.addEventListener("click", (event) => {
   const filter = event.target.closest("a.link");
@@ -121,6 +122,8 @@ document.addEventListener("click", (event) => {
 });
 onPrint.push(drawList, unfoldForPrint);
 
+// After a reload the list is shorter, so the old place on the page would be the wrong one.
+history.scrollRestoration = "manual";
 draw();
 if (addressed().has("run")) revealOpenRun();
 else if (addressed().size) byId("runs").scrollIntoView();

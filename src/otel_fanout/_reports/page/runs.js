@@ -30,8 +30,13 @@ function showMs(ms) {
   return `${Number((ms / size).toPrecision(3))} ${unit}`;
 }
 
+// A token in the address of the page would be passed on to a relative one, which a browser then refuses.
+function ownAddress() {
+  return location.href.split(/[?#]/)[0];
+}
+
 function goTo(values, replace = false) {
-  history[replace ? "replaceState" : "pushState"](null, "", `#${values}`);
+  history[replace ? "replaceState" : "pushState"](null, "", `${ownAddress()}${location.search}#${values}`);
 }
 
 function remember(entry, isOpen) {
@@ -44,7 +49,7 @@ function remember(entry, isOpen) {
 
 function drawNames(entry) {
   const id = entry.run || (entry.trace && `…${entry.trace.slice(-12)}`);
-  const facts = [entry.agent !== entry.title && entry.agent, entry.service, entry.began, entry.source];
+  const facts = [entry.agent !== entry.title.split("@")[0] && entry.agent, entry.service, entry.began, entry.source];
   return element(
     "span",
     "names",
