@@ -10,6 +10,7 @@ _ENDINGS = {
     "CallDeferred": PAUSE,
     "InterruptException": PAUSE,
     "WaitingForEvent": PAUSE,
+    "ToolInterruptError": PAUSE,
     "ParentCommand": HANDOFF,
     "SkipToolExecution": BYPASS,
     # These stop the work from outside.

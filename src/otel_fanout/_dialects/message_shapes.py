@@ -17,6 +17,7 @@ INPUT_KEYS = (
     "haystack.agent.step.llm.input",
     "input.value",
     "mlflow.spanInputs",
+    "genkit:input",
     LANGFUSE_INPUT,
     "request_data",
     "gen_ai.prompt",
@@ -31,10 +32,14 @@ OUTPUT_KEYS = (
     "haystack.agent.step.llm.output",
     "output.value",
     "mlflow.spanOutputs",
+    "genkit:output",
+    "gen_ai.output",
     LANGFUSE_OUTPUT,
     "response_data",
     "gen_ai.completion",
 )
+# These hold either a list of calls, each of which has the given key, or else the answer itself.
+CALLS_OR_ANSWER = {"gen_ai.output": "tool.name"}
 # These hold the text of an answer and nothing else.
 ANSWER_TEXT_KEYS = ("ai.response.text", "ai.response.object")
 # Messages may also be spread over attributes, such as `llm.input_messages.0.message.role`.
@@ -82,10 +87,11 @@ CALL_HOLDERS = (
     "function_call",
     "functionCall",
     "tool_call",
+    "toolRequest",
 )
 CALL_TYPES = frozenset({"tool_call", "tool-call", "tool_use", "function_call", "function", "custom_tool_call"})
-CALL_NAMES = ("name", "toolName", "tool_name")
-CALL_IDS = ("tool_call_id", "tool_use_id", "call_id", "callId", "toolCallId", "toolUseId", "id")
+CALL_NAMES = ("name", "toolName", "tool_name", "tool.name")
+CALL_IDS = ("tool_call_id", "tool_use_id", "call_id", "callId", "toolCallId", "toolUseId", "ref", "id")
 CALL_ARGUMENTS = ("arguments", "args", "input", "action")
 # The Responses API has calls that the application carries out, and that are named only by their type.
 UNNAMED_CALL_TYPES = frozenset({"computer_call", "local_shell_call", "shell_call", "apply_patch_call"})
@@ -95,7 +101,7 @@ PRINTED_CALL = re.compile(
 )
 
 # A reply is an object under one of these keys, an object with one of these types, or a message with the role `tool`.
-REPLY_HOLDERS = ("toolResult", "function_response", "functionResponse")
+REPLY_HOLDERS = ("toolResult", "toolResponse", "function_response", "functionResponse")
 REPLY_TYPES = frozenset(
     {
         "tool_call_response",

@@ -69,6 +69,9 @@ def _recorded_parts(span: Span) -> list[Part]:
 def _parts_in(output: object, key: str, attributes: Attributes) -> list[Part]:
     if key.endswith(shapes.CALL_HOLDERS):
         return [Text(None, ""), *parts_of(output, None, shapes.CALL_HOLDERS[0])] if isinstance(output, list) else []
+    if (mark := shapes.CALLS_OR_ANSWER.get(key)) and output is not ABSENT:
+        calls = [each for each in output if isinstance(each, dict) and mark in each] if isinstance(output, list) else []
+        return parts_of(calls, None, shapes.CALL_HOLDERS[0]) or [Text(None, str(attributes[key]))]
     if isinstance(output, str):
         # Langfuse records an answer without calls as its bare text.
         return [Text(None, output)] if key == shapes.LANGFUSE_OUTPUT and not _PRINTED_OBJECT.match(output) else []

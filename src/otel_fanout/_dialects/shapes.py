@@ -24,6 +24,9 @@ ARGUMENT_KEYS = (
     "traceloop.entity.input",
     "input.value",
     "mlflow.spanInputs",
+    "genkit:input",
+    "gen_ai.tool.args",
+    "data.input.input",
     LANGFUSE_INPUT,
 )
 RESULT_KEYS = (
@@ -38,6 +41,9 @@ RESULT_KEYS = (
     "traceloop.entity.output",
     "output.value",
     "mlflow.spanOutputs",
+    "genkit:output",
+    "gen_ai.output",
+    "data.output.response",
     AGENT_OUTPUT,
     LANGFUSE_OUTPUT,
 )

@@ -22,6 +22,8 @@ KIND_KEYS = frozenset({OPERATION, OPENINFERENCE_KIND})
 LANGFUSE_TYPE, LANGFUSE_METADATA = "langfuse.observation.type", "langfuse.observation.metadata."
 PROTOCOL_METHOD, PROTOCOL_CALL = "mcp.method.name", "tools/call"
 _TRACELOOP_KIND, _TRACELOOP_NAME = "traceloop.span.kind", "traceloop.entity.name"
+_GENKIT_KIND = "genkit:metadata:subtype"
+_MONOCLE_KIND, _MONOCLE_NAME = "span.type", "entity.1.name"
 GRAPH_NODE, TASK_PATH = "traceloop.association.properties.langgraph_node", "traceloop.entity.path"
 
 Role = Literal["tool", "agent", "workflow", "task", "model", "handoff"]
@@ -78,6 +80,15 @@ SPELLINGS = (
     Spelling(LANGFUSE_TYPE, ("tool",), "tool"),
     Spelling(LANGFUSE_TYPE, ("agent",), "agent"),
     Spelling(LANGFUSE_TYPE, ("generation",), "model"),
+    # any-agent follows the conventions for its tools and agents, but not for its model calls.
+    Spelling(OPERATION, ("call_llm",), "model"),
+    Spelling(_GENKIT_KIND, ("tool", "tool.v2"), "tool", "genkit:name"),
+    Spelling(_GENKIT_KIND, ("flow",), "workflow", "genkit:name"),
+    Spelling(_GENKIT_KIND, ("model",), "model"),
+    Spelling(_MONOCLE_KIND, ("agentic.tool.invocation",), "tool", _MONOCLE_NAME),
+    Spelling(_MONOCLE_KIND, ("agentic.invocation",), "agent", _MONOCLE_NAME),
+    Spelling(_MONOCLE_KIND, ("agentic.turn", "agentic.request"), "workflow", "workflow.name"),
+    Spelling(_MONOCLE_KIND, ("inference", "inference.framework", "inference.modelapi"), "model"),
 )
 
 # What instrumentations put around a name to make a span's name. One group holds the name.
@@ -133,6 +144,7 @@ TOOL_REASONS = ("tool_call", "tool_calls", "tool-calls", "tool_use", "function_c
 FAILURES = {
     "gen_ai.task.status": ("failure",),
     "gen_ai.tool.status": ("error",),
+    "genkit:state": ("error",),
     "haystack.tool.error": ("true",),
     "langfuse.observation.level": ("ERROR",),
 }
@@ -147,6 +159,8 @@ CANCELLATION_EVENTS = frozenset({"span.cancelled", "SpanCancelledEvent"})
 CONTENT_EVENTS = {
     "gen_ai.choice": ("message", "finish_reason"),
     "gen_ai.tool.message": ("content",),
+    "data.input": ("input",),
+    "data.output": ("response",),
     "gen_ai.client.inference.operation.details": ("gen_ai.input.messages", "gen_ai.output.messages"),
 }
 
@@ -270,6 +284,16 @@ DIALECTS = (
         coarse=True,
         exact_models=False,
     ),
+    # Genkit's SDKs for Go and Python have exact clocks, so the resource decides whether its times are coarse.
+    Dialect(("genkit-tracer",), (("genkit:type", None),), may_be_queued="all", exact_models=False),
+    # These two open their spans in callbacks and wrappers of the frameworks that they cover.
+    Dialect(
+        ("any_agent",),
+        (("any_agent.version", None), (OPERATION, "call_llm"), ("gen_ai.tool.args", None)),
+        may_be_queued="all",
+        exact_models=False,
+    ),
+    Dialect(("monocle_apptrace",), (("monocle_apptrace.version", None),), may_be_queued="all", exact_models=False),
     # OpenInference.
     Dialect(
         ("openinference.instrumentation.langchain",),

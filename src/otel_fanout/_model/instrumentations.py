@@ -176,6 +176,27 @@ INSTRUMENTATIONS = (
     Instrumentation(
         "MLflow", "call autolog() for the model's client, or set the span's outputs", marks=("mlflow.spanType",)
     ),
+    Instrumentation(
+        "Genkit",
+        "keep genkit:input and genkit:output on its spans, which some exporters redact",
+        ("genkit-tracer",),
+        ("genkit:type",),
+        traces_tools=True,
+    ),
+    Instrumentation(
+        "any-agent",
+        "keep its default callbacks, which write gen_ai.output",
+        ("any_agent",),
+        ("gen_ai.output", "any_agent.version"),
+        traces_tools=True,
+    ),
+    Instrumentation(
+        "Monocle",
+        "list the tools in a manifest, since no setting makes it record every call that a model asks for",
+        ("monocle_apptrace",),
+        ("monocle_apptrace.version",),
+        traces_tools=True,
+    ),
 )
 BY_NAME = {each.name: each for each in INSTRUMENTATIONS}
 GENERAL_REMEDY = (
