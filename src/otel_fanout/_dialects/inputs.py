@@ -34,7 +34,7 @@ class Exchange(NamedTuple):
 def read_history(span: Span) -> History | None:
     """Return None if the input was not recorded, is cut short or makes no sense."""
     attributes = span.attributes
-    for key in shapes.INPUT_KEYS:
+    for key in filter(attributes.__contains__, shapes.INPUT_KEYS):
         if first_recorded(attributes, (key,)):
             request = as_data(attributes[key])
             messages = _messages_in(request)

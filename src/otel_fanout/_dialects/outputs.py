@@ -51,7 +51,7 @@ def _recorded_parts(span: Span) -> list[Part]:
     attributes = span.attributes
     parts: list[Part] = []
     is_cut = False
-    for key in shapes.OUTPUT_KEYS:
+    for key in filter(attributes.__contains__, shapes.OUTPUT_KEYS):
         if not parts and first_recorded(attributes, (key,)):
             output = as_data(attributes[key])
             is_cut = is_cut or output is ABSENT
