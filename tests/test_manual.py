@@ -150,3 +150,21 @@ def test_every_link_leads_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
                 assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (file.name, anchor)
+
+
+def test_the_planner_example_and_its_explanation(run, tmp_path):
+    assert run("sh", "-ec", snippets("plans.md", "sh")[0]) == snippets("plans.md", "text")[0]
+    (shown,) = (it for it in snippets("command-line.md", "console") if it.startswith("$ otel-fanout explain"))
+    command, *lines = shown.splitlines()
+    printed = run("sh", "-ec", command.removeprefix("$ "))
+    for line in lines:
+        assert re.split(r"\.\.\.|  at \d", line)[0] in printed
+
+
+def test_the_manifests_of_plans_and_expressions(tmp_path):
+    loaded = []
+    for text in (*snippets("plans.md", "yaml"), *snippets("expressions.md", "yaml")):
+        (tmp_path / "m.yaml").write_text(text)
+        loaded.append(Manifest.load(tmp_path / "m.yaml"))
+    assert [each.has_plans for each in loaded] == [True, True, False]
+    assert loaded[0].terms["task"].plans == Manifest.load(ROOT / "manifests/planner.yaml").terms["task"].plans

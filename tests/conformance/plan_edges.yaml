@@ -70,6 +70,11 @@ cases:
     manifest: {proof: status, required: [plan, {<<: *counted, min_calls: {from: plan, value: result.n}}]}
     spans: [{<<: *plan, result: {n: 1.5}}, *a, *b]
     expect: *wrong
+  - case: too-few-items-were-planned
+    manifest: &three {proof: status, required: [plan, {<<: *research, min_calls: 3}]}
+    spans: [*plan, *a, *b]
+    expect: *missing
+  - {case: unknown-items-are-not-too-few, manifest: *three, spans: [{tool: plan, at: [10, 100]}], expect: *unread}
   - case: a-count-of-keys
     manifest: {proof: status, required: [plan, {<<: *counted, authority: last_attempt, key: args.topic}]}
     spans: [*plan, *a, {<<: *a, at: [400, 500]}]
@@ -148,6 +153,38 @@ cases:
       - {chat: {c1: plan}, at: [10, 20]}
       - {chat: {c2: [research, {topic: a}], c3: [research, {topic: b}]}, replies: {c1: {topics: [a, b]}}, at: [30, 40]}
       - {chat: {}, replies: {c1: {topics: [a, b]}, c2: found, c3: found}, at: [50, 60]}
+    expect: *complete
+  - case: a-loop-whose-outputs-were-not-recorded
+    manifest: *planned
+    spans: [&unread_turn {span: chat, attributes: {gen_ai.operation.name: chat, gen_ai.response.finish_reasons: [tool_calls]}, at: [10, 20]}]
+    expect: *unread
+  - {case: an-optional-plan-may-hide-in-an-unread-output, manifest: *may_plan, spans: [*unread_turn], expect: *unread}
+  - case: a-plan-may-have-come-from-a-cache
+    manifest: *may_plan
+    spans:
+      - {chat: {c1: plan, c2: other}, at: [10, 20]}
+      - {tool: other, call: c2, at: [22, 28]}
+      - {chat: {}, replies: {c1: {topics: [a]}, c2: fine}, at: [30, 40]}
+    expect: *unread
+  - case: a-model-call-outlives-the-parent
+    manifest: *claim
+    spans: [{chat: {}, says: Hello., at: [10, 20]}, {chat: {}, says: Bye., at: [30, 1100]}]
+    expect: *unread
+  - case: three-nested-spans-are-one-model-call
+    manifest: *claim
+    spans: [{chat: {}, says: Hello., at: [1, 40], spans: [{<<: *unread_turn, at: [5, 30], spans: [*unread_turn]}]}]
+    expect: *complete
+  - case: an-agents-prompt-and-answer-in-one-span
+    manifest: &echo {required: [{id: writer, expect: result.contains(args)}]}
+    spans: [{agent: writer, at: [10, 300], spans: [{chat: {}, prompt: tea, says: About tea., at: [20, 50]}]}]
+    expect: *complete
+  - case: an-agents-prompt-and-answer-in-two-spans
+    needs_two_spans: true
+    manifest: *echo
+    spans:
+      - agent: writer
+        at: [10, 300]
+        spans: [{chat: {}, prompt: tea, says: Hm., at: [20, 50]}, {chat: {}, prompt: go on, says: About tea., at: [60, 90]}]
     expect: *complete
 
   - case: lists-with-patterns-and-repeats

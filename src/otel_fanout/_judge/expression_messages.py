@@ -58,9 +58,12 @@ def content_problem(calls: Sequence[SpanRecord], terms: Terms) -> str:
     for _, query, outcome in problems_in(calls, terms):
         if outcome.limit or query.kind == "key":
             return f"has a call on which {show(query)} {describe_problem(outcome)}"
-    if any(call.traits.instrumentation for call in calls):
-        return f"{_UNREAD}; {remedy_for(calls)}"
-    return NO_CONTENT
+    return f"{_UNREAD}; {_capture_for(*calls)}"
+
+
+def _capture_for(*calls: SpanRecord | None) -> str:
+    known = [call for call in calls if call and call.traits.instrumentation]
+    return remedy_for(known) if known else _CAPTURE
 
 
 def check_problem(calls: Iterable[SpanRecord], terms: Terms) -> str | None:
@@ -81,7 +84,9 @@ def plan_problem(value: PlanValue) -> str:
     if value.gap == "plan_pending":
         return f"{start}, which has not given a result"
     if outcome is None:
-        return f"{start}, whose content was not recorded; {_CAPTURE}"
+        return (
+            f"{start}, whose content was not recorded; {_capture_for(value.decisive.call if value.decisive else None)}"
+        )
     return f"{start}, but {show(plan.query)} {describe_problem(outcome)}"
 
 

@@ -69,8 +69,9 @@ def gap_findings(tally: Tally, branch: str, hint: str) -> Iterator[Finding]:
     if any(value.plan.key == "when" for value in unknown) and status.gap != "conflicting":
         return
     if unknown:
-        # The rest is about the calls, as far as the plan is known.
+        # The rest is about the calls, as far as the plan is known. Unknown items cannot be too few.
         terms = replace(tally.terms[branch], plan_gap=None)
+        terms = terms if terms.items is None else replace(terms, min_calls=0)
         status = assess_branch(tally.attempts.get(branch, ()), terms, tally.window)
     if items := _items_with(tally, branch, status.gap):
         name += f" (for {name_items(tally, branch, items)})"

@@ -70,7 +70,8 @@ def _merge_nested(turns: dict[int, Turn], records: Mapping[int, SpanRecord]) -> 
             turn.absorb(turns.pop(outer.id))
             outer = around(outer)
     same_call = NearestAncestor(records, lambda record: record.model or record.tool or record.agent)
-    for turn in [turn for turn in turns.values() if not turn.is_read]:
+    # Inner spans go first, so that each still finds the span around it.
+    for turn in [turn for turn in reversed(turns.values()) if not turn.is_read]:
         outer = same_call(turn.span)
         if outer is not None and outer.model and (outer.id in turns or outer.requests is not None):
             del turns[turn.span.id]

@@ -30,7 +30,7 @@ class Statement(NamedTuple):
     """What one call of a plan's source gave."""
 
     call: SpanRecord | None
-    """None if the source is the parent, and nothing of it was read."""
+    """None if not even the call was recorded."""
     outcome: Outcome | None
     """None if the call's content is lacking."""
 
@@ -79,8 +79,14 @@ class Plans:
         attempts: Mapping[str, Sequence[Attempt]],
         conversations: Conversations,
         is_awaited: Callable[[str], bool],
+        may_have_run_unseen: Callable[[str], bool],
     ) -> None:
-        """`is_awaited` tells whether a branch must yet succeed before a plan that it is the source of is known."""
+        """
+        Args:
+            is_awaited: Whether a branch must succeed before a plan that it is the source of is known.
+            may_have_run_unseen: Whether a branch may have had a call of which there is no sure record.
+        """
+        self._may_have_run_unseen = may_have_run_unseen
         self._snapshot, self._manifest = snapshot, snapshot.manifests[-1]
         self._attempts, self._conversations, self._is_awaited = attempts, conversations, is_awaited
         self._values: dict[Plan, PlanValue] = {}
@@ -136,6 +142,8 @@ class Plans:
             calls = [then for call in calls if (then := as_of(call, moment))]
         successes = sorted(filter(is_success, calls), key=lambda call: (call.end, call.id))
         statements = [Statement(call, (call.evaluation.outcomes or {}).get(plan.query.id)) for call in successes]
+        if not successes and self._may_have_run_unseen(source):
+            statements = [Statement(None, None)]
         is_settled = successes and self._manifest.terms[source].authority == "first_success"
         is_running = not is_settled and bool(pending_of(calls, list(filter(is_receipt, calls))))
         is_due = not successes and plan.key != "when" and self._is_awaited(source)
@@ -146,7 +154,9 @@ class Plans:
         parents = sorted((it for it in self._snapshot.records.values() if PARENT in (it.readings or ())), key=_START)
         own = [Statement(it, outcome) for it in parents if (outcome := reading_of(it, PARENT).outcomes.get(query.id))]
         if query.kind == "when_said":
-            said = [Statement(it.span, outcome_in(it, query)) for it in filter(has_output, self._conversations.turns)]
+            # What a model call says after the parent has ended is never known.
+            turns = [it for it in self._conversations.turns if has_output(it) or (is_over and it.span.end is None)]
+            said = [Statement(it.span, outcome_in(it, query) if has_output(it) else None) for it in turns]
             statements = said + [it for it in own if not (said and it.gap)]
             return _combined(plan, statements or [Statement(None, None)] * is_over, is_pending=False)
         turns = self._conversations.of(None)

@@ -32,7 +32,7 @@ class Tally(AttemptTally):
         super().__init__(snapshot, {**snapshot.records, **without_spans} if without_spans else snapshot.records)
         if len(self.attempts) > 1:
             self.attempts = {branch: self.attempts[branch] for branch in manifest.terms if branch in self.attempts}
-        self.plans = Plans(snapshot, self.attempts, self.conversations, self._is_awaited)
+        self.plans = Plans(snapshot, self.attempts, self.conversations, self._is_awaited, self._may_have_run_unseen)
         self.not_owed = {branch for branch in manifest.conditional if not self._is_owed(branch)}
         """Required branches whose `when` did not come true."""
         self.terms: Mapping[str, Terms] = manifest.terms
@@ -75,6 +75,9 @@ class Tally(AttemptTally):
 
     def _is_awaited(self, branch: str) -> bool:
         return self.is_required(branch) and (branch in self.attempts or self.statuses[branch].gap is not None)
+
+    def _may_have_run_unseen(self, branch: str) -> bool:
+        return branch in self._unsure or (branch not in self.spans and self.stand_ins.may_hide(branch))
 
     def _is_owed(self, branch: str) -> bool:
         if when := self.plans.of(branch, "when"):
