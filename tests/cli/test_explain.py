@@ -4,9 +4,9 @@ import json
 import re
 
 import pytest
-from tests.live.test_plans import PLANNED, plan, research
 
 from tests.conformance.player import load_cases, record
+from tests.live.test_plans import PLANNED, plan, research
 from tests.live.test_rules import without_content
 from tests.support import otlp
 

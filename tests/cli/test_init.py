@@ -4,6 +4,7 @@ import random
 import pytest
 
 from otel_fanout import Manifest
+from tests.conformance.player import describe
 from tests.support import document, raw_span, tool_attributes
 
 MS = 10**6
@@ -139,3 +140,83 @@ def test_a_draft_passes_any_runs_that_it_learnt_from(learn, seed):
             yield tool, start, start + chance.randint(0, 90), *[FAILS] * (chance.random() < 0.2)
 
     assert "plan" in learn(*(run(trace, *calls()) for trace in range(1, chance.randint(2, 6))))["required"]
+
+
+def agent_run(trace, *turns, traced=True):
+    """Each turn is a list of calls (tool, arguments, result). A call without a result is asked for and never runs."""
+    spans, replies, at = [], {}, 0
+
+    def add(node, start, end):
+        name, attributes = describe(node, 0)
+        spans.append(raw_span(len(spans) + 2, 1, name, start * MS, end * MS, attributes, trace))
+
+    for number, turn in enumerate([*turns, []]):
+        calls = {f"c{number}.{place}": call for place, call in enumerate(turn)}
+        add({"chat": {id: list(call[:2]) for id, call in calls.items()}, "replies": replies}, at, at + 10)
+        replies = {id: json.dumps(call[2]) for id, call in calls.items() if call[2:]}
+        for id in replies if traced else ():
+            add({"tool": calls[id][0], "call": id, "args": calls[id][1], "result": calls[id][2]}, at + 11, at + 19)
+        at += 20
+    return [raw_span(1, None, "lead", 0, at * MS, describe({"agent": "lead"}, 0)[1], trace), *spans]
+
+
+def status_of(cli, spans):
+    return cli("check", document(*spans), "-m", "m.yaml")[0]
+
+
+def planned(trace, topics, done, **options):
+    todos = [("write_todos", {"to-dos": [{"state": "open", "text": topic} for topic in topics]}, "noted")]
+    tasks = [("task", {"kind": "research", "about": topic}, f"on {topic}") for topic in done]
+    return agent_run(trace, todos, tasks, **options)
+
+
+@pytest.mark.parametrize("traced", [True, False], ids=["tool spans", "replies alone"])
+def test_a_list_that_matches_the_arguments_of_later_calls_is_a_plan(cli, learn, traced):
+    keys = learn(planned(1, "abc", "abc", traced=traced), planned(2, "de", "ed", traced=traced))
+    task = keys["required"][1]
+    assert (task["key"], task["items"]) == (
+        "args.about",
+        {"from": "write_todos", "value": 'args["to-dos"].map(item, item.text)'},
+    )
+    runs = [planned(9, "vwxyz", done, traced=traced) for done in ("vwxyz", "vwxy", "vwxyq")]
+    assert [status_of(cli, spans) for spans in runs] == [0, 1, 1]
+
+
+def test_a_list_that_matches_later_calls_only_in_number_is_a_plan_too(cli, learn):
+    def searching(trace, planned, made):
+        searches = [("search", {"q": f"about {n}"}, n) for n in range(made)]
+        return agent_run(trace, [("plan", {}, {"searches": list("abcdef"[:planned])})], searches)
+
+    keys = learn(searching(1, 3, 3))
+    assert keys["required"][1]["min_calls"] == {"from": "plan", "value": "size(result.searches)"}
+    assert [status_of(cli, searching(9, *counts)) for counts in ((5, 5), (1, 1), (5, 4))] == [0, 0, 1]
+
+
+def test_a_list_that_fails_to_match_in_one_run_is_no_plan(learn):
+    task = learn(planned(1, "abc", "abc"), planned(2, "de", "xyz"))["required"][1]
+    assert task == {"id": "task", "authority": "each"}
+
+
+def test_a_count_that_the_model_chose_is_never_fixed(cli, learn):
+    def searching(trace, *counts):
+        return agent_run(trace, *([("search", {"q": [count, n]}, n) for n in range(count)] for count in counts))
+
+    keys = learn(searching(1, 3), searching(2, 3))
+    assert keys["required"] == [{"id": "search", "authority": "each"}]
+    assert keys["overlap"] == [{"name": "parallel", "min_peak": "all", "per": "turn"}]
+    assert [status_of(cli, searching(9, *counts)) for counts in ((1,), (2, 5))] == [0, 0]
+
+
+def test_tools_that_are_asked_for_and_never_run_are_ignored(cli, learn):
+    work, thought = ("search", {}, "found"), ("think", {})
+    keys = learn(agent_run(1, [work, thought]), agent_run(2, [thought, work]))
+    assert (keys["required"], keys["requested_calls"]) == (["search"], {"ignore": ["think"]})
+    assert status_of(cli, agent_run(9, [work, ("send_mail", {})])) == 1
+
+
+def test_a_frameworks_plumbing_is_left_out(learn):
+    spans = agent_run(1, [("search", {}, "found")], [("final_answer", {}, "done")])
+    for id, name in enumerate(["PatchToolCallsMiddleware.before_agent", "RunnableSequence", "__start__"], 50):
+        spans.append(raw_span(id, 1, name, MS, 2 * MS, {"openinference.span.kind": "AGENT"}))
+    keys = learn(spans)
+    assert (keys["required"], keys.get("optional", [])) == (["search"], [])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._model.text import SECOND, plural, printable, show_duration, spell_duration
 from .._sources.traces import Traces
-from .learning import Lesson
+from .learning import LearnedManifest
 from .samples import Samples
 
 
@@ -19,19 +19,20 @@ class Draft(NamedTuple):
 
 def draft(traces: Traces, name: str | None = None, progress: Callable[[str], None] = lambda doing: None) -> Draft:
     samples = Samples(traces, progress)
-    lesson = Lesson(samples, name)
-    warnings = list(_warnings(samples, lesson))
+    learned = LearnedManifest(samples, name)
+    warnings = list(_warnings(samples, learned))
     lines = [
-        f"# Drafted from {plural(len(lesson.runs), 'run')}. It says what happened: edit it to what is owed.",
+        f"# Drafted from {plural(len(learned.runs), 'run')}. It says what happened: edit it to what is owed.",
         *(f"# Note: {warning}." for warning in warnings),
-        *_heading(lesson, samples.parent_selector(lesson.keys)),
-        *_branches(lesson),
-        *_overlap(lesson),
+        *_heading(learned, samples.parent_selector(learned.keys)),
+        *_branches(learned),
+        *_requested_calls(learned),
+        *_overlap(learned),
     ]
     return Draft("".join(f"{line}\n" for line in lines), warnings)
 
 
-def _warnings(samples: Samples, lesson: Lesson) -> Iterator[str]:
+def _warnings(samples: Samples, learned: LearnedManifest) -> Iterator[str]:
     if samples.are_plain:
         yield (
             "no tool or agent was recognized, so the branches are plain spans below the parent; if tools ran, "
@@ -39,26 +40,26 @@ def _warnings(samples: Samples, lesson: Lesson) -> Iterator[str]:
         )
     if samples.others:
         yield f"left out {plural(samples.others, 'run')} with other parents and other calls; draft those apart"
-    if lesson.left_out:
-        yield f"left out {plural(lesson.left_out, 'run')} in which the parent, or every call, did not succeed"
-    if failing := [verdict for verdict in lesson.runs if verdict.status != "pass"]:
+    if learned.left_out:
+        yield f"left out {plural(learned.left_out, 'run')} in which the parent, or every call, did not succeed"
+    if failing := [verdict for verdict in learned.runs if verdict.status != "pass"]:
         yield f"no manifest of this shape passes {plural(len(failing), 'run')}: {printable(failing[0].summary)}"
 
 
-def _heading(lesson: Lesson, parent: Mapping[str, str] | None) -> Iterator[str]:
-    keys = lesson.keys
+def _heading(learned: LearnedManifest, parent: Mapping[str, str] | None) -> Iterator[str]:
+    keys = learned.keys
     yield f"name: {_yaml(keys['name'])}"
     if keys["version"] != 1:
         yield f"version: {keys['version']}"
     deadline = spell_duration(keys["deadline"] * SECOND)
-    yield f"deadline: {deadline}  # the longest run took {show_duration(lesson.longest)}"
+    yield f"deadline: {deadline}  # the longest run took {show_duration(learned.longest)}"
     if parent:
         yield "\n# Spans like this one are parents. Or remove it, and set fanout.manifest to the name above."
         yield f"parent: {_yaml(parent)}"
 
 
-def _branches(lesson: Lesson) -> Iterator[str]:
-    keys = lesson.keys
+def _branches(learned: LearnedManifest) -> Iterator[str]:
+    keys = learned.keys
     comments = {
         "required": "Every run had these. Move one that a run may do without to `optional`.",
         "optional": "Not every run had these. Move one that is owed to `required`.",
@@ -67,7 +68,7 @@ def _branches(lesson: Lesson) -> Iterator[str]:
         if keys[key]:
             yield from (f"\n# {comment}", f"{key}:")
         for own in keys[key]:
-            remark = f"  # {lesson.remarks[own['id']]}" if own["id"] in lesson.remarks else ""
+            remark = f"  # {learned.remarks[own['id']]}" if own["id"] in learned.remarks else ""
             yield f"  - {_yaml(own['id'] if len(own) == 1 else own)}{remark}"
     if keys["optional_quorum"]:
         yield f"optional_quorum: {keys['optional_quorum']}  # no run had fewer"
@@ -76,14 +77,22 @@ def _branches(lesson: Lesson) -> Iterator[str]:
         yield "proof: status"
 
 
-def _overlap(lesson: Lesson) -> Iterator[str]:
-    if proven := lesson.keys["overlap"]:
+def _requested_calls(learned: LearnedManifest) -> Iterator[str]:
+    if "requested_calls" not in learned.keys:
+        return
+    yield "\n# Every other call that the model asks for is owed too, and so is every sub-agent."
+    yield "requested_calls:\n  ignore:" if learned.ignored else "requested_calls: true"
+    yield from (f"    - {_yaml(name)}  # {reason}" for name, reason in learned.ignored.items())
+
+
+def _overlap(learned: LearnedManifest) -> Iterator[str]:
+    if proven := learned.keys["overlap"]:
         yield from ("\n# In every run, at least min_peak of these calls were in progress at once.", "overlap:")
         yield from (f"  - {_yaml(group)}" for group in proven)
-    if lesson.unproven:
+    if learned.unproven:
         yield "\n# These spans were open at once, but the traces cannot prove that their work was."
         yield from ["# overlap:"] * (not proven)
-        yield from (f"#   - {_yaml(group)}" for group in lesson.unproven)
+        yield from (f"#   - {_yaml(group)}" for group in learned.unproven)
 
 
 def _yaml(value: object) -> str:

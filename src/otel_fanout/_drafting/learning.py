@@ -3,22 +3,28 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 from .._model.text import SECOND, plural
 from .._model.verdict import BranchRow, GroupOverlap, Verdict
 from .._reports.summary import duration
 from .._sources.traces import TraceError
+from .plans import Contents, plans_for
 from .samples import Samples
 
 _DEADLINES = (10, 30, 60, 120, 300, 900, 1800, 3600, 4 * 3600, 86_400)
+_LEAST_WITH_A_MODEL = 300
+"""Seconds. How long a model takes varies more than a few runs show."""
 _NO_DEADLINE = "9999d"
 _AUTHORITIES = ("each", "last_attempt", "first_success")
 """The one that lets the fewest failures pass comes first."""
 _MOST_GROUPS = 100
+_MOST_PLANS = 5
+"""How many plans are tried for one branch."""
 
 
-class Lesson:
+class LearnedManifest:
     """`keys` is the manifest. The other public fields say why, for the comments of the draft."""
 
     def __init__(self, samples: Samples, name: str | None) -> None:
@@ -27,11 +33,14 @@ class Lesson:
         self.keys: dict[str, Any] = {**_identity(samples, name), "deadline": _NO_DEADLINE, "proof": "status"}
         self.keys |= {"optional": list(self._branches.values()), "optional_quorum": 1}
         self.remarks: dict[str, str] = {}
-        """By branch."""
+        """A comment for some of the branches, by their ids."""
+        self.ignored: dict[str, str] = {}
+        """The tools and agents under `ignore`, each with the reason."""
         self.unproven: list[dict[str, object]] = []
         """Overlap groups that the spans suggest and cannot prove."""
 
-        everything = samples.verdicts(self.keys | {"authority": "first_success"})
+        trials = samples.trials(self.keys | {"authority": "first_success"})
+        everything = {place: trial.verdict for place, trial in trials.items()}
         self._good = [place for place, verdict in everything.items() if _is_good(verdict)]
         if not self._good:
             raise TraceError("no run has a call that succeeded below a parent that succeeded; give a good run")
@@ -40,20 +49,23 @@ class Lesson:
 
         self._learn_authorities()
         self._learn_what_is_owed()
-        thrice = 3 * self.longest // SECOND + 1
+        thrice = max(3 * self.longest // SECOND + 1, _LEAST_WITH_A_MODEL if samples.has_model else 0)
         self.keys["deadline"] = next((each for each in _DEADLINES if each >= thrice), thrice)
         self.runs = self._judged()
         self._keep_if_all_pass(proof="verified")
+        self._learn_plans([Contents(trials[place]) for place in self._good])
         self._learn_counts()
+        self._learn_requested_calls()
         self._learn_overlap()
 
     def _judged(self, **changes: object) -> list[Verdict]:
-        verdicts = self._samples.verdicts(self.keys | changes)
-        return [verdicts[place] for place in self._good]
+        trials = self._samples.trials(self.keys | changes)
+        return [trials[place].verdict for place in self._good]
 
-    def _keep_if_all_pass(self, **changes: object) -> None:
-        if all(verdict.status == "pass" for verdict in self._judged(**changes)):
+    def _keep_if_all_pass(self, **changes: object) -> bool:
+        if passes := all(verdict.status == "pass" for verdict in self._judged(**changes)):
             self.keys |= changes
+        return passes
 
     def _learn_authorities(self) -> None:
         """A branch that was called more than once gets the first authority that covers it most often."""
@@ -83,19 +95,44 @@ class Lesson:
                 optional.append(self._branches[id])
                 self.remarks[id] = f"called in {called:,} of {plural(len(runs), 'run')}"
                 self.remarks[id] += f", and fell short in {called - covered:,}" if covered < called else ""
-        least = min(verdict.coverage.optional_covered for verdict in runs)
+        least = 1 if self._samples.has_model else min(verdict.coverage.optional_covered for verdict in runs)
         self.keys |= {"required": required, "optional": optional, "optional_quorum": 0 if required else max(least, 1)}
 
+    def _learn_plans(self, runs: list[Contents]) -> None:
+        """A planned branch is required even if some run did not call it, since an empty plan owes nothing."""
+        sources = [own["id"] for own in self.keys["required"]]
+        for own in [*self.keys["required"], *self.keys["optional"]]:
+            required, optional = self.keys["required"], [it for it in self.keys["optional"] if it is not own]
+            for plan in islice(plans_for(own["id"], sources, runs), _MOST_PLANS):
+                planned = [own | plan.keys if it is own else it for it in required + [own] * (own not in required)]
+                if self._keep_if_all_pass(required=planned, optional=optional):
+                    self.remarks[own["id"]] = plan.remark
+                    break
+
+    def _learn_requested_calls(self) -> None:
+        """Owe what the model asks for, but for the tools and agents that fall short even in these good runs."""
+        if not any(call.requests for sample in self._samples.all for call in sample.model_calls):
+            return
+        rows = _rows_by_branch(self._judged(requested_calls=True))
+        ignored = {
+            id: "fell short in a good run" if any(row.attempts for row in own) else "was asked for and never ran"
+            for id, own in rows.items()
+            if any(row.required and row.status != "covered" for row in own)
+        }
+        if self._keep_if_all_pass(requested_calls={"ignore": list(ignored)} if ignored else True):
+            self.ignored = ignored
+
     def _learn_counts(self) -> None:
-        """Several runs that all call a tool equally often owe that many calls."""
+        """Several runs that all call a tool equally often owe that many calls, unless a model chose the number."""
         rows, required = _rows_by_branch(self.runs), []
         for own in self.keys["required"]:
             counts = sorted({len(row.attempts) for row in rows[own["id"]]})
-            repeats = own.get("authority") == "each"
+            repeats = own.get("authority") == "each" and "min_calls" not in own
             if repeats:
                 times = "-".join(dict.fromkeys([str(counts[0]), str(counts[-1])]))
-                self.remarks[own["id"]] = f"called {times} times; min_calls says how many are owed"
-            required.append(own | {"min_calls": counts[0]} if repeats and len(counts) == 1 < len(self.runs) else own)
+                self.remarks[own["id"]] = f"called {times} times"
+            is_fixed = repeats and len(counts) == 1 < len(self.runs) and not self._samples.has_model
+            required.append(own | {"min_calls": counts[0]} if is_fixed else own)
         if required != self.keys["required"]:
             self._keep_if_all_pass(required=required)
 
@@ -110,8 +147,20 @@ class Lesson:
             keys: dict[str, object] = {"name": "parallel" if len(found) == 1 else f"parallel-{number}"}
             keys |= {"members": members} if len(members) < len(required) + len(self.keys["optional"]) else {}
             keys |= {"min_peak": min(group.peak for group in groups)}
+            if self._samples.has_model and any("authority" in required[id] for id in members):
+                if (scaled := self._without_a_fixed_peak(keys)) is None:
+                    continue
+                keys = scaled
             is_proven = all(group.status == "pass" and not group.unproven for group in groups)
             (self.keys["overlap"] if is_proven else self.unproven).append(keys)
+
+    def _without_a_fixed_peak(self, group: dict[str, object]) -> dict[str, object] | None:
+        """The model chooses the number of calls, so ask that all of them overlap: in each turn, or else in the run."""
+        for keys in (group | {"per": "turn", "min_peak": "all"}, group | {"min_peak": "all"}):
+            groups = [group for verdict in self._judged(overlap=[keys]) for group in verdict.overlap.groups]
+            if all(group.status == "pass" or (group.status != "fail" and group.unproven) for group in groups):
+                return keys
+        return None
 
     def _parallel(self, stages: list[list[str]]) -> list[tuple[list[str], tuple[GroupOverlap, ...]]]:
         """The stages whose calls overlapped in every run, each with its figures in every run."""

@@ -4,32 +4,47 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from .. import attributes as wire
+from .._dialects.content import with_digests
+from .._dialects.message_shapes import HANDOFF_TOOLS, OUTPUT_TOOLS
 from .._dialects.reading import read_record
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
 from .._model.span import Span
 from .._model.verdict import Verdict
 from .._runs.catalog import Catalog
-from .._runs.replay import JudgedRun, judge_runs
+from .._runs.replay import Basis, JudgedRun, judge_runs
 from .._sources.traces import Trace, TraceError, Traces
 
 _MODEL_KEYS = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name", "ai.model.id", "model_name")
 _RANDOM_ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}"
+_PLUMBING = re.compile(r"__\w+__|\w+Middleware(\[.*\])?\.\w+|Runnable\w+(<.*>)?|Channel(Read|Write).*|\w+OutputParser")
+"""The steps that LangChain and LangGraph add to every run."""
 _EARLIER_JUDGEMENT = {wire.MANIFEST, wire.RUN_MANIFEST, wire.REPLAY_MANIFESTS, wire.STATE, wire.REASON}
+_Place = tuple[int | None, int | None]
+"""The trace id and the span id of a run's parent."""
 _Children = Mapping[int | None, Sequence[SpanRecord]]
 
 
+class Trial(NamedTuple):
+    """A run as it stands under a draft."""
+
+    verdict: Verdict
+    basis: Basis
+
+
 class Sample:
-    """One parent span."""
+    """One parent span, with the spans below it."""
 
     def __init__(self, parent: Span, children: _Children, models: Iterable[str]) -> None:
         self.parent, self.record, self._children = parent, read_record(parent), children
         self._models = sorted(models, key=len, reverse=True)
-        self.calls = self.nearest([self.record])
+        self.model_calls = [record for record in self._descendants() if record.model]
+        self.calls = self.nearest([self.record]) or self._requested()
         given = str(parent.attributes.get(wire.RUN_MANIFEST) or parent.attributes.get(wire.MANIFEST) or "{")
         self.manifest = None if "{" in given else given
         """The name, or `name@version`, that the span gives."""
@@ -42,16 +57,32 @@ class Sample:
                 name = re.sub(rf"(?<![^\W_]){re.escape(model)}(?![^\W_])", "*", name)
         return re.sub(_RANDOM_ID, "*", name)
 
-    def nearest(self, records: Iterable[SpanRecord], only_named: bool = False) -> list[SpanRecord]:
+    def _descendants(self) -> list[SpanRecord]:
+        found = list(self._children.get(self.record.id, ()))
+        for record in found:
+            found += self._children.get(record.id, ())
+        return found
+
+    def _requested(self) -> list[SpanRecord]:
+        """Where tools have no spans, the model's requests show which were called."""
+        asked = ((call, request) for call in self.model_calls for request in call.requests or ())
+        return [
+            SpanRecord(0, None, it.tool, call.start, call.end, tool=it.tool) for call, it in asked if it.kind == "tool"
+        ]
+
+    def nearest(self, records: Sequence[SpanRecord], only_named: bool = False) -> list[SpanRecord]:
         """The nearest tools, agents and branches below the records."""
         found, stack = [], [each for record in records for each in self._children.get(record.id, ())]
         while stack:
             record = stack.pop()
-            if record.branch is not None or (not only_named and (record.tool or record.agent)):
+            is_work = (record.tool or record.agent) and not _is_plumbing(record)
+            if record.branch is not None or (is_work and not only_named):
                 found.append(record)
             else:
                 stack += self._children.get(record.id, ())
-        return sorted(found, key=lambda record: (record.start, record.name))
+        found.sort(key=lambda record: (record.start, record.name))
+        # An agent whose tools have no spans is no deeper than the tools that its model asks for.
+        return found or ([] if only_named or self.record in records else self._requested())
 
     def steps(self) -> list[SpanRecord]:
         """What stands in where no call is recognized: the spans below the parent, at the first level with several."""
@@ -61,7 +92,8 @@ class Sample:
         return level or first
 
     def _below(self, record: SpanRecord) -> list[SpanRecord]:
-        return [each for each in self._children.get(record.id, ()) if each.name and each.check is None]
+        below = self._children.get(record.id, ())
+        return [each for each in below if each.name and each.check is None and not _is_plumbing(each)]
 
     def names(self) -> set[str | None]:
         return {call.branch or call.tool or call.agent for call in self.calls} or {it.name for it in self.steps()}
@@ -84,6 +116,8 @@ class Samples:
         # A parent's name may hold a user or a route. Then the calls show that it is the same work.
         usual = set().union(*(sample.names() for sample in candidates if sample.kind == self.typical.kind))
         self.all = [it for it in found if it.kind == self.typical.kind or (not it.manifest and it.names() & usual)]
+        self.has_model = any(sample.model_calls or sample.record.agent for sample in self.all)
+        """Whether a model takes part, and so may choose how often a branch is called."""
         self.others = len(set(candidates) - set(self.all))
         """How many runs are of another kind."""
         self._traces, self._progress = traces, progress
@@ -113,11 +147,11 @@ class Samples:
                 return levels
             levels |= inner
 
-    def verdicts(self, keys: Mapping[str, object]) -> dict[tuple[int | None, int | None], Verdict]:
-        """Of the runs held against a draft, by their parent's trace and span id."""
+    def trials(self, keys: Mapping[str, object]) -> dict[_Place, Trial]:
+        """Hold the runs against a draft."""
         manifest = FrozenManifest.from_data(keys)
-        runs = self._judged(manifest, {wire.MANIFEST: manifest.label})
-        return {place: run.verdict for run in runs if (place := (run.trace_id, run.span_id)) in self._places}
+        trials = self._judged(manifest, {wire.MANIFEST: manifest.label})
+        return {place: trial for place, trial in trials.items() if place in self._places}
 
     def parent_selector(self, keys: Mapping[str, object]) -> dict[str, str] | None:
         """One that picks these parents and no span below them. None where the runs are found without one."""
@@ -126,8 +160,8 @@ class Samples:
         selectors = list(self._selectors())
         for selector in selectors:
             manifest = FrozenManifest.from_data({**keys, "parent": selector})
-            runs = [run for run in self._judged(manifest, {}) if run.verdict.manifest == manifest.label]
-            if {(run.trace_id, run.span_id) for run in runs} == self.verdicts(keys).keys():
+            found = {place for place, it in self._judged(manifest, {}).items() if it.verdict.manifest == manifest.label}
+            if found == self.trials(keys).keys():
                 return selector
         return next(iter(selectors), None) if any(sample.parent.parent_id for sample in self.all) else None
 
@@ -139,7 +173,7 @@ class Samples:
         if pattern.strip("* "):
             yield {"span": pattern}
 
-    def _judged(self, manifest: FrozenManifest, label: Mapping[str, str]) -> list[JudgedRun]:
+    def _judged(self, manifest: FrozenManifest, label: Mapping[str, str]) -> dict[_Place, Trial]:
         """The parents forget what they were judged by before, and take the attributes in `label`."""
         traces = Traces()
         traces.files = self._traces.files
@@ -147,7 +181,20 @@ class Samples:
         for parent in (sample.parent for sample in self.all):
             kept = {key: value for key, value in parent.attributes.items() if key not in _EARLIER_JUDGEMENT}
             traces.by_id[parent.trace][parent.id] = replace(parent, attributes={**kept, **label})
-        return judge_runs(traces, Catalog([manifest]), self._progress)
+        trials = {}
+
+        def keep(run: JudgedRun, basis: Basis) -> None:
+            trials[run.trace_id, run.span_id] = Trial(run.verdict, basis)
+
+        judge_runs(traces, Catalog([manifest]), self._progress, inspect=keep)
+        return trials
+
+
+def _is_plumbing(record: SpanRecord) -> bool:
+    """Whether the span is a part of the framework or of the conversation, and no work that anybody asked for."""
+    name = record.tool or record.agent or record.name
+    is_output_or_handoff = OUTPUT_TOOLS.fullmatch(name) or name in HANDOFF_TOOLS or record.traits.handoff
+    return bool(record.model or is_output_or_handoff or _PLUMBING.fullmatch(name))
 
 
 def _common_pattern(names: Collection[str]) -> str:
@@ -162,7 +209,8 @@ def _samples_in(trace: Trace) -> list[Sample]:
     """The outermost spans that name a manifest, or else the root that has the most calls."""
     children: dict[int | None, list[SpanRecord]] = {}
     for span in sorted(trace.values(), key=lambda span: span.start):
-        children.setdefault(span.parent_id if span.parent_id in trace else None, []).append(read_record(span))
+        record = with_digests(read_record(span), span)
+        children.setdefault(span.parent_id if span.parent_id in trace else None, []).append(record)
     given = (span.attributes.get(key) for span in trace.values() for key in _MODEL_KEYS)
     models = {name for model in given if isinstance(model, str) for name in (model, model.rpartition("/")[2]) if name}
     named, stack = [], list(children[None])

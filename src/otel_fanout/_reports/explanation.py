@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .._dialects.conversation import read_model_call
-from .._judge.borrowed import Conversations, first_and_last, spans_of
+from .._judge.borrowed import Conversations
 from .._judge.expression_messages import describe_problem, name_items
 from .._judge.tally import Tally
 from .._model.cel.hints import describe_error
@@ -19,7 +19,7 @@ from .._model.span import Span
 from .._model.text import clip, plural, printable, quote, show_duration
 from .._model.verdict import Finding, Verdict, with_item_names
 from .._runs.evaluation import parent_record_of, record_of
-from .._runs.places import call_places, message_content, own_content
+from .._runs.places import borrowed_content, call_places, message_content, own_content
 from .._runs.replay import Basis, JudgedRun
 from .terminal import Line
 
@@ -132,7 +132,9 @@ class _Tree:
         if not (record.tool or record.agent or queries):
             return
         own = own_content(span, set(VARIABLES))
-        borrowed = self._borrowed(None if is_parent else span.id) if record.agent or is_parent else {}
+        borrowed = {}
+        if record.agent or is_parent:
+            borrowed = borrowed_content(self._conversations, None if is_parent else span.id, self._spans)
         for name in VARIABLES:
             if name in own:
                 yield name, self._show(own[name])
@@ -155,14 +157,6 @@ class _Tree:
         branch = self._manifest.branch_of(record)
         expressions = None if branch is None else self._manifest.terms[branch].expressions
         return [query for query in queries_for(record, expressions) if query.source] if expressions else []
-
-    def _borrowed(self, agent_id: int | None) -> dict[str, object]:
-        content: dict[str, object] = {}
-        for name, turn in zip(VARIABLES, first_and_last(self._conversations.of(agent_id)), strict=True):
-            for span in (self._spans[it.id] for it in (spans_of(turn) if turn else ()) if it.id in self._spans):
-                if name in (found := message_content(span, read_model_call(span), {name})):
-                    content.setdefault(name, found[name])
-        return content
 
     def _model_details(self, span: Span, record: SpanRecord) -> Iterator[tuple[str, str]]:
         call = read_model_call(span)

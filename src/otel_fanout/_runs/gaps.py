@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .. import attributes as wire
+from .._dialects.content import with_digests
 from .._dialects.reading import read_record
 from .._judge.judge import unjudged
 from .._model.history import run_key
@@ -37,7 +38,10 @@ def bridge_gaps(trees: list[TraceTree], catalog: Catalog) -> Iterator[tuple[Span
     for tree in broken:
         parents = [parent for parent in tree.parents if parent.manifests]
         wanted = frozenset().union(*(parent.manifests[-1].attribute_keys for parent in parents))
-        loose = [_Loose(gap, span, read_record(span, wanted)) for gap, span in _tie_by_run_key(tree, by_key)]
+        loose = [
+            _Loose(gap, span, with_digests(read_record(span, wanted), span))
+            for gap, span in _tie_by_run_key(tree, by_key)
+        ]
         loose.sort(key=lambda each: each.span.start)
         _mark_fragments(tree)
         if not _mark_runs(parents, loose) and (crash := _missing_parent(tree, loose, catalog)):

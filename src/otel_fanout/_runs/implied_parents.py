@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from .._dialects.conversation import read_model_call
 from .._dialects.reading import read_record
 from .._dialects.table import OPERATION, SETUP_OPERATIONS
 from .._model.manifest import FrozenManifest
@@ -56,7 +57,8 @@ def _concerns(manifest: FrozenManifest, span: Span) -> bool:
     if record.branch in manifest.terms or record.check in manifest.terms or manifest.selects(record):
         return True
     # Where tools are not traced, a model's request is all that there is of a call.
-    return any(manifest.selects(replace(record, tool=request.tool, model=None)) for request in record.requests or ())
+    requests = (read_model_call(span).requests if record.model else None) or ()
+    return any(manifest.selects(replace(record, tool=request.tool, model=None)) for request in requests)
 
 
 def _auto_parents(tops: list[Span], children: dict[int | None, list[Span]]) -> set[int]:

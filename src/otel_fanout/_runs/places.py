@@ -13,12 +13,14 @@ from .._dialects.content import ABSENT, arguments_of, result_of
 from .._dialects.conversation import (
     output_text_of,
     prompt_of,
+    read_model_call,
     reply_arguments_of,
     reply_results_of,
     request_arguments_of,
 )
 from .._dialects.envelopes import Result
 from .._dialects.payloads import as_data, first_recorded
+from .._judge.borrowed import Conversations, first_and_last, spans_of
 from .._model.expressions import TEXT, Query
 from .._model.manifest import FrozenManifest
 from .._model.outcomes import MESSAGES, OWN, reply_place, request_place
@@ -71,6 +73,18 @@ def message_content(span: Span, call: ModelCall, variables: set[str]) -> dict[st
         result = as_data(text) if text else ABSENT
         content |= {"result": result, TEXT: text if text == "" or result is not ABSENT else ABSENT}
     return {name: value for name, value in content.items() if value is not ABSENT}
+
+
+def borrowed_content(
+    conversations: Conversations, agent_id: int | None, spans: Mapping[int, Span]
+) -> dict[str, object]:
+    """What an agent's model calls tell of its `args` and `result`. The id None stands for the run's parent."""
+    content: dict[str, object] = {}
+    for name, turn in zip(("args", "result"), first_and_last(conversations.of(agent_id)), strict=True):
+        for span in (spans[it.id] for it in (spans_of(turn) if turn else ()) if it.id in spans):
+            if name in (found := message_content(span, read_model_call(span), {name})):
+                content.setdefault(name, found[name])
+    return content
 
 
 def _output_of(span: Span, call: ModelCall) -> object:
