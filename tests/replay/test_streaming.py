@@ -187,6 +187,24 @@ def test_a_full_disk_is_named_and_leaves_no_files(temporary, monkeypatch, capsys
     assert not list(temporary.iterdir())
 
 
+def test_a_host_that_cannot_start_workers_gets_its_verdicts(temporary, monkeypatch):
+    def no_semaphores(*arguments):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    make_large(monkeypatch, cores=2)
+    monkeypatch.setattr(workers, "ProcessPoolExecutor", no_semaphores)
+    assert check_arguments(["runs.json"], Catalog(), None).totals() == "9 runs: 8 complete, 1 false_complete"
+
+
+def test_explain_finds_one_trace_in_an_input_that_is_too_large_to_hold(temporary, monkeypatch, capsys):
+    monkeypatch.setattr(limits, "LOADED_BYTES", 1000)
+    monkeypatch.setattr(limits, "LOADED_SPANS", 3)
+    assert (main(["explain", "runs.json"]), "over the limit" in capsys.readouterr().err) == (2, True)
+    assert main(["explain", "runs.json", "--trace-id", "3"]) == 0
+    out, err = capsys.readouterr()
+    assert (out.split()[0], "other traces are left out" in err) == ("false_complete", True)
+
+
 WAITS_HALFWAY = """
 import sys, time
 from otel_fanout._checking import judging, workers

@@ -12,6 +12,7 @@ from .._reports.terminal import Progress
 from .._runs.catalog import Catalog
 from .._runs.contracts import judge_undecided
 from .._sources.inputs import Argument, Input, Stream, open_inputs, read_inputs
+from .._sources.scratch import Scratch
 from .._sources.traces import Traces
 from .results import Results, judge_traces
 
@@ -28,13 +29,13 @@ def _silent(doing: str, done: int = 0, total: int = 0) -> None:
 def check_arguments(
     arguments: Iterable[Argument], catalog: Catalog, contract: Contract | None, progress: Progress = _silent
 ) -> Report:
-    with open_inputs(arguments, limits.INPUT_BYTES, progress) as opened:
-        inputs, size = _measured(opened)
+    with Scratch() as scratch:
+        inputs, size = _measured(open_inputs(arguments, scratch, limits.INPUT_BYTES, progress))
         if size <= SMALL_BYTES:
             return check_traces(read_inputs(inputs, progress), catalog, contract, progress)
         from .large import judge_large
 
-        return _report(judge_large(inputs, catalog, contract, progress), catalog)
+        return _report(judge_large(inputs, scratch.folder, catalog, contract, progress), catalog)
 
 
 def check_traces(traces: Traces, catalog: Catalog, contract: Contract | None, progress: Progress = _silent) -> Report:

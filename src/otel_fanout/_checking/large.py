@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import count, islice
+from pathlib import Path
 
 from .._model import limits
 from .._model.schema import Contract
@@ -12,10 +13,12 @@ from .._reports.terminal import Progress
 from .._runs.catalog import Catalog
 from .._runs.contracts import JudgedGroup, judge_undecided
 from .._runs.replay import JudgedRun
+from .._sources.files.formats import PROTOBUF, format_of
 from .._sources.files.pieces import Piece, pieces_of
+from .._sources.files.unpacking import is_framed, reading
 from .._sources.inputs import PIECE_BYTES, Input, Stream
 from .._sources.paging import Page, partial_traces
-from .._sources.scratch import Scratch, writing_temporary_files
+from .._sources.scratch import writing_temporary_files
 from .._sources.traces import Partial, TraceError
 from .lost import InlineManifests, LostCallFilter
 from .partitions import Parcel
@@ -26,28 +29,38 @@ from .ties import TiedTraces
 from .workers import Workers
 
 _PARTITION_BYTES = 8 * 2**20
-"""About this much of the input goes into each partition."""
+"""About this much JSON goes into each partition."""
 _FEWEST_PARTITIONS, _MOST_PARTITIONS = 16, 8192
 _STREAM_BYTES = 2**32
 """A stream's size is not known, so it gets as many partitions as a file of this size."""
 _STREAM_BATCH = 2000
 
 
-def judge_large(inputs: list[Input], catalog: Catalog, contract: Contract | None, progress: Progress) -> Results:
-    size = sum(_STREAM_BYTES if isinstance(each, Stream) else each.size for each in inputs)
-    partitions = min(max(size // _PARTITION_BYTES, _FEWEST_PARTITIONS), _MOST_PARTITIONS)
-    with Scratch() as scratch:
-        steps = Steps(scratch.folder, partitions, catalog, contract)
-        with writing_temporary_files():
-            steps.by_trace.folder.mkdir()
-            steps.tied.folder.mkdir()
-        with closing(Workers(steps, scratch.folder)) as workers:
-            leaders, inline = _spread_input(inputs, steps, workers, progress)
-            if LostCallFilter(catalog, inline).is_needed:
-                jobs = [(number, inline) for number in range(partitions)]
-                for done, _ in enumerate(workers.map(Steps.find_lost_calls, jobs), 1):
-                    progress("looking for calls without trace context", done, partitions)
-            return _collect(_judge_partitions(leaders, steps, workers, progress), contract)
+def judge_large(
+    inputs: list[Input], folder: Path, catalog: Catalog, contract: Contract | None, progress: Progress
+) -> Results:
+    """The partitions go into the folder, which the caller removes."""
+    partitions = min(max(sum(map(_weight, inputs)) // _PARTITION_BYTES, _FEWEST_PARTITIONS), _MOST_PARTITIONS)
+    steps = Steps(folder, partitions, catalog, contract)
+    with writing_temporary_files():
+        steps.by_trace.folder.mkdir()
+        steps.tied.folder.mkdir()
+    with closing(Workers(steps, folder)) as workers:
+        leaders, inline = _spread_input(inputs, steps, workers, progress)
+        if LostCallFilter(catalog, inline).is_needed:
+            jobs = [(number, inline) for number in range(partitions)]
+            for done, _ in enumerate(workers.map(Steps.find_lost_calls, jobs), 1):
+                progress("looking for calls without trace context", done, partitions)
+        return _collect(_judge_partitions(leaders, steps, workers, progress), contract)
+
+
+def _weight(input: Input) -> int:
+    """About as many bytes as the input would have in JSON. Protobuf holds the same spans in far fewer."""
+    if isinstance(input, Stream):
+        return _STREAM_BYTES
+    with reading(input.label):
+        head = input.read(0, 4096)
+    return input.size * (3 if format_of(head[4:] if is_framed(head) else head) is PROTOBUF else 1)
 
 
 def _spread_input(

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -28,7 +29,7 @@ def usable_cores() -> int:
 
 
 class Workers(Generic[W]):
-    """Each process gets a copy of `worker`. With one core, this process does the work itself."""
+    """Each process gets a copy of `worker`. With one core, or no way to start others, this process does the work."""
 
     def __init__(self, worker: W, folder: Path) -> None:
         self._worker, self._count = worker, min(usable_cores(), MOST_WORKERS)
@@ -36,7 +37,10 @@ class Workers(Generic[W]):
         if self._count > 1:
             # Forking is not safe while threads run, as those of the progress bar and of a backend's client do.
             context = multiprocessing.get_context("spawn")
-            self._pool = ProcessPoolExecutor(self._count, context, _start, (worker, folder))
+            # Some hosts, such as AWS Lambda, lack the semaphores that a pool needs.
+            with suppress(OSError, NotImplementedError):
+                self._pool = ProcessPoolExecutor(self._count, context, _start, (worker, folder))
+        if self._pool is not None:
             # The processes start on demand. These empty jobs have them load their modules while the input is cut.
             for _ in range(self._count):
                 self._pool.submit(int)

@@ -2,13 +2,14 @@
 
 from argparse import Namespace
 from collections.abc import Collection
+from functools import partial
 
 from .._files import load_catalog
 from .._model.text import plural, quote
 from .._reports.explanation import explain_run, explain_trace
 from .._reports.terminal import progress, show
 from .._runs.replay import Basis, JudgedRun, judge_runs
-from .._sources.inputs import load
+from .._sources.inputs import load, load_around
 from .._sources.traces import TraceError
 from .sources import Sources, tell
 
@@ -20,10 +21,17 @@ def explain(arguments: Namespace) -> int:
     with progress() as doing:
         sources = Sources(arguments, doing)
         catalog = load_catalog(arguments.manifest, arguments.auto, arguments.ignore)
-        traces = load(sources.traces, doing)
-        trace_id = None if arguments.trace_id is None else _find_trace(arguments.trace_id, traces.by_id)
+        if arguments.trace_id is None:
+            traces, trace_id, is_whole = load(sources.traces, doing), None, True
+        else:
+            traces, is_whole = load_around(sources.traces, partial(_may_mean, _spelling(arguments.trace_id)), doing)
+            trace_id = _find_trace(arguments.trace_id, traces.by_id)
         judge_runs(traces, catalog, doing, inspect=lambda run, basis: judged.append((run, basis)))
     tell(sources.notes())
+    if not is_whole:
+        tell(
+            ["the input is too large to hold, so links, run ids and calls without context in other traces are left out"]
+        )
     if not traces.by_id:
         raise TraceError("the input holds no span")
     if trace_id is None:
@@ -45,11 +53,23 @@ def _trace_of_worst(runs: list[JudgedRun]) -> int | None:
     return None if worst is None else worst.trace_id
 
 
+def _spelling(given: str) -> str:
+    return given.strip().lower().removeprefix("0x").replace("-", "")
+
+
+def _is_id(digits: str, trace_id: int) -> bool:
+    """Jaeger leaves out the leading zeros of an id."""
+    return digits in (f"{trace_id:032x}", f"{trace_id:016x}", f"{trace_id:x}")
+
+
+def _may_mean(digits: str, trace_id: int) -> bool:
+    """An id may be shortened to its start."""
+    return _is_id(digits, trace_id) or (bool(digits) and f"{trace_id:032x}".startswith(digits))
+
+
 def _find_trace(given: str, trace_ids: Collection[int]) -> int:
-    """An id may be shortened to its start, and Jaeger leaves out its leading zeros."""
-    start = given.strip().lower().removeprefix("0x").replace("-", "")
-    found = [id for id in trace_ids if start in (f"{id:032x}", f"{id:016x}", f"{id:x}")]
-    found = found or [id for id in trace_ids if start and f"{id:032x}".startswith(start)]
+    digits = _spelling(given)
+    found = [id for id in trace_ids if _is_id(digits, id)] or [id for id in trace_ids if _may_mean(digits, id)]
     if len(found) == 1:
         return found[0]
     problem = f"fits {len(found):,} traces; give more of the id" if found else "fits no trace of the input"

@@ -56,7 +56,9 @@ class Report:
         """Yield what failed, then what is inconclusive, then what passed. Each time, runs come before groups."""
         places = sorted(range(len(self.runs)), key=self.summary.severities.__getitem__)
         runs = (self.runs[place] for place in places)
-        return merge(runs, sorted(self.groups, key=_rank), key=_rank)
+        ranks = list(map(_rank, self.groups))
+        groups = (self.groups[place] for place in sorted(range(len(ranks)), key=ranks.__getitem__))
+        return merge(runs, groups, key=_rank)
 
     def totals(self) -> str:
         """Return one line on the whole check."""
