@@ -90,9 +90,10 @@ def test_the_address_holds_the_filters_and_the_open_run(show):
     page.get_by_role("button", name="Show more").click()
     page.locator(".run .badge").nth(120).click()
     text, address = page.locator(".run[open]").inner_text(), page.url
-    for opened in (page, show(report_of(fleet(200)))):
-        opened.goto(address)
-        opened.reload()
+    pasted = show(report_of(fleet(200)))
+    pasted.goto(address)
+    page.reload()
+    for opened in (pasted, page):
         expect(opened.locator(".run[open]")).to_be_in_viewport()
         assert opened.locator(".run[open]").inner_text() == text
         expect(opened.get_by_role("searchbox")).to_have_value("support")

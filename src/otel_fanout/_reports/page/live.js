@@ -22,7 +22,9 @@ function say(id, text) {
 async function askForNews() {
   const values = new URLSearchParams(location.search);
   values.set("seen", byId("notices").dataset.seen);
-  const response = await fetch(new URL(`news?${values}`, ownAddress()), { cache: "no-store", signal: AbortSignal.timeout(10000) });
+  // A relative address would take on a token that was typed into the page's own, and fetch refuses that.
+  const address = new URL(`news?${values}`, location.origin + location.pathname);
+  const response = await fetch(address, { cache: "no-store", signal: AbortSignal.timeout(10000) });
   if (!response.ok) return TROUBLES[response.status] ?? NO_ANSWER;
   const news = await response.json();
   say("news", news.runs && `Show ${news.runs}`);

@@ -30,13 +30,8 @@ function showMs(ms) {
   return `${Number((ms / size).toPrecision(3))} ${unit}`;
 }
 
-// A token in the address of the page would be passed on to a relative one, which a browser then refuses.
-function ownAddress() {
-  return location.href.split(/[?#]/)[0];
-}
-
 function goTo(values, replace = false) {
-  history[replace ? "replaceState" : "pushState"](null, "", `${ownAddress()}${location.search}#${values}`);
+  history[replace ? "replaceState" : "pushState"](null, "", `#${values}`);
 }
 
 function remember(entry, isOpen) {
