@@ -5,7 +5,7 @@
 `pairing.py` finds the span and the reply of each request. `stand_ins.py` and `requested.py` draw the conclusions.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -27,15 +27,13 @@ class Calls:
         self.caller_of = NearestAncestor(records, lambda it: (it.tool or it.agent) and not is_guessed(it))
         """Gives the tool or agent that a span ran in, or None if that is the run's parent."""
         self.turns = turns_of(records)
-        self.inner_spans: defaultdict[int, list[SpanRecord]] = defaultdict(list)
-        """One call may have several spans, such as a client's and its server's. They are filed under the outermost."""
-        self.tool_spans = self._outermost([record for record in records.values() if record.tool])
         self.by_turn = {
             turn: [Call(request, turn, self.scope_of(turn.span)) for request in turn.requests] for turn in self.turns
         }
         self.requested = [call for calls in self.by_turn.values() for call in calls]
-        pair_replies(self.by_turn, self.scope_of)
-        pair_spans(self.by_turn, self.tool_spans, self._other_work(), self.scope_of)
+        if self.requested:
+            pair_replies(self.by_turn, self.scope_of)
+            pair_spans(self.by_turn, self.tool_spans, self._other_work(), self.scope_of)
         self.call_of = {span.id: call for call in self.requested for span in call.spans}
         """The request that each span served, by the span's id."""
 
@@ -43,13 +41,23 @@ class Calls:
         caller = self.caller_of(record)
         return caller.id if caller else None
 
-    def _outermost(self, tools: list[SpanRecord]) -> list[SpanRecord]:
-        inner = {it.id for it in tools if (above := self.caller_of(it)) and _is_same_call(it, above)}
+    @cached_property
+    def tool_spans(self) -> list[SpanRecord]:
+        """The outermost span of each call of a tool."""
+        inner = {span.id for spans in self.inner_spans.values() for span in spans}
+        return [record for record in self._records.values() if record.tool and record.id not in inner]
+
+    @cached_property
+    def inner_spans(self) -> dict[int, list[SpanRecord]]:
+        """One call may have several spans, such as a client's and its server's. They are filed under the outermost."""
+        tools = (record for record in self._records.values() if record.tool)
+        inner = {it.id: it for it in tools if (above := self.caller_of(it)) and _is_same_call(it, above)}
         outermost = NearestAncestor(self._records, lambda it: it.tool and not is_guessed(it) and it.id not in inner)
-        for tool in tools:
-            if tool.id in inner and (outer := outermost(tool)):
-                self.inner_spans[outer.id].append(tool)
-        return [tool for tool in tools if tool.id not in inner]
+        found: dict[int, list[SpanRecord]] = {}
+        for span in inner.values():
+            if (outer := outermost(span)) is not None:
+                found.setdefault(outer.id, []).append(span)
+        return found
 
     def _other_work(self) -> list[SpanRecord]:
         """Return the agents and branches that are named like a requested tool, and so may have carried out a call."""

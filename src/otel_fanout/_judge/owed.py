@@ -60,6 +60,7 @@ class OwedWork:
                 continue
             owed = OwedCall(call.request, call.turn.span, call.scope, call.turn.span, (), _DONE, batch=call.turn)
             if call.spans:
+                owed.request = call.request._replace(arguments=call.request.arguments or call.spans[0].arguments)
                 self._judge_spans(owed, call.spans)
                 owed.faults = () if owed.status.gap else tuple(self._faults_of_a_success(call))
             elif call.reply is not None and self._was_turned_down(call):

@@ -64,7 +64,8 @@ class Requests:
         self.calls = list(self._requested.values())
         """The requests that are owed."""
         self.serving = {span.id for call in requested for span in call.spans}
-        """The ids of the spans that served a request."""
+        """The ids of the tools' and agents' spans that are accounted for."""
+        self.serving.update(call.last.id for call in self.unrequested if not call.is_agent)
         _mark_races(self.unrequested)
         self._excuse_inner_failures()
 

@@ -39,7 +39,7 @@ def set_ending(span: trace.Span, how: str | None) -> None:
 
 def set_arguments(span: trace.Span, arguments: object) -> None:
     """Hand over an open span's arguments, as JSON text or as any Python value. They are copied at once."""
-    if _needs_content(span) and (target := open_span(span)) is not None:
+    if _needs_arguments(span) and (target := open_span(span)) is not None:
         target.hand_over(ARGUMENTS, copy_as_data(arguments))
 
 
@@ -48,7 +48,7 @@ def set_validated_arguments(span: trace.Span, validated: object) -> None:
 
     `validated` is a mapping, or an object with a field for each argument.
     """
-    if _needs_content(span) and (target := open_span(span)) is not None:
+    if _needs_arguments(span) and (target := open_span(span)) is not None:
         target.hand_over(ARGUMENTS, after_validation((target.content or {}).get(ARGUMENTS, {}), validated))
 
 
@@ -68,6 +68,11 @@ def set_result(span: trace.Span, returned: object) -> bool:
         # The value has no JSON form. What the span records of it, if anything, is what the model was told.
         target.content.pop(RESULT, None)
     return not (result.failed or result.looks_like_error)
+
+
+def _needs_arguments(span: trace.Span) -> bool:
+    """Under `requested_calls`, the digest of the arguments tells a retry from other work."""
+    return _needs_content(span) or wants_requests(span)
 
 
 def _needs_content(span: trace.Span) -> bool:
