@@ -2,8 +2,10 @@
 PYTHON ?= python3
 UV := .venv/uv/bin/uv
 BIN := .venv/main/bin
+# The versions of the development tools. The product's own dependencies are not locked, since users get the newest.
+TOOLS := .ci/tools.txt
 
-.PHONY: demo test test-sdks test-free-threaded lint bench load schema
+.PHONY: demo test test-sdks test-free-threaded lint lint-workflows lock bench load schema
 .DELETE_ON_ERROR:
 
 demo: .venv/main/ready
@@ -13,10 +15,20 @@ test: .venv/main/ready
 	$(BIN)/pytest --numprocesses=2
 
 lint: .venv/main/ready
-	$(UV) pip install --quiet --python .venv/main --group lint --editable '.[postgres]'
+	$(UV) pip install --quiet --python .venv/main --constraint $(TOOLS) --group lint --editable '.[postgres]'
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+lint-workflows: .venv/actionlint/bin/actionlint
+	PATH="$(abspath .venv/actionlint/bin):$$PATH" actionlint .github/workflows/*.yml
+
+.venv/actionlint/bin/actionlint:
+	micromamba create --quiet --yes --prefix $(abspath .venv/actionlint) --override-channels --channel conda-forge actionlint
+
+lock: | $(UV)
+	$(UV) pip compile --quiet --upgrade --universal --python-version 3.10 --no-header --no-annotate \
+		--group setup --group test --group lint --output-file $(TOOLS)
 
 # The oldest SDK, the last before the logs API and the limits changed, and the latest, on different Pythons.
 test-sdks: test-sdk-3.10-1.30.0 test-sdk-3.12-1.45.2 test-sdk-3.13-latest test-sdk-3.14-latest test-free-threaded
@@ -64,11 +76,11 @@ schema: .venv/main/ready
 
 $(UV):
 	@$(PYTHON) -m venv .venv/uv
-	@.venv/uv/bin/pip install --quiet --disable-pip-version-check uv
+	@.venv/uv/bin/pip install --quiet --disable-pip-version-check --constraint $(TOOLS) uv
 
-.venv/main/ready: pyproject.toml | $(UV)
+.venv/main/ready: pyproject.toml $(TOOLS) | $(UV)
 	@$(UV) venv --quiet --allow-existing --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" .venv/main
-	@$(UV) pip install --quiet --python .venv/main --editable '.[cli]' --group test
+	@$(UV) pip install --quiet --python .venv/main --constraint $(TOOLS) --editable '.[cli]' --group test
 	@touch $@
 
 # Each integration suite brings its own targets, `test-<suite>` among them.

@@ -1,6 +1,8 @@
 # One environment for each requirements/<setup>.txt. `make test-frameworks-strands` runs a single setup.
 # The frameworks need Python 3.11 or later.
 FRAMEWORKS := tests/integration/frameworks
+ENVIRONMENTS := .venv/frameworks
+REQUIREMENTS = cat $<
 SETUPS := $(basename $(notdir $(wildcard $(FRAMEWORKS)/requirements/*.txt)))
 
 .PHONY: test-frameworks lock-frameworks $(SETUPS:%=test-frameworks-%)
@@ -9,14 +11,21 @@ SETUPS := $(basename $(notdir $(wildcard $(FRAMEWORKS)/requirements/*.txt)))
 test-frameworks: | $(UV)
 	@$(MAKE) --no-print-directory --keep-going --jobs=2 $(SETUPS:%=test-frameworks-%)
 
-$(SETUPS:%=test-frameworks-%): test-frameworks-%: .venv/frameworks/%/ready
-	@.venv/frameworks/$*/bin/pytest $(FRAMEWORKS) --setup=$* > .venv/frameworks/$*/log 2>&1 \
-		&& echo "$*: $$(tail -n 1 .venv/frameworks/$*/log)" || { cat .venv/frameworks/$*/log; exit 1; }
+$(SETUPS:%=test-frameworks-%): test-frameworks-%: $(ENVIRONMENTS)/%/ready
+	@$(ENVIRONMENTS)/$*/bin/pytest $(FRAMEWORKS) --setup=$* > $(ENVIRONMENTS)/$*/log 2>&1 \
+		&& echo "$*: $$(tail -n 1 $(ENVIRONMENTS)/$*/log)" || { cat $(ENVIRONMENTS)/$*/log; exit 1; }
 
-.venv/frameworks/%/ready: $(FRAMEWORKS)/requirements/%.txt pyproject.toml | $(UV)
+$(ENVIRONMENTS)/%/ready: $(FRAMEWORKS)/requirements/%.txt pyproject.toml | $(UV)
 	@$(UV) venv --quiet --allow-existing --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" $(@D)
-	@$(UV) pip install --quiet --python $(@D) --editable '.[cel]' --group test --requirement $<
+	@$(REQUIREMENTS) | $(UV) pip install --quiet --python $(@D) --editable '.[cel]' --group test --requirement -
 	@touch $@
+
+# The same suites on the newest release of each framework, in environments that are made anew.
+.PHONY: test-newest-frameworks
+test-newest-frameworks: | $(UV)
+	rm -rf .venv/newest-frameworks
+	@$(MAKE) --no-print-directory test-frameworks ENVIRONMENTS=.venv/newest-frameworks \
+		'REQUIREMENTS=sed "s/==.*//" $$(<:.txt=.in)'
 
 # After a change to a requirements/<setup>.in.
 lock-frameworks: | $(UV)
