@@ -13,8 +13,9 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from otel_fanout._reports.html import as_html, templates
+from otel_fanout._reports.json_report import as_json
 from otel_fanout._reports.plain import report_lines
-from otel_fanout._reports.report import Report, as_json
+from otel_fanout._reports.report import Report
 from otel_fanout._runs.replay import JudgedRun
 from otel_fanout.testing import check
 from tests.fleet import asks_for, fleet, release_run, support_run

@@ -90,9 +90,16 @@ class VerdictSuite:
             listed = [run for page in pages for run in page.runs]
             assert sorted(run.verdict.run_id for run in listed) == sorted(run.verdict.run_id for run in expected)
             assert [run.started_at for run in listed] == sorted((run.started_at for run in expected), reverse=True)
+            assert [store.count_changes(wanted, 0, most) for most in (1000, 7)] == [
+                len(expected),
+                min(len(expected), 7),
+            ]
             for step in (5 * MINUTE, HOUR):
                 counts = Counter((run.started_at // step * step, run.verdict.status) for run in expected)
                 assert store.counts(wanted, step) == sorted((*key, count) for key, count in counts.items())
+        assert store.count_changes(RunFilter(), store.latest_change(), 10) == 0
+        assert store.extent() == tuple(pick(run.started_at for run in runs.values()) for pick in (min, max))
+        assert len(store.subjects(100)) == len({(it.service, it.verdict.manifest, it.agent) for it in runs.values()})
         in_x = [run for run in runs.values() if meets(run, branch="x")]
         faults = store.faults(RunFilter(branch="x"), 100)
         assert sum(fault.runs for fault in faults) == len(in_x)

@@ -15,10 +15,10 @@ from otel_fanout._drafting.draft import draft
 from otel_fanout._files import load_contract
 from otel_fanout._model.schema import read_contract
 from otel_fanout._reports.html import as_html
+from otel_fanout._reports.json_report import as_json
 from otel_fanout._reports.junit import junit_chunks
 from otel_fanout._reports.markdown import as_markdown
 from otel_fanout._reports.plain import report_lines
-from otel_fanout._reports.report import as_json
 from otel_fanout._runs.catalog import Catalog
 from otel_fanout._sources.inputs import load
 from otel_fanout._sources.traces import TraceError

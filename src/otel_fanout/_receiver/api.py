@@ -12,7 +12,8 @@ from .._ledger.verdicts import FOREVER, Position, RunFilter, VerdictStore
 from .._model import limits
 from .._model.text import listing, parse_duration, parse_time, quote, to_json
 from .._model.verdict import Finding, State, Status
-from .._reports.report import Report, as_json
+from .._reports.json_report import as_json
+from .._reports.report import Report
 from .._sources.backends.links import TraceUrl
 from .._sources.traces import TraceError, read_id
 from .decoding import Refusal

@@ -4,10 +4,11 @@ import sys
 from collections.abc import Callable, Iterable
 
 from .html import as_html
+from .json_report import json_chunks
 from .junit import junit_chunks
 from .markdown import as_markdown
 from .plain import report_lines
-from .report import Report, json_chunks
+from .report import Report
 from .terminal import progress, show
 
 WRITERS: dict[str, Callable[[Report], Iterable[bytes]]] = {

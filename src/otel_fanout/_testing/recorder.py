@@ -23,7 +23,8 @@ from .._live.state.ending import ending_attributes
 from .._live.state.open_span import scope_of
 from .._model.schema import ManifestError, read_contract
 from .._model.span import Span as SpanData
-from .._reports.report import as_json, invalid_input
+from .._reports.json_report import as_json
+from .._reports.report import invalid_input
 from .._sources.files.formats import read_content
 from .._sources.files.otlp_json import CLIENT
 from .._sources.traces import TraceError, Traces
