@@ -78,7 +78,7 @@ def measure(command):
         output.seek(0)
         errors.seek(0)
         assert not (said := errors.read()), said
-        return taken, peak / 2**20, output.read(2000).decode()
+        return taken, peak / 2**20, output.read().decode(errors="replace")
 
 
 def against_tracelint(folder):

@@ -181,6 +181,13 @@ def test_a_bare_nan_as_python_writes_it_is_read_and_text_stays_as_it_is(read):
     assert (span.name, span.attributes["text"]) == ("NaN", 'a "NaN": NaN')
 
 
+def test_a_span_of_mlflows_own_tracing_is_the_same_from_its_api_as_from_a_file(read):
+    trace = document(raw_span(1, None, "a", 5, 9, {"mlflow.spanType": "TOOL"}))
+    answer = {"traces": [{"trace_info": {}, "spans": json.loads(phoenix_otlp_spans(trace))}]}
+    from_api, from_file = (read(each).by_id[1][1] for each in (answer, {"spans": mlflow_spans(trace)}))
+    assert from_api.attributes["mlflow.spanType"] == from_file.attributes["mlflow.spanType"] == '"TOOL"'
+
+
 def test_the_resource_gives_the_service_and_tells_processes_apart(read):
     resources = [{"service.name": "shop", "process.pid": pid} for pid in (7, "7", 8)] + [{}]
     files = [document(raw_span(id, None, "s", 5, 9, kind=id + 1), resource=it) for id, it in enumerate(resources, 1)]

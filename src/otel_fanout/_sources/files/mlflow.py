@@ -6,6 +6,7 @@ for the attributes, and the API has OTLP itself. In the first two, each attribut
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import msgspec
 
 from ..._dialects.payloads import as_data
+from ..._dialects.table import KIND_KEYS
 from ..._model.span import Span
 from ..._model.values import read_integer
 from ..traces import Partial, TraceError, note_events, read_id, read_links
@@ -20,7 +22,7 @@ from . import otlp_json
 from .documents import as_attribute, at, decode_all, refuse_strangers
 
 _OWN_PREFIX = "mlflow."
-_SIZE_STATS = "mlflow.trace.sizeStats"
+_SPAN_TYPE, _SIZE_STATS = "mlflow.spanType", "mlflow.trace.sizeStats"
 
 
 class _Ids(msgspec.Struct):
@@ -108,6 +110,10 @@ def _spans(items: list[msgspec.Raw]) -> list[Span]:
     for span in spans:
         span.attributes = {key: as_attribute(key, value) for key, value in span.attributes.items() if value is not None}
         span.resource_lost = True
+        # The API decodes the type, whose JSON text is what marks a span of MLflow's own tracing. A span that says
+        # what it is in another way came in over OTLP, and the server has only added the type.
+        if _SPAN_TYPE in span.attributes and KIND_KEYS.isdisjoint(span.attributes):
+            span.attributes[_SPAN_TYPE] = json.dumps(as_data(str(span.attributes[_SPAN_TYPE])) or "")
     return spans
 
 
