@@ -106,13 +106,13 @@ class TimedCalls:
         others = [it for it in self.by_id.values() if it.id not in placed and (it.tool or it.id in in_branches)]
         models = sorted((it.span for it in tally.calls.turns if it.span.id not in self.by_id), key=_IN_ORDER)
         models_of: defaultdict[int | None, list[SpanRecord]] = defaultdict(list)
-        for model in models:
-            models_of[self._caller_of(model)].append(model)
+        for span in models:
+            models_of[self._caller_of(span)].append(span)
         found: dict[tuple[int | None, int | None], TimedTurn] = {}
         for call in sorted(others, key=_IN_ORDER):
             caller, request = self._caller_of(call), tally.calls.call_of.get(call.wrapper_id or call.id)
             model = request.turn.span if request else _latest_model(call, models_of[caller])
-            found.setdefault((caller, model and model.id), TimedTurn(model)).calls.append(call)
+            found.setdefault((caller, model.id if model else None), TimedTurn(model)).calls.append(call)
         for turn in found.values():
             for calls in [turn.calls] if turn.model else _stretches(turn.calls, _LONGEST_HANDOVER, models):
                 self.turns.append(TimedTurn(turn.model, calls, [self.names[call.id] for call in calls]))

@@ -77,7 +77,7 @@ def _overview(site: Site, query: Mapping[str, str], address: str, verdicts: Verd
         "live.html",
         [entry | {"page": f"runs/{entry['trace']}/{entry['span']}"} for entry in entries],
         chosen=chosen,
-        labels=[sorted(set(names)) for names in zip(*verdicts.subjects(_MOST_SUBJECTS), strict=True)] or [()] * 3,
+        subjects=verdicts.subjects(_MOST_SUBJECTS),
         overview=None if search else read_overview(verdicts, wanted, stored),
         following=page.next,
         is_first="after" not in query,

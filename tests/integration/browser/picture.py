@@ -1,4 +1,4 @@
-"""Takes the picture of the HTML report, from made-up runs: `make report-picture`."""
+"""Takes the pictures of the HTML report and of the live page, from made-up runs: `make report-picture`."""
 
 import json
 import subprocess
@@ -6,13 +6,25 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.fleet import fleet
+from tests.fleet import EPOCH, fleet
 from tests.integration.browser.chromium import chromium
+from tests.receiver.filling import fill
+from tests.receiver.serving import Server
 
 WIDTH = 1180
 
 
-def main(target: Path) -> None:
+def live_page(target: Path) -> None:
+    with Server() as server, chromium() as browser:
+        fill(server.ledger, 30_000, hours=72, now=EPOCH)
+        page = browser.new_page(viewport={"width": WIDTH, "height": 640}, device_scale_factor=1.5)
+        page.goto(f"{server.url}/?service=shop")
+        last = page.locator(".card").nth(1).bounding_box()
+        page.set_viewport_size({"width": WIDTH, "height": round(last["y"] + last["height"] + 12)})
+        page.screenshot(path=target)
+
+
+def report(target: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         Path(folder, "traces.json").write_text(json.dumps(fleet(200)))
         command = [sys.executable, "-m", "otel_fanout", "check", "traces.json", "--auto", "--format", "html"]
@@ -25,4 +37,5 @@ def main(target: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    report(Path(sys.argv[1], "report.png"))
+    live_page(Path(sys.argv[1], "live-page.png"))

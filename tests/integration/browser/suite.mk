@@ -1,4 +1,4 @@
-# The HTML report in Chromium. Without one on PATH, this installs Debian's, which needs root.
+# The HTML report and the receiver's pages in Chromium. Without one on PATH, this installs Debian's, which needs root.
 BROWSER_ENV := .venv/browser
 
 .PHONY: test-browser report-picture browser
@@ -7,7 +7,7 @@ test-browser: browser
 	$(BROWSER_ENV)/bin/pytest tests/integration/browser
 
 report-picture: browser
-	$(BROWSER_ENV)/bin/python -m tests.integration.browser.picture docs/images/report.png
+	$(BROWSER_ENV)/bin/python -m tests.integration.browser.picture docs/images
 
 browser: $(BROWSER_ENV)/ready
 	@command -v chromium >/dev/null || { apt-get update -qq && \
