@@ -35,5 +35,6 @@ class NearestAncestor:
                 path.append(id)
                 id = above.parent_id
         found = self._known[id]
-        self._known.update(dict.fromkeys(path, found))
+        for id in path:
+            self._known[id] = found
         return found

@@ -24,7 +24,8 @@ ONE_BY_ONE = Measure(1, 0, 0, 0, 0)
 
 
 def length_of(receipt: Attempt) -> int:
-    return max((receipt.end or 0) - receipt.start, 0)
+    end = receipt.end or 0
+    return end - receipt.start if end > receipt.start else 0
 
 
 def covered_time(intervals: Iterable[tuple[int, int]]) -> int:

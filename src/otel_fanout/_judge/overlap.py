@@ -54,6 +54,8 @@ def _serial_ms(parts: Sequence[Measured]) -> float | None:
 def _waits_of(tally: Tally, receipts: Mapping[int, Attempt]) -> Waits:
     """Find the client spans that each call's body opened. A protocol's request says nothing of its server's work."""
     clients = [it for it in tally.records.values() if it.timing.client and not it.traits.protocol_call]
+    if not clients:
+        return {}
     above = NearestAncestor(tally.records, lambda record: record.id in receipts or record.traits.protocol_call)
     waits: dict[int, list[Attempt]] = {}
     for client in (it for it in clients if it.end is not None):

@@ -41,6 +41,8 @@ class Rows:
             branch: self._row(branch, status, tally.attempts.get(branch, ()), tally.is_required(branch))
             for branch, status in tally.statuses.items()
         }
+        if not self._requested:
+            return tuple(rows.values())
         dropped = Counter(name for turn in self._calls.turns for name in turn.absent)
         for name, status in self._requested.items():
             branch = self._branch_of(name, status)

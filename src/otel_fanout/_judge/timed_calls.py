@@ -116,7 +116,8 @@ class TimedCalls:
         for turn in found.values():
             for calls in [turn.calls] if turn.model else _stretches(turn.calls, _LONGEST_HANDOVER, models):
                 self.turns.append(TimedTurn(turn.model, calls, [self.names[call.id] for call in calls]))
-        self.turns.sort(key=lambda turn: (_IN_ORDER(turn.model or turn.calls[0]), [it.id for it in turn.calls[:1]]))
+        if len(self.turns) > 1:
+            self.turns.sort(key=lambda turn: (_IN_ORDER(turn.model or turn.calls[0]), [it.id for it in turn.calls[:1]]))
 
     def _caller_of(self, span: SpanRecord) -> int | None:
         caller = self._caller_above(self._records.get(span.wrapper_id or span.id, span))
@@ -137,7 +138,8 @@ def _stretches(calls: Sequence[Attempt], longest_pause: int, models: Sequence[Sp
         if not stretches or call.start - busy_until > longest_pause or _starts_between(models, busy_until, call.start):
             stretches.append([])
         stretches[-1].append(call)
-        busy_until = max(busy_until, call.start if call.end is None else call.end)
+        if (end := call.start if call.end is None else call.end) > busy_until:
+            busy_until = end
     return stretches
 
 
@@ -161,6 +163,8 @@ def _with_true_times(calls: dict[int, Attempt], tally: Tally) -> dict[int, Attem
 def _server_spans(calls: dict[int, Attempt], tally: Tally) -> dict[int, list[SpanRecord]]:
     """Return the ended spans in which a server carried out each call that has ended, by the call's id."""
     servers = {id: it for id, it in tally.records.items() if is_server_span(it) and it.end is not None}
+    if not servers:
+        return {}
     above = NearestAncestor(tally.records, lambda record: record.id in calls or record.id in servers or record.agent)
     served: dict[int, list[SpanRecord]] = {}
     for server in servers.values():

@@ -108,4 +108,5 @@ def may_be_parent(span: Span, catalog: Catalog) -> bool:
 
 def name_of_parent(parent: SpanRecord) -> str:
     """The name by which reports and metrics group runs. Some frameworks put the id of each run into it."""
-    return printable(clip(_UUID.sub("", parent.agent or parent.name) or parent.name, 200))
+    name = parent.agent or parent.name
+    return printable(clip((_UUID.sub("", name) if "-" in name else name) or parent.name, 200))
