@@ -120,6 +120,25 @@ def test_worker_processes_judge_the_frameworks_captures_as_one_process_does(tmp_
     assert starts == sorted(starts)
 
 
+def test_expressions_and_plans_are_judged_alike_in_partitions(tmp_path, monkeypatch):
+    def tool(id, trace, name, arguments):
+        content = {"gen_ai.tool.call.arguments": json.dumps(arguments), "gen_ai.tool.call.result": "done"}
+        return raw_span(id, 1, name, 2 * id * MS, (2 * id + 1) * MS, tool_attributes(name) | content, trace)
+
+    task = {"id": "task", "key": "args.topic", "items": {"from": "plan", "value": "args.topics"}}
+    catalog, spans = Catalog([manifest("plan", task, proof="status")]), []
+    for trace, done in enumerate([["prices", "reviews"], ["prices"]], 1):
+        spans.append(raw_span(1, None, "run", trace, 99 * MS, {"fanout.manifest": "job"}, trace))
+        spans.append(tool(2, trace, "plan", {"topics": ["prices", "reviews"]}))
+        spans += [tool(id, trace, "task", {"topic": topic}) for id, topic in enumerate(done, 3)]
+    (path := tmp_path / "plans.json").write_bytes(lines(spans))
+    in_memory = check_arguments([str(path)], catalog, None)
+    make_large(monkeypatch)
+    in_parts = check_arguments([str(path)], catalog, None)
+    assert [run.verdict.status for run in in_parts.runs] == ["pass", "fail"]
+    assert facts(in_parts) == facts(in_memory)
+
+
 def runs(count):
     for trace in range(1, count + 1):
         yield raw_span(1, None, "run", MS, 99 * MS, {"fanout.manifest": JOB.to_json()}, trace)
