@@ -162,6 +162,11 @@ def test_replies_neither_keep_nor_break_a_limit(limit):
     assert [(it["calls"], it["p50_ms"]) for it in found["summary"]["manifests"][0]["branches"]] == [(1, None)] * 2
 
 
+def test_serial_work_is_not_measured_where_no_call_was_seen():
+    assert overlap(chat(0, 10, "a", "b"))["excess_ms"] is None
+    assert report(run(chat(0, 10, attributes=UNREAD)))["summary"]["manifests"][0]["excess_ms"] is None
+
+
 def test_inconclusive_runs_are_gaps_in_the_setup_and_no_faults(cli):
     spans = document(*blind(), *blind(), *healthy("a"))
     summary = json.loads(cli("check", spans, "--auto", "--format", "json")[1])["summary"]

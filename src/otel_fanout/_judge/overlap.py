@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from .._model.text import MS
 from .._model.verdict import Batch, Overlap, worst
 from .ancestry import NearestAncestor
@@ -23,16 +25,21 @@ def overlap_of(tally: Tally, calls: TimedCalls) -> Overlap:
     serial = SerialWork(tally.records, calls.names, tally.manifest.terms)
     meter = Meter(tally.window.skew, _waits_of(tally, receipts), serial, calls.counted_once)
     groups, in_groups = judge_groups(tally, calls, meter)
-    in_turns = [meter.measure([call for call in turn.calls if call.id in receipts]) for turn in calls.turns]
+    in_turns = [_measure_turn(turn, receipts, meter) for turn in calls.turns]
     parts = in_turns + in_groups
     whole = meter.measure(list(receipts.values())).figures
-    figures = whole._replace(
-        excess_ms=_serial_ms(parts),
-        unproven=whole.unproven or next(filter(None, [part.figures.unproven for part in parts]), None),
-        serial_cause=next(filter(None, [part.figures.serial_cause for part in parts]), None),
-    )
+    unproven = whole.unproven or next(filter(None, [part.figures.unproven for part in parts]), None)
+    cause = next(filter(None, [part.figures.serial_cause for part in parts]), None)
+    serial_ms = None if unproven and not cause else _serial_ms(parts)
     status = worst([group.status for group in groups]) if groups else None
-    return Overlap(*figures, status, groups, tuple(map(_batch, calls.turns, in_turns)))
+    return Overlap(*whole[:5], serial_ms, unproven, cause, status, groups, tuple(map(_batch, calls.turns, in_turns)))
+
+
+def _measure_turn(turn: TimedTurn, receipts: Mapping[int, Attempt], meter: Meter) -> Measured:
+    measured = meter.measure([call for call in turn.calls if call.id in receipts])
+    if turn.has_unseen_call and len(turn.names) > 1 and not measured.figures.serial_cause:
+        return replace(measured, figures=measured.figures._replace(excess_ms=None, unproven="overlap_unmeasured"))
+    return measured
 
 
 def _batch(turn: TimedTurn, measured: Measured) -> Batch:
@@ -40,14 +47,12 @@ def _batch(turn: TimedTurn, measured: Measured) -> Batch:
     return Batch(*measured.figures, tools=tuple(turn.names), absent=tuple(turn.absent), model_span_id=span_id)
 
 
-def _serial_ms(parts: Sequence[Measured]) -> float | None:
-    """Add up the serial work of turns and groups, or return None if all that may matter of it is unproven.
+def _serial_ms(parts: Sequence[Measured]) -> float:
+    """Add up the serial work of turns and groups.
 
     Each part would have ended sooner by its serial work. Where those stretches coincide, as those of sub-agents that
     run side by side do, the run loses that time only once.
     """
-    if any(part.figures.unproven for part in parts) and not any(part.figures.serial_cause for part in parts):
-        return None
     return covered_time([part.lost for part in parts]) / MS
 
 

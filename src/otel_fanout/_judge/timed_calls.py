@@ -35,6 +35,8 @@ class TimedTurn(msgspec.Struct):
     """What the model asked for or, if that is not known, what ran."""
     absent: list[str] = []
     """The names of the requests that never ran."""
+    has_unseen_call: bool = False
+    """A request left no span and no reply, and may still have run."""
 
 
 class TimedCalls:
@@ -97,7 +99,8 @@ class TimedCalls:
             attempts = {it.id: it for call in asked for it in call.attempts if it.id in self.by_id}
             dropped = [call.request.tool for call in asked if "request_dropped" in call.problems]
             names = [call.request.tool for call in asked]
-            yield TimedTurn(asked[0].turn, self.timed(attempts.values()), names, dropped)
+            has_unseen_call = any(call.ambiguity and not call.attempts for call in asked)
+            yield TimedTurn(asked[0].turn, self.timed(attempts.values()), names, dropped, has_unseen_call)
 
     def _add_other_calls(self, tally: Tally) -> None:
         """Give a turn to each call that is not owed as a request. An agent that the application started has none."""

@@ -54,7 +54,6 @@ def entry_of_run(
         "findings": list(map(printable, _findings(verdict))),
         "ms": duration(verdict) / MS,
         "excess": (overlap.excess_ms or 0) if overlap.serial_cause else 0,
-        "unproven": overlap.unproven is not None,
         "short": list(dict.fromkeys(map(shown_name, short))),
         **_picture(sections, verdict.frozen_at, most_rows or MOST_ROWS),
     }

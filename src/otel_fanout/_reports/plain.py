@@ -48,7 +48,14 @@ def _item_lines(report: Report, everything: bool) -> Iterator[Line]:
     # With one file, the reader knows which it is.
     sources = report.sources if len(set(report.sources.values())) > 1 else {}
     items = report.worst_first()
+    needs_heading = len(report.runs) > 1
     for item in islice(items, None if everything else MOST_IN_FULL):
+        if needs_heading and status_of(item) == "inconclusive":
+            needs_heading = False
+            yield from (
+                [("Inconclusive: these could not be judged, and count as no fault", STYLES["inconclusive"])],
+                [],
+            )
         if isinstance(item, JudgedRun):
             link = report.link_of(item)
             yield from run_lines(item, everything, source=sources.get(item.trace_id or 0))

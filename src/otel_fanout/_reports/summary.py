@@ -99,7 +99,7 @@ class Counts(msgspec.Struct, kw_only=True):
     not_retried_calls: int = 0
     overlap_failed: int = 0
     overlap_unproven: int = 0
-    """Runs whose spans may overlap more than their work did, so that some of their serial work is not measured."""
+    """Runs with serial work that is not measured, since their spans prove no overlap or show none of their calls."""
     total_ms: float = 0.0
     excess_ms: float | None = 0.0
     """The serial work that was measured. None if overlap is unproven in some runs, and no other run is serial."""
@@ -122,7 +122,7 @@ class Counts(msgspec.Struct, kw_only=True):
         self.not_retried += not_retried > 0
         self.not_retried_calls += not_retried
         self.overlap_failed += overlap.status == "fail" == verdict.status
-        self.overlap_unproven += overlap.unproven is not None
+        self.overlap_unproven += overlap.unproven is not None or (verdict.unseen and not overlap.peak)
         self.total_ms += duration(verdict) / MS
         self.excess_ms = (self.excess_ms or 0) + (overlap.excess_ms or 0)
         self.serial_runs += overlap.serial_cause is not None
