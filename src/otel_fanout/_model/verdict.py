@@ -265,7 +265,7 @@ def with_item_names(verdict: Verdict) -> Verdict:
 
     Items are content, so the result must reach no span, log, ledger or report.
     """
-    judge = verdict._judge_with_item_names and verdict._judge_with_item_names.get()
+    judge = verdict._judge_with_item_names.get() if verdict._judge_with_item_names else None
     if judge is None:
         return verdict
     named = judge()
