@@ -164,3 +164,12 @@ def test_a_field_that_a_model_excludes_does_not_keep_it_from_a_digest():
         body: Any = pydantic.Field(exclude=True)
 
     assert digest(Page(url="u", body=io.StringIO("text"))) == digest({"url": "u"})
+
+
+def test_merged_takes_the_very_value_that_a_tool_with_an_expectation_returned(app):
+    returned = {"failed": {101: "x"}, "at": datetime(2027, 1, 2, tzinfo=timezone(timedelta(hours=2)))}
+    with app.fan_out(manifest({"id": "a", "expect": "size(result.failed) == 1"})):
+        with app.tool("a") as span:
+            observed.set_result(span, returned)
+        merged([returned])
+    assert app.replayed() == [app.last] == [("complete", "covered")]

@@ -134,3 +134,9 @@ def test_model_calls_of_any_kind_prove_that_agents_overlapped_unless_a_callback_
     trace["resourceSpans"] += document(*calls, scope=f"openinference.instrumentation.{client}")["resourceSpans"]
     given = manifest("a", "b", proof="status", overlap=[{"name": "both", "min_peak": 2}])
     assert [run["overlap"]["status"] for run in check(trace, manifests=given)["runs"]] == [overlap]
+
+
+def test_tools_that_are_named_after_their_class_leave_a_missing_branch_in_doubt():
+    attributes = {"traceloop.span.kind": "tool", "traceloop.entity.name": "DynamicStructuredTool"}
+    run = run_of(("DynamicStructuredTool.tool", attributes, {}))
+    assert (run["status"], run["reason"]) == ("inconclusive", "trace_broken")

@@ -173,6 +173,9 @@ LANGCHAIN_SCOPES = (
     "opentelemetry.instrumentation.langchain",
 )
 
+DSPY_SCOPES = frozenset({"openinference.instrumentation.dspy", "opentelemetry.instrumentation.genai.dspy"})
+"""`dspy.Parallel` runs its work without the trace context, unless the integration carries it there."""
+
 LATE_ROLE_SCOPES = frozenset({"langfuse-sdk", "mlflow.tracing.provider", "traceloop.tracer"})
 """Their decorators start a span, and only then write that it is a tool or an agent."""
 

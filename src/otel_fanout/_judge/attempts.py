@@ -16,7 +16,7 @@ REFUSAL_PREFIX = "refused "
 
 
 def take_evidence(record: SpanRecord, donor: SpanRecord) -> SpanRecord:
-    """The record with the evidence that it lacks. A failed check always carries over."""
+    """Return the record with the evidence that it lacks taken from the donor. A failed check always carries over."""
     if not donor.has_evidence:
         return record
     own, given = record.evidence, donor.evidence
@@ -38,7 +38,7 @@ def take_evidence(record: SpanRecord, donor: SpanRecord) -> SpanRecord:
 
 
 def attempts_of(spans: Sequence[SpanRecord], records: Mapping[int, SpanRecord]) -> Sequence[Attempt]:
-    """The spans that wrap no other, each with what it inherits from its wrappers."""
+    """Return the spans that wrap no other span of the branch, each with what it inherits from its wrappers."""
     if len(spans) < 2:
         return spans
     by_id = {span.id: span for span in spans}
@@ -92,7 +92,7 @@ def _inherit(inner: SpanRecord, wrapper: SpanRecord, *, is_shared: bool) -> Span
 
 
 def _wrappers_above(spans: Mapping[int, SpanRecord], records: Mapping[int, SpanRecord]) -> dict[int, int]:
-    """For each span, the nearest of the others above it."""
+    """Map each span's id to the id of its nearest ancestor among the spans."""
     earliest = min(span.start for span in spans.values())
     hosts = {span.timing.host for span in spans.values()}
     nearest: dict[int | None, int | None] = {None: None}
@@ -103,7 +103,7 @@ def _wrappers_above(spans: Mapping[int, SpanRecord], records: Mapping[int, SpanR
             path.append(id)
             nearest[id] = None
             record = records.get(id) if id is not None else None
-            # On one clock, nothing above an older span can be one of these.
+            # On one clock, a span that began before all of these has none of them among its ancestors.
             is_top = record is None or (record.start < earliest and hosts == {record.timing.host})
             id = None if record is None or is_top else record.parent_id
         wrapper = id if id in spans else nearest[id]
@@ -114,7 +114,7 @@ def _wrappers_above(spans: Mapping[int, SpanRecord], records: Mapping[int, SpanR
 
 
 def _wrappers_beside(spans: Mapping[int, SpanRecord], above: Mapping[int, int]) -> dict[int, int]:
-    """For each span that names its branch and has no wrapper above, the tightest selector-matched one around it."""
+    """Pair each `branch()` span that has no wrapper above it with the shortest selected span around it in time."""
     named = [span for span in spans.values() if may_have_a_wrapper_beside(span) and span.id not in above]
     if not named:
         return {}
@@ -126,9 +126,9 @@ def _wrappers_beside(spans: Mapping[int, SpanRecord], above: Mapping[int, int]) 
         below_named += inner[id]
     others = (spans[id] for id in spans.keys() - below_named)
     waiting = sorted((span for span in others if span.branch is None), key=lambda span: -span.start)
-    # The spans that have started and that no other is both tighter than and outlasts. Both lists rise.
+    # These list the candidates that have started, in rising order. One is dropped if another is shorter and ends later.
     ends: list[float] = []
-    widths: list[tuple[float, int, bool, int]] = []  # of equals, a failure is tighter
+    widths: list[tuple[float, int, bool, int]] = []  # Of two equally long spans, a failure goes first.
     found = {}
     for span in sorted(named, key=lambda span: span.start):
         while waiting and waiting[-1].start <= span.start:
@@ -162,7 +162,7 @@ def is_success(attempt: Attempt) -> bool:
 
 
 def assign_checks(attempts: Sequence[Attempt], checks: Iterable[SpanRecord]) -> dict[int, list[SpanRecord]]:
-    """The checks of each attempt, by its id. A check goes to the successes with its digest, or else to the latest."""
+    """Return each attempt's checks by its id. A check goes to the successes with its digest, or else to the latest."""
     successes = sorted(filter(is_success, attempts), key=lambda each: each.start)
     starts = [success.start for success in successes]
     with_digest: defaultdict[str | None, dict[int, None]] = defaultdict(dict)
@@ -205,7 +205,7 @@ def with_checks(attempt: Attempt, checks: Iterable[SpanRecord]) -> Attempt:
 
 
 def as_of(attempt: Attempt, moment: int) -> Attempt | None:
-    """The attempt as it stood then: ended, still running, or None if it had not started."""
+    """Return the attempt as it stood at that moment, either ended or still running, or None if it had not started."""
     if attempt.ended_by(moment):
         return attempt
     return replace(attempt, end=None) if attempt.start <= moment else None

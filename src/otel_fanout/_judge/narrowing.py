@@ -159,7 +159,7 @@ class Narrowing:
             return
         # The next check may go to the last success.
         yield from sorted(filter(is_success, attempts), key=lambda each: each.start)[-1:]
-        assigned = set()
+        assigned: set[int] = set()
         for attempt in attempts:
             together = [attempt, *tally.checks.get(attempt.id, ())]
             assigned.update(span.id for span in together)

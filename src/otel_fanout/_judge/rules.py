@@ -8,6 +8,7 @@ from .._model.text import listing, plural, quote
 from .._model.verdict import Finding
 from . import messages
 from .authority import is_clock_untrusted
+from .blind_instrumentations import untraceable_calls
 from .keys import by_key
 from .states import UNSEEN
 from .tally import Tally
@@ -74,7 +75,7 @@ def quorums(tally: Tally) -> Iterator[Finding]:
         yield Finding("quorum_not_met", None, message)
 
 
-RULES = (misfits, trust, lost_failures, rules_on_calls, required, quorums)
+RULES = (misfits, trust, lost_failures, untraceable_calls, rules_on_calls, required, quorums)
 
 
 def reported_gaps(tally: Tally) -> list[str]:

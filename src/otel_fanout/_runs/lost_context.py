@@ -17,8 +17,10 @@ from msgspec.structs import replace
 
 from .. import attributes as wire
 from .._dialects.reading import IDENTITY_KEYS, read_record
+from .._dialects.table import DSPY_SCOPES
+from .._judge.blind_instrumentations import ON_A_LOST_THREAD
 from .._model.manifest import FrozenManifest
-from .._model.record import SpanRecord
+from .._model.record import NO_EVIDENCE, SpanRecord
 from .._model.span import Span
 from .._model.values import Attributes
 from .catalog import Catalog
@@ -45,7 +47,7 @@ def may_be_lost_call(span: Span, catalog: Catalog) -> bool:
     if not has_no_context(span) or is_surely_a_parent(span, catalog):
         return False
     record = read_record(span)
-    return record.has_failure or not record.is_plain
+    return record.has_failure or not record.is_plain or span.scope in DSPY_SCOPES
 
 
 class LostCalls:
@@ -98,12 +100,16 @@ class LostCalls:
     def add(self, span: Span) -> bool:
         """Take a span for which `has_no_context` holds. Returns whether it failed, or failed an expectation."""
         record = read_record(span, self._wanted)
+        if span.scope in DSPY_SCOPES:
+            # The calls may be below it, so even a plain span may stand for any branch.
+            thread = replace(record, orphan=True, failed=False, evidence=NO_EVIDENCE, doubt=ON_A_LOST_THREAD)
+            insort(self._successes, _Call(thread, span.process), key=_start_of)
         if record.is_plain and not self._selects_plain_spans:
             return False
         failures = [record] if record.has_failure else list(self._failed_expectations(span, record))
         for failure in failures:
             self.add_failure(failure, span.process)
-        if not failures:
+        if not failures and span.scope not in DSPY_SCOPES:
             insort(self._successes, _Call(replace(record, orphan=True), span.process), key=_start_of)
         return bool(failures)
 
@@ -131,7 +137,8 @@ class LostCalls:
         def may_belong(call: _Call) -> bool:
             record = call.record
             is_near = call.process is None or None in processes or call.process in processes
-            return is_near and (record.check in manifest.terms or manifest.branch_of(record) is not None)
+            fits = record.check in manifest.terms or manifest.branch_of(record) is not None
+            return is_near and (fits or record.doubt == ON_A_LOST_THREAD)
 
         found = list(filter(may_belong, islice(_between(self._successes, since, until), _HINTS)))
         for calls in list(self._failures.values()):

@@ -1,4 +1,4 @@
-"""Keeps an integration's faults from the application, and from turning into a false `complete`."""
+"""An integration's own fault must neither reach the application nor turn into a false `complete`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The calls that a model asked for, where they become known only after its span, or it has none."""
+"""Reports the calls that a model asked for when the model's span has ended already, or when it has none."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

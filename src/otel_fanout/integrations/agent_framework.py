@@ -33,7 +33,7 @@ from ._wrapping import Args, Kwargs
 _UNANSWERED = "unanswered"
 
 _turns: WeakKeyDictionary[trace.Span, str | None] = WeakKeyDictionary()
-"""By agent span: whether its last model call failed, or middleware answered in its place."""
+"""For each agent's span, whether its last model call failed or middleware answered in the model's place."""
 
 
 def attach() -> None:

@@ -86,7 +86,7 @@ def _matters(args: Args, kwargs: Kwargs) -> bool:
 
 @contextmanager
 def _observing(args: Args, kwargs: Kwargs) -> Iterator[None]:
-    """Around the call of the handlers."""
+    """Read an event before its handlers are called, and report a tool's arguments once they have opened its span."""
     event, run_id = args[1], kwargs["run_id"]
     with guarded("reading a LangChain event", _spans.get(run_id)):
         if event == "on_tool_end":

@@ -16,9 +16,9 @@ from ._wrapping import Args, Kwargs
 from .langchain import LISTENERS, OUTPUT_TOOLS, span_of
 
 _agent_of: WeakKeyDictionary[UUID, UUID] = WeakKeyDictionary()
-"""By the run id of an agent's model node: that of the agent."""
+"""Maps the run id of an agent's model node to the run id of the agent."""
 _last_event: WeakKeyDictionary[UUID, str] = WeakKeyDictionary()
-"""By an agent's run id: how far its last turn got."""
+"""Maps an agent's run id to the last event of its latest model turn."""
 
 
 def attach() -> None:

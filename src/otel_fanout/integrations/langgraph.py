@@ -38,7 +38,7 @@ async def _arun_task(wrapped: Callable[..., Any], _: object, args: Args, kwargs:
 
 
 def _supersteps(args: Args) -> tuple[str, ...]:
-    """Those that the code runs in, and that of the task which is about to run."""
+    """Return the supersteps that the code runs in, followed by that of the task which is about to run."""
     with guarded("reading a LangGraph task"):
         task = args[0]
         # The path of a `@task` ends in True. Its caller awaits its result, so it counts as a part of the caller.

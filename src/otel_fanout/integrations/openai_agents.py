@@ -16,8 +16,9 @@ from agents.run_internal import run_loop, tool_actions, tool_execution, turn_res
 from opentelemetry import trace
 from wrapt import FunctionWrapper, ObjectProxy, wrap_function_wrapper
 
+from .._dialects.envelopes import result_from
 from .._dialects.payloads import ABSENT
-from .._dialects.table import BYPASS, CALL_ID, EXCEPTION, PAUSE
+from .._dialects.table import BYPASS, CALL_ID, PAUSE
 from .._live.api import messages, observed
 from .._model.record import Request
 from ._arguments import after_validation
@@ -141,12 +142,12 @@ def _validated(schema: object, args: Args, result: object) -> object:
 
 
 async def _guard_output(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
-    """A guardrail that rejects a tool's output gives the model a message instead, and leaves the span clean."""
+    """An output guardrail can give the model a message in place of the result. That may be a redaction, or an error."""
     outcome = await wrapped(*args, **kwargs)
     if (call := CURRENT_CALL.get()) is not None:
         with guarded("reading an OpenAI Agents output guardrail", call.span):
-            if outcome.is_rejection:
-                observed.set_ending(call.span, EXCEPTION)
+            if outcome.is_rejection and result_from(outcome.output, "", with_data=False).looks_like_error:
+                observed.set_result(call.span, outcome.output)
     return outcome
 
 

@@ -37,7 +37,7 @@ _STOP_REASONS = {
 _UNANSWERED = "unanswered"
 
 _states: WeakKeyDictionary[trace.Span, str | None] = WeakKeyDictionary()
-"""By agent span: its ending so far, or that its last turn has no answer from the model itself."""
+"""For each agent's span, its ending so far, or `_UNANSWERED` if the model itself did not answer its last turn."""
 _asking: WeakValueDictionary[tuple[int, int], trace.Span] = WeakValueDictionary()
 """The agent spans that wait for their model, by the ids of the cycle's span, which is the parent of the model's."""
 _calling_tool: ContextVar[trace.Span | None] = ContextVar("otel_fanout_strands_tool", default=None)

@@ -125,11 +125,11 @@ def test_an_output_guardrail(stage):
 
     @tool_output_guardrail
     def review(data):
-        return ToolGuardrailFunctionOutput.reject_content("The result is off topic.")
+        return ToolGuardrailFunctionOutput.reject_content("Error: the result is off topic.")
 
     lead = stage.lead(tools(), ["docs", "code"])
     lead.agent.tools[1].tool_output_guardrails = [review]
-    assert stage.play(OWED, lead.run).failed == ("code",)
+    assert stage.play(OWED, lead.run).unverified == ("code",)
 
 
 @pytest.mark.only("google_adk")

@@ -7,9 +7,13 @@ import threading
 from importlib import import_module
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_fanout import attest
-from tests.support import App, outcome, tool_attributes
+from otel_fanout.testing import check
+from tests.support import App, otlp, outcome, tool_attributes
 
 from .bodies import PATIENCE
 from .stage import AT_ONCE, THREE, manifest
@@ -55,6 +59,17 @@ def test_the_calls_of_dspy_parallel_belong_to_their_run(instrument_dspy, names, 
     assert app.replayed() == [outcome(run.verdict())]
     assert run.verdict().reason == reason
     assert (run.verdict().status == "pass") == (reason == "covered")
+
+
+def test_without_the_processor_they_leave_their_run_in_doubt(instrument_dspy):
+    provider, exporter = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    instrument_dspy(provider)
+    with provider.get_tracer("app").start_as_current_span("run"):
+        in_parallel(THREE)
+    given = manifest(proof="status", parent={"span": "run"})
+    [run] = check(otlp(exporter.get_finished_spans()), manifests=given)["runs"]
+    assert (run["status"], run["reason"]) == ("inconclusive", "context_lost")
 
 
 def test_attest_in_a_synchronous_tool_of_autogen_reaches_its_span():

@@ -9,6 +9,8 @@ from opentelemetry import trace
 
 from ... import _sdk as sdk
 from ... import attributes as wire
+from ..._dialects.envelopes import result_from
+from ..._dialects.payloads import ABSENT
 from ..._faults import logger, warn
 from ..._judge.messages import CARRY_THE_CONTEXT, lost_evidence
 from ..._model.digest import digest
@@ -18,6 +20,7 @@ from ..._model.text import unix_nanos
 from ..._model.values import read_boolean
 from ..._signals import raised_by_signal_handler
 from ..state.open_span import OpenSpan
+from ..state.run import Run
 from ..tracking.hooks import all_registries
 from ..tracking.lost_context import note_failed_check
 from ..tracking.tree import node_of
@@ -105,7 +108,7 @@ def merged(evidences: Iterable[object] = (), *, by_branch: Mapping[str, object] 
             manifest = run.assembly.manifest if run else None
             labelled = [(_label(name, manifest), each) for name, each in (by_branch or {}).items()]
             given = [*labelled, *(("", each) for each in evidences)]
-            used = [(branch, _digest(each, "merged") or "") for branch, each in given if each is not None]
+            used = [(branch, _digest_of_merged(each, run)) for branch, each in given if each is not None]
             attributes = {wire.MERGED_DIGESTS: tuple(hashed for _, hashed in used)}
             if by_branch:
                 attributes[wire.MERGED_BRANCHES] = tuple(branch for branch, _ in used)
@@ -119,6 +122,18 @@ def _label(name: object, manifest: FrozenManifest | None) -> str:
     if manifest is not None and (str(name) in manifest.terms or not manifest.has_expressions):
         return str(name)
     return key_digest(name) or key_digest(str(name)) or ""
+
+
+def _digest_of_merged(value: object, run: Run | None) -> str:
+    """`expect` digests a result as plain data. For a few values, such as those with integer keys, that differs."""
+    own = _digest(value, "merged") or ""
+    if run is None or run.assembly.manifest is None or not run.assembly.manifest.has_expressions:
+        return own
+    data = result_from(value, "", with_data=True).data
+    if data is ABSENT or (plain := _digest(data, "merged")) in (None, own):
+        return own
+    known = {record.evidence.digest for record in run.assembly.records()}
+    return plain if plain and plain in known and own not in known else own
 
 
 def _without_context(branch: str | None, passed: bool) -> None:

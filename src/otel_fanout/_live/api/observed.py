@@ -1,4 +1,4 @@
-"""What an integration may tell the engine about a framework's span. Outside a run, each call does nothing."""
+"""What an integration may tell the processor about a framework's span. Outside a run, each call does nothing."""
 
 from collections.abc import Iterable
 
@@ -84,11 +84,12 @@ def _needs_content(span: trace.Span) -> bool:
 
 
 def wants_requests(span: trace.Span) -> bool:
-    """Whether the span's run has `requested_calls`."""
+    """Whether the verdict of the span's run depends on which calls each model turn asked for."""
     node = node_of(span)
     if node is None or not node.registry.integrations or (run := node.own_run or node.run) is None:
         return False
-    return run.assembly.manifest is None or bool(run.assembly.manifest.requested_calls)
+    manifest = run.assembly.manifest
+    return manifest is None or bool(manifest.requested_calls) or any(group.per for group in manifest.overlap)
 
 
 def set_requests(span: trace.Span, requests: Iterable[Request]) -> None:
@@ -98,7 +99,7 @@ def set_requests(span: trace.Span, requests: Iterable[Request]) -> None:
 
 
 def add_span(parent: trace.Span, name: str, attributes: dict[str, object]) -> None:
-    """A child of no length, for a fact that has no open span to go on."""
+    """Add a child span that ends at once, to carry a fact for which no span is open."""
     if in_run(parent):
         start_span(name, dict(attributes), parent).end()
 
