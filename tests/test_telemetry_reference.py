@@ -10,7 +10,7 @@ import pytest
 from opentelemetry import trace
 from ruamel.yaml import YAML
 
-from otel_fanout import State, allows, attest, attributes, branch, merged, verify
+from otel_fanout import Manifest, State, allows, attest, attributes, branch, merged, verify
 from otel_fanout._cli.demo_runs import MANIFESTS, play
 from otel_fanout._dialects import shapes
 from otel_fanout._dialects import table as dialects
@@ -87,6 +87,14 @@ def runs_with_rules(app):
         run.fail("no stock")
 
 
+def runs_that_follow_their_model(app):
+    with app.fan_out(Manifest.auto()), app.span("chat") as model:
+        observed.set_requests(model, [])
+    planned = {"id": "task", "min_calls": {"from": "plan", "value": "args.count"}, "authority": "each"}
+    with app.fan_out(manifest("plan", planned, proof="status")), app.tool("plan") as span:
+        span.set_attribute("gen_ai.tool.call.arguments", '{"count": 1}')
+
+
 def corrected_run(app):
     with app.fan_out(manifest("a")):
         late = app.tracer.start_span("a", attributes={"fanout.branch.id": "a"})
@@ -111,12 +119,13 @@ def emitted(tmp_path_factory):
     """The telemetry of runs that between them use every feature."""
     logger_provider, records = logs(only=None)
     ledger = f"sqlite:///{tmp_path_factory.mktemp('reference')}/ledger.db"
-    app = App(MANIFESTS, logger_provider=logger_provider, ledger="memory")
+    app = App([MANIFESTS, Manifest.auto()], logger_provider=logger_provider, ledger="memory")
     shared, worker = App(ledger=ledger), App(ledger=ledger)
     asyncio.run(play(app.tracer))
     asyncio.run(blocked_loop(app))
     rarer_runs(app)
     runs_with_rules(app)
+    runs_that_follow_their_model(app)
     corrected_run(app)
     run_with_a_worker(shared, worker)
     with Recorder(app.provider).span("member", group="g"):

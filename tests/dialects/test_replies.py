@@ -296,6 +296,22 @@ def test_a_request_that_allows_refused_is_no_call_though_it_gets_a_reply(app):
     assert app.replayed() == [app.last] == [COMPLETE]
 
 
+def test_allows_knows_the_calls_of_earlier_turns_from_their_replies(app):
+    rules = manifest(
+        {"id": "search", "authority": "each"}, {"id": "pay", "after": ["search"], "max_calls": 1}, proof="status"
+    )
+    pay, history, answers = Call("p", "pay", {}), ["go"], []
+    with app.parent(rules):
+        for number, call in enumerate([pay, *CALLS * 3, pay, pay]):
+            call = call._replace(id=f"c{number}")
+            model_call(app, conventions(history, [call]))
+            answers += [allows("pay").reason] * (call.name == "pay")
+            history += [[call], [Reply(call, "noted")]]
+        model_call(app, conventions(history, []))
+    assert answers == ["out_of_order", None, "too_many_calls"]
+    assert app.replayed() == [app.last] == [COMPLETE]
+
+
 def test_a_gate_does_not_wait_for_the_spans_around_it(app):
     agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "lead"}
     with app.parent(ASKED), app.span("lead", agent):

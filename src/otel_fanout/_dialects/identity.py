@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from .._model.instrumentations import INSTRUMENTATIONS
 from .._model.record import ModelCall, SpanRecord
+from .._model.span import Span
 from .._model.values import Attributes
 from . import table
 from .message_shapes import METADATA
@@ -15,7 +16,7 @@ from .table import DIALECTS, Dialect, Mark, Role
 _BY_SCOPE = {scope: dialect for dialect in DIALECTS for scope in dialect.scopes}
 MARK_KEYS = frozenset(key for dialect in DIALECTS for key, _ in dialect.marks)
 _PLACE_OF = {mark: place for place, dialect in reversed(list(enumerate(DIALECTS))) for mark in dialect.marks}
-"""The first dialect that has each mark."""
+"""For each mark, the index of the first dialect that has it."""
 INSTRUMENTATION_KEYS = frozenset(mark for each in INSTRUMENTATIONS for mark in each.marks)
 SPELLING_KEYS = frozenset(spelling.key for spelling in table.SPELLINGS)
 
@@ -41,6 +42,11 @@ def dialect_of(scope: str, attributes: Attributes) -> Dialect:
     return named if first == none else DIALECTS[first]
 
 
+def is_unknown_framework(span: Span, dialect: Dialect) -> bool:
+    """Whether the span has only marks that many instrumentations share, and no scope that tells them apart."""
+    return dialect.marks in table.SHARED_MARKS and span.scope not in dialect.scopes
+
+
 def has_mark(attributes: Attributes, marks: tuple[Mark, ...]) -> bool:
     for key, value in marks:  # noqa: SIM110 (a generator would cost more than the test)
         if key in attributes and (value is None or attributes[key] == value):
@@ -49,7 +55,7 @@ def has_mark(attributes: Attributes, marks: tuple[Mark, ...]) -> bool:
 
 
 def with_role(record: SpanRecord, attributes: Attributes, dialect: Dialect) -> SpanRecord:
-    """For a span that is neither `execute_tool` nor `invoke_agent`."""
+    """Find the role of a span whose operation is neither `execute_tool` nor `invoke_agent`."""
     # Backends label the creation of an agent as an agent.
     if isinstance(operation := attributes.get(table.OPERATION), str) and operation in table.SETUP_OPERATIONS:
         return record
@@ -105,7 +111,7 @@ def _has_metadata(attributes: Attributes, key: str, value: str) -> bool:
 
 
 def with_guessed_role(record: SpanRecord, dialect: Dialect) -> SpanRecord:
-    """For a span whose attributes come only at its end, or were dropped."""
+    """Go by the name of a span whose attributes come only at its end, or were dropped."""
     first_word, _, name = record.name.partition(" ")
     if name and first_word in table.NAME_PREFIXES:
         return _in_role(record, table.NAME_PREFIXES[first_word], name)

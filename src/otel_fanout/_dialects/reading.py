@@ -1,9 +1,9 @@
-"""From a span to its record."""
+"""Makes the record of a span: what it is, when and where it ran, and what evidence it carries.
 
-from collections.abc import Mapping
+`identity.py` tells its role, and `span_endings.py` how it ended.
+"""
 
 from msgspec.structs import replace
-from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
 
 from .. import attributes as wire
 from .._model.record import NO_EVIDENCE, PLAIN_TIMING, UNREADABLE, Evidence, Merge, ModelCall, SpanRecord, Timing
@@ -12,29 +12,25 @@ from .._model.text import parse_time
 from .._model.values import Attributes, attribute_text, read_boolean, read_digest, read_integer, read_list
 from ..attributes import BRANCH_ID, EVIDENCE_DIGEST, OUTCOME_VERIFIED, REPLAY_STALLS, REPLAY_THREAD
 from . import shapes, table
-from .endings import ending_of_type
-from .envelopes import read_result
-from .errors import may_hold_error, reports_timeout
 from .identity import (
     INSTRUMENTATION_KEYS,
     MARK_KEYS,
     SPELLING_KEYS,
     dialect_of,
     dialect_of_scope,
-    has_mark,
     instrumentation_of,
+    is_unknown_framework,
     with_guessed_role,
     with_role,
 )
 from .messages import call_id_text
 from .outputs import read_finish
 from .payloads import first_recorded
+from .span_endings import ENDING_KEYS, with_hidden_ending, with_marked_ending
 from .table import AGENT_NAME, AGENT_OPERATION, HANDWRITTEN, OPERATION, TOOL_NAME, TOOL_OPERATION, Dialect
 
 DOUBTS = ("error_result", "output_truncated", "ending_unseen")
-CANCELLATION, EXCEPTION, PAUSE, HANDOFF = table.CANCELLATION, table.EXCEPTION, table.PAUSE, table.HANDOFF
 
-_ENDING_KEYS = frozenset({ERROR_TYPE, wire.REPLAY_ENDED_BY, *table.FAILURES, *table.PAUSES})
 _RARE_OWN_KEYS = frozenset(
     {
         wire.ATTEMPT_ID,
@@ -49,7 +45,7 @@ _RARE_OWN_KEYS = frozenset(
     }
 )
 _UNUSUAL_KEYS = frozenset(
-    {*_ENDING_KEYS, *_RARE_OWN_KEYS, *MARK_KEYS, *SPELLING_KEYS, *table.CALL_ID_KEYS, *shapes.RESULT_KEYS}
+    {*ENDING_KEYS, *_RARE_OWN_KEYS, *MARK_KEYS, *SPELLING_KEYS, *table.CALL_ID_KEYS, *shapes.RESULT_KEYS}
 ) - {OPERATION}
 
 IDENTITY_KEYS = frozenset({BRANCH_ID, TOOL_NAME, *SPELLING_KEYS})
@@ -57,7 +53,7 @@ IDENTITY_KEYS = frozenset({BRANCH_ID, TOOL_NAME, *SPELLING_KEYS})
 _LABELS = frozenset(
     {
         *IDENTITY_KEYS,
-        *_ENDING_KEYS,
+        *ENDING_KEYS,
         *MARK_KEYS,
         AGENT_NAME,
         table.GRAPH_NODE,
@@ -71,11 +67,11 @@ LABEL_KEYS = _LABELS | INSTRUMENTATION_KEYS
 PRESENCE_KEYS = frozenset(spelling.key for spelling in table.SPELLINGS if spelling.values is None) - {
     spelling.name for spelling in table.SPELLINGS
 } | (INSTRUMENTATION_KEYS - _LABELS)
-"""Those of them whose value is never read, and may be content."""
+"""The label attributes that count only by being present. Their values may be content."""
 
 
 def read_record(span: Span, wanted: frozenset[str] = frozenset()) -> SpanRecord:
-    """`wanted` are the attributes that selectors ask for."""
+    """Return the span's record. `wanted` are the attributes that the manifest's selectors ask for."""
     name, end, attributes = span.name, span.end, span.attributes
     tool = agent = None
     operation = attributes.get(OPERATION)
@@ -106,7 +102,7 @@ def read_record(span: Span, wanted: frozenset[str] = frozenset()) -> SpanRecord:
         or not _UNUSUAL_KEYS.isdisjoint(attributes)
         or dialect_of_scope(span.scope) is not HANDWRITTEN
     ):
-        return _with_the_rest(record, span)
+        return _with_what_dialects_add(record, span)
     return record
 
 
@@ -120,7 +116,7 @@ def _read_evidence(attributes: Attributes) -> Evidence:
 
 
 def _read_place(span: Span) -> Timing:
-    """The host, the thread and the event loop on which the span ran."""
+    """Return the host, the thread and the event loop on which the span ran."""
     attributes = span.attributes
     host = str(attributes[wire.REPLAY_HOST]) if wire.REPLAY_HOST in attributes else span.host
     thread = read_integer(attributes[REPLAY_THREAD]) if REPLAY_THREAD in attributes else None
@@ -128,19 +124,19 @@ def _read_place(span: Span) -> Timing:
     return PLAIN_TIMING if host is None and thread is None and stalls is None else Timing(host, thread, stalls)
 
 
-def _with_the_rest(record: SpanRecord, span: Span) -> SpanRecord:
+def _with_what_dialects_add(record: SpanRecord, span: Span) -> SpanRecord:
     attributes = span.attributes
     dialect = dialect_of(span.scope, attributes)
     if not _RARE_OWN_KEYS.isdisjoint(attributes):
         record = _with_rare_attributes(record, attributes)
     record = _with_timing(_with_identity(record, span, dialect), span, dialect)
-    if not _ENDING_KEYS.isdisjoint(attributes):
-        record = _with_ending(record, attributes)
+    if not ENDING_KEYS.isdisjoint(attributes):
+        record = with_marked_ending(record, attributes)
     if record.model and (finish := read_finish(attributes)):
         record = replace(record, model=ModelCall(finish))
     if record.end is None or record.failed or record.paused:
         return record
-    return _with_hidden_ending(record, span, dialect)
+    return with_hidden_ending(record, span, dialect)
 
 
 def _with_identity(record: SpanRecord, span: Span, dialect: Dialect) -> SpanRecord:
@@ -182,20 +178,15 @@ def _with_timing(record: SpanRecord, span: Span, dialect: Dialect) -> SpanRecord
     )
     client = dialect.exact_models if record.model else span.client and not is_agent
     coarse = bool(span.coarse or dialect.coarse)
-    if not coarse and span.coarse is None and _is_unknown_framework(span, dialect):
+    if not coarse and span.coarse is None and is_unknown_framework(span, dialect):
         coarse = span.start % 1_000_000 == 0
     if not (may_be_queued or client or coarse):
         return record
     return replace(record, timing=replace(record.timing, may_be_queued=may_be_queued, client=client, coarse=coarse))
 
 
-def _is_unknown_framework(span: Span, dialect: Dialect) -> bool:
-    """Many instrumentations share these marks, so without its scope the span may be of any of them."""
-    return dialect.marks in table.SHARED_MARKS and span.scope not in dialect.scopes
-
-
 def _with_rare_attributes(record: SpanRecord, attributes: Attributes) -> SpanRecord:
-    """Reads those of otel-fanout's own attributes that few spans have."""
+    """Add those of otel-fanout's own attributes that few spans have."""
     get, evidence, timing = attributes.get, record.evidence, record.timing
     offset = read_integer(get(wire.REPLAY_CLOCK_OFFSET)) or 0
     if (observed := get(wire.EVIDENCE_OBSERVED_AT)) is not None:
@@ -231,79 +222,6 @@ def _texts(value: object) -> tuple[str, ...]:
     return () if value is None else tuple(map(str, read_list(value)))
 
 
-def _with_ending(record: SpanRecord, attributes: Attributes) -> SpanRecord:
-    ended_by, error = attributes.get(wire.REPLAY_ENDED_BY), attributes.get(ERROR_TYPE)
-    meaning = ending_of_type(error) if error else None
-    if PAUSE in (ended_by, meaning) or _has_any(attributes, table.PAUSES):
-        return replace(record, paused=True, failed=False)
-    if HANDOFF in (ended_by, meaning):
-        # A handoff ends an agent's part, but it cuts a tool short.
-        return replace(record, failed=record.tool is not None)
-    if ended_by == table.BYPASS and not error:
-        # A cache can attest its answer. A guard's refusal has no evidence.
-        is_unattested = record.evidence.digest is None
-        return replace(record, failed=record.failed or is_unattested or _has_any(attributes, table.FAILURES))
-    if ended_by or error or _has_any(attributes, table.FAILURES):
-        cancelled = CANCELLATION in (ended_by, meaning)
-        return replace(record, failed=True, cancelled=cancelled)
-    return record
-
-
-def _has_any(attributes: Attributes, marks: Mapping[str, tuple[str, ...]]) -> bool:
-    return any(key in attributes and attribute_text(attributes[key]) in values for key, values in marks.items())
-
-
-def _with_hidden_ending(record: SpanRecord, span: Span, dialect: Dialect) -> SpanRecord:
-    """For a span that seems to have succeeded."""
-    attributes = span.attributes
-    finished = dialect.finished if record.tool else dialect.finished_agent if record.agent else None
-    if dialect.failure and has_mark(attributes, (dialect.failure,)):
-        return replace(record, failed=True)
-    if finished and finished not in attributes:
-        return replace(record, failed=True, cancelled=True)
-    if not record.tool and record.branch is None:
-        if not record.model and shapes.RESULT in attributes:
-            return _with_result(record, span, shapes.RESULT)
-        if record.model or record.agent or not dialect.marks:
-            return record
-    if (key := first_recorded(attributes, shapes.RESULT_KEYS)) is None:
-        return _without_a_result(record, span, dialect)
-    return record if record.is_plain else _with_result(record, span, key)
-
-
-def _with_result(record: SpanRecord, span: Span, key: str) -> SpanRecord:
-    if isinstance(text := span.attributes[key], str) and not may_hold_error(text):
-        return record
-    result = read_result(span, key)
-    if result.failed:
-        return replace(record, failed=True)
-    is_error = result.looks_like_error or reports_timeout(result.data, record.tool)
-    return replace(record, doubt=record.doubt or "error_result") if is_error else record
-
-
-def _without_a_result(record: SpanRecord, span: Span, dialect: Dialect) -> SpanRecord:
-    is_unknown = _is_unknown_framework(span, dialect)
-    if dialect.hides_endings or is_unknown:
-        record = replace(record, traits=replace(record.traits, hides_ending=True))
-    if _has_not_returned(record, span, dialect) or (is_unknown and record.timing.coarse and _may_be_aborted(span)):
-        return replace(record, doubt=record.doubt or "ending_unseen")
-    return record
-
-
-def _has_not_returned(record: SpanRecord, span: Span, dialect: Dialect) -> bool:
-    """OpenInference sets the status OK when a call returns. For a tool named like `docs.acall`, it adds the result."""
-    if table.OPENINFERENCE_KIND not in span.attributes or table.OPENINFERENCE_INPUT not in span.attributes:
-        return False
-    return record.traits.alias is not None or (span.unset and span.scope in dialect.scopes)
-
-
-def _may_be_aborted(span: Span) -> bool:
-    """An aborted tool of AI SDK 7 lacks the one attribute that would show its dialect."""
-    if table.TOOL_TYPE not in span.attributes or table.CALL_ID not in span.attributes:
-        return False
-    return shapes.ARGUMENTS in span.attributes or dialect_of_scope(span.scope) is not HANDWRITTEN
-
-
 def _read_source_time(value: object) -> int:
     if (nanos := read_integer(value)) is not None:
         return nanos
@@ -317,12 +235,3 @@ def _read_source_time(value: object) -> int:
 def _read_stalls(value: object) -> tuple[int, int, int] | None:
     numbers = [number for number in map(read_integer, read_list(value)) if number is not None]
     return (numbers[0], numbers[1], numbers[2]) if len(numbers) == 3 else None
-
-
-def host_of(resource: Attributes) -> str | None:
-    return next((str(resource[key]) for key in table.HOST_KEYS if key in resource), None)
-
-
-def is_coarse(resource: Attributes) -> bool | None:
-    """Whether its SDK cuts times to whole milliseconds, if it names the SDK."""
-    return resource[table.LANGUAGE] in table.COARSE_LANGUAGES if table.LANGUAGE in resource else None

@@ -4,7 +4,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from .._model.values import Attributes, attribute_text
-from .reading import host_of, is_coarse
+from . import table
 
 SERVICE_NAME = "service.name"
 # Two resources that differ in one of these belong to different processes.
@@ -42,4 +42,13 @@ def origin_of(resource: Attributes) -> Origin:
     """Values are compared as text, since some backends keep nothing else."""
     known = {key: attribute_text(resource[key]) for key in _PROCESS_KEYS if resource.get(key) is not None}
     process = blake2b(ascii(known).encode(), digest_size=8).hexdigest() if known else None
-    return Origin(host_of(resource), is_coarse(resource), known.get(SERVICE_NAME), process)
+    return Origin(_host_of(resource), _is_coarse(resource), known.get(SERVICE_NAME), process)
+
+
+def _host_of(resource: Attributes) -> str | None:
+    return next((str(resource[key]) for key in table.HOST_KEYS if key in resource), None)
+
+
+def _is_coarse(resource: Attributes) -> bool | None:
+    """Whether the SDK cuts times to whole milliseconds, or None if the resource does not name its SDK."""
+    return resource[table.LANGUAGE] in table.COARSE_LANGUAGES if table.LANGUAGE in resource else None

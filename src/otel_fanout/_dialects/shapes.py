@@ -77,11 +77,11 @@ class Envelope(NamedTuple):
     inner: str
     marks: tuple[str, ...] = ()
     others: tuple[str, ...] | None = None
-    """The only further keys that it may have. None: any."""
+    """The only further keys that the envelope may have, or None if it may have any."""
     type: str | None = None
-    """What it has under `type`."""
+    """The value that the envelope has under the key `type`."""
     source: str | None = None
-    """The attribute or the scope in which it is found, if a tool's own data could look the same."""
+    """The attribute or the scope in which the envelope is found, if a tool's own data could look the same."""
 
 
 ARGUMENT_ENVELOPES = (

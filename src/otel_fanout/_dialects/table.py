@@ -30,13 +30,13 @@ Role = Literal["tool", "agent", "workflow", "task", "model", "handoff"]
 
 
 class Spelling(NamedTuple):
-    """A span whose attribute `key` has one of `values` (None: any) has this role."""
+    """A span whose attribute `key` has one of `values` has this role. If `values` is None, any value will do."""
 
     key: str
     values: tuple[str, ...] | None
     role: Role
     name: str | None = None
-    """The attribute that names it. None: the span's own name does."""
+    """The attribute that holds the name of the tool or agent. With None, the span's own name is used."""
     span: str | None = None
     """The name that the span must have."""
 
@@ -70,7 +70,7 @@ SPELLINGS = (
     Spelling("haystack.agent.max_steps", None, "agent"),
     Spelling("haystack.agent.step.llm.output", None, "model"),
     Spelling("gcp.vertex.agent.llm_request", None, "model"),
-    # pydantic-ai before it wrote `gen_ai.operation.name`.
+    # Older versions of pydantic-ai do not write `gen_ai.operation.name`.
     Spelling("logfire.msg", None, "tool", TOOL_NAME),
     Spelling("pydantic_ai.all_messages", None, "agent", "agent_name"),
     # MLflow writes each value as JSON.
@@ -164,7 +164,8 @@ CONTENT_EVENTS = {
     "gen_ai.client.inference.operation.details": ("gen_ai.input.messages", "gen_ai.output.messages"),
 }
 
-# (module, instrumentor, function) that gives the span of the running tool, where that is not the current span.
+# Under these instrumentations the running tool's span is not the current span. Each row has a module, its instrumentor
+# and the function that returns that span.
 SPAN_FINDERS = (("openinference.instrumentation.langchain", "LangChainInstrumentor", "get_current_span"),)
 
 LANGCHAIN_SCOPES = (
@@ -177,19 +178,19 @@ DSPY_SCOPES = frozenset({"openinference.instrumentation.dspy", "opentelemetry.in
 """`dspy.Parallel` runs its work without the trace context, unless the integration carries it there."""
 
 LATE_ROLE_SCOPES = frozenset({"langfuse-sdk", "mlflow.tracing.provider", "traceloop.tracer"})
-"""Their decorators start a span, and only then write that it is a tool or an agent."""
+"""The decorators of these scopes start a span, and only then write that it is a tool or an agent."""
 
 # Resource attributes that tell one clock from another, the most telling first.
 HOST_KEYS = ("host.name", "host.id", "k8s.node.name", "k8s.pod.name", "container.id", "service.instance.id")
 LANGUAGE, COARSE_LANGUAGES = "telemetry.sdk.language", ("nodejs", "webjs")
 
 Mark = tuple[str, str | None]
-"""An attribute and its value (None: any)."""
+"""An attribute and the value that it must have, or None if any value will do."""
 
 
 class Dialect(NamedTuple):
     scopes: tuple[str, ...] = ()
-    """The names of its instrumentation scopes."""
+    """The names of the dialect's instrumentation scopes."""
     marks: tuple[Mark, ...] = ()
     """Any of these shows that a span is of this dialect, whatever scope an export has filed it under.
 
@@ -198,22 +199,22 @@ class Dialect(NamedTuple):
     may_be_queued: Literal["none", "agents", "calls", "clients", "all"] = "agents"
     """The spans that may be open while their work waits for a turn. `calls` are tools and agents."""
     coarse: bool = False
-    """It runs on JavaScript's SDK, which cuts times to whole milliseconds."""
+    """The instrumentation runs on JavaScript's SDK, which cuts times to whole milliseconds."""
     exact_models: bool = True
     """A model's span lasts only as long as the wait for the model."""
     bare_names: bool = False
-    """It names a span just like its tool or agent, and sets the attributes late."""
+    """A span has just the name of its tool or agent, and gets its attributes only at its end."""
     finished: str | None = None
     """An attribute that a tool's span lacks if the tool was cut short, whatever its status."""
     finished_agent: str | None = None
-    """Likewise for an agent's span."""
+    """An attribute that an agent's span lacks if the agent was cut short."""
     hides_endings: bool = False
     """A call that is cancelled or paused leaves no mark, apart from having no result."""
     failure: Mark | None = None
     agent_metadata: str | None = None
     """The key in the attribute `metadata` that holds the span's own name if the span is an agent's."""
     plugin_separator: str | None = None
-    """What it puts between the name of a plugin and that of its tool."""
+    """What the instrumentation puts between the name of a plugin and that of its tool."""
 
 
 HANDWRITTEN = Dialect(may_be_queued="none")

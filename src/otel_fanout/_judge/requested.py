@@ -125,7 +125,8 @@ class Requests:
             return unread.unread_outputs(lacking, tally.records.values())
         if not any(turn.is_read for turn in turns):
             is_otherwise_done = tally.covered and not any(call.status.gap for call in self.unrequested)
-            return unread.no_output(tally.records.values()) if is_over or is_otherwise_done else None
+            spans = filter(None, [tally.snapshot.parent, *tally.records.values()])
+            return unread.no_output(spans) if is_over or is_otherwise_done else None
         # An integration lists only the requests that are owed, and others may have spans too.
         if any(turn.output.reported for turn in turns):
             return None

@@ -14,7 +14,7 @@ def remedy_for(sources: Iterable[Turn | SpanRecord]) -> str:
     for source in sources:
         span = source.span if isinstance(source, Turn) else source
         if (known := BY_NAME.get(span.traits.instrumentation or "")) is not None:
-            return f"for {known.name}, {known.remedy}"
+            return known.advice
     return GENERAL_REMEDY
 
 

@@ -7,13 +7,17 @@ class Instrumentation(NamedTuple):
     name: str
     """Records hold this name, so it must not change."""
     remedy: str
-    """How to make it record content."""
+    """How to make the instrumentation record content."""
     scopes: tuple[str, ...] = ()
     """How the names of its instrumentation scopes begin."""
     marks: tuple[str, ...] = ()
     """Attributes by which it is known if the scope does not tell."""
     traces_tools: bool = False
-    """It belongs to a framework that gives each tool call a span."""
+    """The instrumentation belongs to a framework that gives each tool call a span."""
+
+    @property
+    def advice(self) -> str:
+        return f"for {self.name.partition(' for ')[0]}, {self.remedy}"
 
 
 _OFFICIAL = (

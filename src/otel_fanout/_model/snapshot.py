@@ -27,6 +27,8 @@ class Snapshot(msgspec.Struct, frozen=True, gc=False):
     """Problems that the records cannot show. One whose code is a reason counts as that reason."""
     asked_from: int | None = None
     """For a gate: the id of the span in which it was asked. It does not wait for the calls around that span."""
+    parent: SpanRecord | None = None
+    """The parent's own record, once it has ended."""
     agent: str | None = None
     """The name of the parent's agent, or else of the parent span. It is known once the parent has ended."""
     possible_loss: Finding | None = None

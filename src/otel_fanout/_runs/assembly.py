@@ -170,7 +170,7 @@ def with_outcome(snapshot: Snapshot, parent: SpanRecord, attributes: Attributes)
     if snapshot.manifests[-1].is_auto and not groups_calls(parent, attributes):
         # The parent is only the span of a request. The agents and chains that it ran are runs of their own.
         records = {id: record for id, record in records.items() if record.inner is None or record.tool}
-    return replace(snapshot, outcome=outcome, notes=notes, records=records, agent=name_of_parent(parent))
+    return replace(snapshot, outcome=outcome, notes=notes, records=records, parent=parent, agent=name_of_parent(parent))
 
 
 def outcome_of(parent: SpanRecord, attributes: Attributes, records: Collection[SpanRecord]) -> Outcome:
