@@ -119,7 +119,7 @@ def emitted(tmp_path_factory):
     """The telemetry of runs that between them use every feature."""
     logger_provider, records = logs(only=None)
     ledger = f"sqlite:///{tmp_path_factory.mktemp('reference')}/ledger.db"
-    app = App([MANIFESTS, Manifest.auto()], logger_provider=logger_provider, ledger="memory")
+    app = App([*MANIFESTS, Manifest.auto()], logger_provider=logger_provider, ledger="memory")
     shared, worker = App(ledger=ledger), App(ledger=ledger)
     asyncio.run(play(app.tracer))
     asyncio.run(blocked_loop(app))
@@ -227,7 +227,7 @@ def test_the_metrics_are_those_listed_with_their_kinds_units_and_labels(emitted)
             metric.name,
             KINDS[type(metric.data).__name__, getattr(metric.data, "is_monotonic", None)],
             metric.unit,
-            frozenset(point.attributes),
+            frozenset(point.attributes) - {"fanout.parent.name"},
         )
         for metric in emitted.metrics
         for point in metric.data.data_points

@@ -199,6 +199,8 @@ def test_no_content_raises_and_none_is_needed_afterwards(attributes):
         ("An error occurred while running the tool. Please try again.", True),
         ("Unknown tool: serch", True),
         ("Error handling in Python", False),
+        ("{'error': 'busy'}", True),
+        ("{'error': None}", False),
         ("Errors: 0", False),
         ("The log says Error: disk full", False),
         ("ParseError::new is the constructor", False),

@@ -2,29 +2,31 @@
 
 import re
 
-# What frameworks answer a model with when its call has failed.
-FRAMEWORK_OPENINGS = (
-    r"An error occurred while (?:running the tool|parsing tool arguments)",  # OpenAI Agents SDK
-    r"Multiple handoffs detected, ignoring this one",  # OpenAI Agents SDK
-    r"Tool '[^']{1,200}' not found",  # OpenAI Agents SDK
-    r"Error (?:executing|invoking|calling|running) tool\b",  # MCP servers, LangGraph, smolagents
-    r"Tool call \S{1,200} with id \S{1,200} (?:was cancelled|could not be executed)",  # deepagents
-    r"Tool '[^']{1,200}' failed after \d+ attempt",  # LangChain
-    r"Unknown tool(?: name)?:",  # Strands, pydantic-ai
-    r"\d+ validation errors?(?::| for )",  # pydantic
-    r"Tool \S{1,200} not found\. Please select",  # LlamaIndex
-    r"I encountered an error while trying to use the tool",  # CrewAI
-    r"MCP error -?\d+:",
-    r"<tool_use_error>",  # Claude Agent SDK
+_ERROR = "rror"
+# Each row has words that the opening always holds, by which most texts are ruled out quickly, and then its pattern.
+OPENINGS = (
+    (_ERROR, r"[Ee]rror:"),
+    ("ERROR:", r"ERROR:"),
+    (_ERROR, r"[\w.]{1,200}Error(?::(?!:)|\([\"')])"),
+    ("Exception", r"[\w.]{0,200}Exception(?::(?!:)|\([\"')])"),
+    ("Traceback", r"Traceback \(most recent call last\)"),
+    (_ERROR, r"\{'error': ['\"][^'\"]"),  # a dict, as Python prints it
+    # What frameworks answer a model with when its call has failed.
+    (_ERROR, r"An error occurred while (?:running the tool|parsing tool arguments)"),  # OpenAI Agents SDK
+    ("Multiple handoffs", r"Multiple handoffs detected, ignoring this one"),  # OpenAI Agents SDK
+    ("Tool ", r"Tool '[^']{1,200}' (?:not found|failed after \d+ attempt)"),  # OpenAI Agents SDK, LangChain
+    (_ERROR, r"Error (?:executing|invoking|calling|running) tool\b"),  # MCP servers, LangGraph, smolagents
+    ("Tool ", r"Tool call \S{1,200} with id \S{1,200} (?:was cancelled|could not be executed)"),  # deepagents
+    ("Unknown tool", r"Unknown tool(?: name)?:"),  # Strands, pydantic-ai
+    (_ERROR, r"\d+ validation errors?(?::| for )"),  # pydantic
+    ("Tool ", r"Tool \S{1,200} not found\. Please select"),  # LlamaIndex
+    (_ERROR, r"I encountered an error while trying to use the tool"),  # CrewAI
+    (_ERROR, r"MCP error -?\d+:"),
+    (_ERROR, r"<tool_use_error>"),  # Claude Agent SDK
 )
-_OPENINGS = (
-    r"(?i:error):",
-    r"(?:[\w.]{1,200}(?:Error|Exception)|Exception)(?::(?!:)|\([\"')])",
-    r"Traceback \(most recent call last\)",
-    *FRAMEWORK_OPENINGS,
-)
-_match_opening = re.compile(rf"\s{{0,20}}\"?(?:{'|'.join(_OPENINGS)})").match
-_search_for_a_mark = re.compile("rror|false|timed out").search
+_match_opening = re.compile(rf"\s{{0,20}}\"?(?:{'|'.join(pattern for _, pattern in OPENINGS)})").match
+# An object may also say `"ok": false`.
+_TELLING_WORDS = tuple(dict.fromkeys([*(words for words, _ in OPENINGS), "false"]))
 
 
 def opens_as_error(text: str) -> bool:
@@ -38,10 +40,4 @@ def reports_timeout(result: object, tool: str | None) -> bool:
 
 def may_hold_error(text: str) -> bool:
     """If this is false, the recorded text holds no error and no mark of failure, and need not be decoded."""
-    return bool(_search_for_a_mark(text) or _search_for_an_opening(text))
-
-
-# Inside an envelope, a text follows a quotation mark.
-_search_for_an_opening = re.compile(
-    rf"(?:^|\")\s{{0,20}}(?:ERROR:|[\w.]{{0,200}}Exception|Traceback \(|{'|'.join(FRAMEWORK_OPENINGS)})"
-).search
+    return any(map(text.__contains__, _TELLING_WORDS))
