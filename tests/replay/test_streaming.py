@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from otel_fanout import Manifest
 from otel_fanout._checking import judging, large, workers
 from otel_fanout._checking.judging import check_arguments
+from otel_fanout._checking.partitions import Partitions
 from otel_fanout._cli.main import main
 from otel_fanout._model import limits
 from otel_fanout._model.history import run_key
@@ -104,6 +105,18 @@ def test_traces_that_depend_on_each_other_get_the_same_verdicts(tmp_path_factory
     with pytest.MonkeyPatch.context() as patch:
         make_large(patch)
         assert check() == in_memory
+
+
+@pytest.mark.parametrize("is_inline", [False, True])
+@pytest.mark.parametrize(("plan", "role"), [(JOB, tool_attributes("b")), (BY_SPAN, {})])
+def test_a_lost_call_in_another_partition_puts_a_run_in_doubt(tmp_path, monkeypatch, plan, role, is_inline):
+    parent = raw_span(1, None, "run", MS, 99 * MS, {"fanout.manifest": plan.to_json() if is_inline else plan.name})
+    lost = raw_span(3, None, "b", 5 * MS, 9 * MS, role, trace_id=2, status={"code": 2})
+    (path := tmp_path / "lost.json").write_bytes(lines([parent, lost]))
+    make_large(monkeypatch)
+    assert len({Partitions(tmp_path, large._FEWEST_PARTITIONS).number_of(trace) for trace in (1, 2)}) == 2
+    (run,) = check_arguments([str(path)], Catalog([] if is_inline else [plan]), None).runs
+    assert run.verdict.reason == "context_lost"
 
 
 def test_worker_processes_judge_the_frameworks_captures_as_one_process_does(tmp_path, monkeypatch):

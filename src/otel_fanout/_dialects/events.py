@@ -15,9 +15,9 @@ EVENT_NAMES = frozenset({"exception", *CANCELLATION_EVENTS, *CONTENT_EVENTS})
 
 
 def attributes_from_events(events: Iterable[tuple[str, Attributes]], failed: bool) -> dict[str, Any]:
-    """Takes each event's name and attributes. The span's own attributes go before those that this returns.
+    """Take the name and the attributes of each event. The span's own attributes go before those that this returns.
 
-    Apart from `fanout.replay.ended_by`, they hold content: they are for reading, never for writing on a span.
+    Apart from `fanout.replay.ended_by`, they hold content, so they must never be written on an application's span.
     """
     found: dict[str, Any] = {}
     for name, attributes in events:

@@ -90,7 +90,7 @@ def _span(given: _Span, origin: Origin) -> Span:
         scope_in(tags),
         given.startTime * 1000,
         (given.startTime + given.duration) * 1000,
-        # Through Zipkin, `error` holds the message.
+        # If the span came in through Zipkin, its tag `error` holds the message.
         tags.get("otel.status_code") == "ERROR" or ("error" in tags and read_boolean(tags["error"]) is not False),
         tags,
         client=tags.get("span.kind") == "client",

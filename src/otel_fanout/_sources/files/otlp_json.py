@@ -118,7 +118,7 @@ class _ResourceLogs(_Part):
 
 
 class _Document(_Part):
-    """A request, an envelope around one, or one resource's part of it."""
+    """An export request, an API's envelope around one, or the part of one that belongs to a single resource."""
 
     resource_spans: list[_Document] | None = None
     batches: list[_Document] | None = None
