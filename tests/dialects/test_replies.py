@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from otel_fanout import allows, current_verdict
 from otel_fanout._dialects import message_shapes
 from otel_fanout._dialects.content import without_content
-from otel_fanout._dialects.conversation import output_text_of, prompt_of, read_model_call, reply_results_of
+from otel_fanout._dialects.conversation import output_text_of, prompt_of, read_model_call, reply_contents_of
 from otel_fanout._dialects.errors import may_hold_error, opens_as_error
 from otel_fanout._model import limits
 from otel_fanout._model.instrumentations import INSTRUMENTATIONS
@@ -81,7 +81,8 @@ def test_a_reply_is_the_witness_of_its_call(app, spelling, replies, expected):
 @each_spelling
 def test_prompts_answers_and_results_are_read(spelling):
     last = span_of(loop(spelling, REPLIES)[1])
-    assert (prompt_of(last), output_text_of(last), reply_results_of(last)) == ("go", "done", ["secret found"] * 3)
+    results = [result for _, result in reply_contents_of(last)]
+    assert (prompt_of(last), output_text_of(last), results) == ("go", "done", ["secret found"] * 3)
     bare = without_content(last)
     assert read_model_call(bare) == read_model_call(last)
     assert "secret" not in str(bare.attributes)
@@ -183,7 +184,7 @@ keys = st.sampled_from([*message_shapes.INPUT_KEYS, *message_shapes.OUTPUT_KEYS]
 def test_no_content_raises_and_none_is_needed_afterwards(attributes):
     span = span_of(CHAT | attributes)
     found = read_model_call(span)
-    assert len(reply_results_of(span)) == len(found.replies or ())
+    assert len(reply_contents_of(span)) == len(found.replies or ())
     assert read_model_call(without_content(span)) == found
 
 

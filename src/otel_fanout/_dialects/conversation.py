@@ -121,23 +121,21 @@ def output_text_of(span: Span) -> object:
     return ABSENT if output is None else "".join(part.text for part in output if isinstance(part, Text))
 
 
-def request_arguments_of(span: Span) -> list[object]:
-    """Return the arguments of each of `read_model_call(span).requests`."""
+def request_arguments_of(span: Span, model_call: ModelCall) -> list[object]:
+    """Return the arguments of each of the requests that were read from this span."""
     recorded: dict[tuple[str | None, str], list[Call]] = {}
     for call in reversed(calls_in(read_output(span) or [])):
         recorded.setdefault((call.id, call.name), []).append(call)
-    calls = (recorded.get((request.call_id, request.tool)) for request in read_model_call(span).requests or ())
+    calls = (recorded.get((request.call_id, request.tool)) for request in model_call.requests or ())
     return [_arguments(found.pop() if found else None) for found in calls]
 
 
-def reply_results_of(span: Span) -> list[object]:
-    """Return the result in each of `read_model_call(span).replies`."""
-    return [result_from(it.answer.content, "", with_data=True).data if it else ABSENT for it in _exchanges_of(span)]
-
-
-def reply_arguments_of(span: Span) -> list[object]:
-    """Return the arguments that the history repeats for each of `read_model_call(span).replies`."""
-    return [_arguments(exchange and exchange.call) for exchange in _exchanges_of(span)]
+def reply_contents_of(span: Span) -> list[tuple[object, object]]:
+    """For each of `read_model_call(span).replies`, return the arguments that the history repeats, and the result."""
+    return [
+        (_arguments(it.call), result_from(it.answer.content, "", with_data=True).data) if it else (ABSENT, ABSENT)
+        for it in _exchanges_of(span)
+    ]
 
 
 def _exchanges_of(span: Span) -> list[Exchange | None]:

@@ -14,8 +14,7 @@ from .._dialects.conversation import (
     output_text_of,
     prompt_of,
     read_model_call,
-    reply_arguments_of,
-    reply_results_of,
+    reply_contents_of,
     request_arguments_of,
 )
 from .._dialects.envelopes import Result
@@ -93,7 +92,7 @@ def _output_of(span: Span, call: ModelCall) -> object:
         return span.attributes[shapes.SEEN_OUTPUT]
     kinds = [request.kind for request in call.requests or ()]
     if "output" in kinds:
-        answer = request_arguments_of(span)[kinds.index("output")]
+        answer = request_arguments_of(span, call)[kinds.index("output")]
         return ABSENT if answer is ABSENT else to_json(answer).decode()
     # An output with neither text nor calls is likelier to have had its text left out than to be empty.
     text = output_text_of(span)
@@ -102,27 +101,21 @@ def _output_of(span: Span, call: ModelCall) -> object:
 
 def call_places(span: Span, call: ModelCall, manifest: FrozenManifest | None) -> list[Place]:
     """The places of a model call's replies and requests."""
-    arguments, repeated, results = (
-        cache(partial(read, span)) for read in (request_arguments_of, reply_arguments_of, reply_results_of)
-    )
+    replies = cache(partial(reply_contents_of, span))
+    requests = cache(lambda: [(arguments, ABSENT) for arguments in request_arguments_of(span, call)])
     places = []
     for index, reply in enumerate(call.replies or ()):
-        queries = [query for query in _queries_of(reply.tool, manifest) if "result" in query.variables]
-        read = partial(_content_at, index, {"args": repeated, "result": results})
-        places.append(Place(reply_place(index), queries, read, tool=reply.tool))
+        queries = [query for query in _queries_of(reply.tool, manifest) if query.variables != {"args"}]
+        places.append(Place(reply_place(index), queries, partial(_content_at, replies, index), tool=reply.tool))
     for index, request in enumerate(call.requests or ()):
-        queries = [query for query in _queries_of(request.tool, manifest) if "args" in query.variables]
-        places.append(
-            Place(request_place(index), queries, partial(_content_at, index, {"args": arguments}), tool=request.tool)
-        )
+        queries = [query for query in _queries_of(request.tool, manifest) if query.variables != {"result"}]
+        places.append(Place(request_place(index), queries, partial(_content_at, requests, index), tool=request.tool))
     return places
 
 
-def _content_at(
-    index: int, readers: Mapping[str, Callable[[], list[object]]], variables: set[str]
-) -> dict[str, object]:
-    found = ((name, read()[index]) for name, read in readers.items() if name in variables)
-    return {name: value for name, value in found if value is not ABSENT}
+def _content_at(read: Callable[[], list[tuple[object, object]]], index: int, variables: set[str]) -> dict[str, object]:
+    found = zip(("args", "result"), read()[index], strict=True)
+    return {name: value for name, value in found if name in variables and value is not ABSENT}
 
 
 def _queries_of(tool: str | None, manifest: FrozenManifest | None) -> Sequence[Query]:

@@ -56,11 +56,11 @@ class Program:
             raise ValueError("its loops could copy a value too often; use fewer loops, or fewer lists and sums in them")
         try:
             self._compiled = _environment().compile(source)
+            self.result_type = str(self._compiled.return_type())
         except MissingExtraError as error:
             raise ValueError(str(error)) from None
         except (RuntimeError, TypeError) as error:
             raise ValueError(compile_problem(error, self._tokens)) from None
-        self.result_type = str(self._compiled.return_type())
         if self.result_type.startswith("optional"):
             raise ValueError(describe_error("optional"))
         self.variables = variables_in(self._tokens)
