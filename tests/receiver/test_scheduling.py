@@ -210,7 +210,7 @@ def test_a_refused_request_concerns_only_its_sender(receiver):
     receiver.send(*whole(ours, "a", "b"))
     receiver.send(*whole(theirs, "a", "b"), sender="other")
     receiver.wait(1)
-    assert receiver.post({"resourceSpans": 1}) == 400
+    assert receiver.post({"resourceSpans": 1}) == receiver.post({"resourceLogs": 1}, "other", "logs") == 400
     assert (receiver.settled(ours), receiver.reasons(theirs)) == (["trace_broken"], ["covered"])
 
 

@@ -111,5 +111,10 @@ def _greet(
 def _what_is_judged(catalog: Catalog) -> Iterator[str]:
     if not catalog.manifests:
         yield "Only spans with a manifest in fanout.manifest start a run. For others, add --auto or --manifest."
-    for name in dict.fromkeys(manifest.name for manifest in catalog.manifests if manifest.parent is None):
+    if catalog.single:
+        yield printable(
+            f"{quote(catalog.single.name)} has no `parent`, so it applies to each trace with one of its branches."
+        )
+        return
+    for name in dict.fromkeys(it.name for it in catalog.manifests if it.parent is None and it is not catalog.auto):
         yield printable(f"{quote(name)} has no `parent`, so only spans that name it in fanout.manifest start its runs.")

@@ -29,7 +29,7 @@ MEMORY = "memory"
 PATIENCE = 1.0
 """How long, in seconds, a server may stay silent before a processor connects anew."""
 _RECEIVER_PATIENCE = 20.0
-_LOCK_SECONDS = 4
+_LOCK_SECONDS = 3
 """How long a receiver or a command waits for a lock. A sender gives a request ten seconds."""
 _MIGRATION_SECONDS = 600
 _ROWS_PER_INSERT = 500

@@ -7,7 +7,9 @@ import msgspec
 from .text import quote
 
 
-class Span(msgspec.Struct, gc=False):
+class Span(msgspec.Struct, gc=False, omit_defaults=True):
+    """A receiver stores it as JSON, so a field keeps its name, and a new one needs a default."""
+
     trace: int
     id: int
     parent_id: int | None

@@ -23,6 +23,7 @@ SpanKey = tuple[int, int]
 class LoadedFamily:
     def __init__(self, family: Family) -> None:
         self.held = family.traces
+        self.size = sum(held.size for held in family.traces)
         self.traces: dict[int, Trace] = {held.id: {} for held in family.traces}
         self.losses: list[tuple[int, Loss]] = []
         """What is still lost, with the id of its trace."""

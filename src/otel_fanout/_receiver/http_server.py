@@ -27,6 +27,7 @@ from .intake import RETRY_AFTER, Intake, Receipt
 from .site import HEADERS, Site
 from .telemetry import Telemetry
 
+_TRACES = "/v1/traces"
 _SMALL_BODY = 2**20
 _LARGE_AT_ONCE = 2
 _BODY_SECONDS = 30
@@ -42,7 +43,7 @@ class HttpServer:
             return await self._guard(request, handler)
 
         app = web.Application(middlewares=[guard])
-        app.router.add_post("/v1/traces", partial(self._export, intake.submit_spans))
+        app.router.add_post(_TRACES, partial(self._export, intake.submit_spans))
         app.router.add_post("/v1/logs", partial(self._export, intake.submit_logs))
         app.router.add_post("/v1/metrics", _discard)
         app.router.add_get("/metrics", self._scrape)
@@ -111,10 +112,9 @@ class HttpServer:
             try:
                 submitted = submit(await self._payload(request, turn), sender)
             except Refusal as refusal:
+                if request.path != _TRACES:
+                    raise
                 submitted = self._intake.submit_refused(refusal, sender)
-            except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-                # The sender sees the broken connection too, and sends the request again.
-                raise Refusal(400, "the body is cut short") from None
             return _encoded(request, await response_to(submitted))
 
     async def _payload(self, request: web.Request, turn: AsyncExitStack) -> Payload:
@@ -126,6 +126,8 @@ class HttpServer:
             body = await asyncio.wait_for(self._body(request, turn), _BODY_SECONDS)
         except asyncio.TimeoutError:
             raise Refusal(503, f"the body did not arrive within {_BODY_SECONDS} s") from None
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise Refusal(400, "the body is cut short") from None
         return Payload(body, request.content_type, compression)
 
     async def _body(self, request: web.Request, turn: AsyncExitStack) -> bytes:

@@ -26,6 +26,8 @@ from .trace_store import TRACES_PER_CLAIM, HeldTrace, TraceStore
 
 _BEAT_SECONDS = 1.0
 _PAUSE_AFTER_FAILURE = 1.0
+_PAUSE_PER_BYTE = 500
+"""Nanoseconds. A large trace in which runs keep settling would otherwise take all of a receiver's time."""
 _FAULTY_TRACES_WAIT = 10 * MINUTE
 _LOST_CALLS_ARE_KEPT = 24 * HOUR
 
@@ -164,7 +166,8 @@ class Scheduler:
                     # Only the note that it was given up is left of it.
                     deleted += [held] if held.due_at <= now else []
                 elif (due_at := review.due_at) is not None:
-                    held.due_at, held.finished = due_at, not review.is_waiting and not review.may_be_needed
+                    held.due_at = max(due_at, now + _PAUSE_PER_BYTE * family.size)
+                    held.finished = not review.is_waiting and not review.may_be_needed
                     kept.append(held)
                 elif loss := review.loss_if_deleted(held):
                     held.due_at, held.finished, held.size = now + self._settings.keep, True, 0

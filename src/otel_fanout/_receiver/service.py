@@ -106,11 +106,14 @@ class Receiver:
         self._finish()
 
     async def _schedule(self, stop: asyncio.Event) -> None:
-        """Give the scheduler turns on the worker. When it is behind, it gets twice the time that it had to wait."""
+        """Give the scheduler turns on the worker. When it is behind, it works four times as long as it waited.
+
+        Judging a span takes about three times as long as taking it in, so senders slow down before a backlog builds up.
+        """
         pause = min(max(self._settings.settle / SECOND / 4, 0.01), 0.25)
 
         def turn(asked_at: float) -> bool:
-            return self._scheduler.take_turn(min(2 * (time.monotonic() - asked_at), _LONGEST_TURN_SECONDS))
+            return self._scheduler.take_turn(min(4 * (time.monotonic() - asked_at), _LONGEST_TURN_SECONDS))
 
         while not stop.is_set():
             if not await asyncio.wrap_future(self._worker.submit(turn, time.monotonic())):
