@@ -112,7 +112,10 @@ def _identity(part: Part) -> object:
 
 
 def _first(node: Node, keys: Iterable[str]) -> object:
-    return next((node[key] for key in keys if node.get(key) is not None), ABSENT)
+    for key in keys:
+        if (value := node.get(key)) is not None:
+            return value
+    return ABSENT
 
 
 def _name_of(node: Node) -> str | None:

@@ -55,7 +55,7 @@ INSTRUMENTATIONS = (
     Instrumentation(
         "Strands",
         "keep the spans' events, and take gen_ai_unredacted_attributes out of OTEL_SEMCONV_STABILITY_OPT_IN; if a "
-        "distro moves content to logs, give `check` or `serve` the logs too",
+        "distro moves the gen_ai.* events to logs, give `check` or `serve` the logs too",
         ("strands.",),
         traces_tools=True,
     ),
