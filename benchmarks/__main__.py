@@ -11,6 +11,7 @@ DEFAULT = [
     "conversations",
     "offline",
     "large",
+    "backends",
     "ledgers",
     "receiver",
     "receiver_history",

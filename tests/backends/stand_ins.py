@@ -164,6 +164,8 @@ class Langfuse(StandIn):
 
     def _with_fields(self, observation, fields):
         output, groups = observation.pop("output"), observation.pop("metadata")
+        if "basic" not in fields:
+            observation = {key: it for key, it in observation.items() if key not in ("name", "level", "environment")}
         if "io" in fields:
             observation["output"] = output if output is None or isinstance(output, str) else json.dumps(output)
         if "metadata" in fields:

@@ -170,10 +170,12 @@ def test_a_manifest_is_drafted_from_a_backend(langfuse, cli):
     assert (code, "fraud_check" in drafted) == (0, True)
 
 
-def test_a_run_is_explained_from_a_backend(langfuse, cli):
-    add_runs(langfuse, [Run(), run := Run("a")])
-    _, explained, errors = cli("explain", langfuse.address, "--trace-id", run.id)
-    assert ("required_missing" in explained, errors) == (True, "")
+def test_a_run_is_explained_from_a_backend(backend, cli):
+    add_runs(backend, [Run(), run := Run("a", ago=86_400)])
+    for options in (["--trace-id", run.id], ["--since", "2d"]):
+        code, explained, _ = cli("explain", backend.address, *options)
+        assert (code, run.id in explained, "required_missing" in explained) == (0, True, True)
+    assert "fits no trace" in cli("explain", backend.address, "--trace-id", "f" * 32)[2]
 
 
 def test_a_terminal_shows_how_many_traces_have_come(tempo):

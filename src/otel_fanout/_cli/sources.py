@@ -1,5 +1,6 @@
 """The trace arguments of a command, any of which may be a backend's address, and the options that go with those."""
 
+import re
 import sys
 import time
 from argparse import Namespace
@@ -32,6 +33,7 @@ class Sources:
         options, now = vars(arguments), time.time_ns()
         self._progress = doing
         self._readers: list[WindowReader] = []
+        self._only = _trace_to_look_up(options)
         baseline = options.get("baseline") or []
         _refuse_options_without_backend(options, ["since", "until"], [*arguments.traces, *baseline])
         _refuse_options_without_backend(options, ["write_back"], arguments.traces)
@@ -51,7 +53,7 @@ class Sources:
         from .._sources.backends.reading import WindowReader
 
         self._readers.append(reader := WindowReader(backend, window, self._progress))
-        return Stream(reader.label, reader.items())
+        return Stream(reader.label, reader.items(self._only))
 
     def _baseline_window(self, text: str, options: dict[str, str | None], window: Window, now: int) -> Window:
         since, until = options.get("baseline_since"), options.get("baseline_until")
@@ -108,6 +110,13 @@ def _write_with_progress(reader: "WindowReader", writer: "Writer", runs: Sequenc
 
 def tell(lines: Iterable[str]) -> None:
     sys.stderr.writelines(f"otel-fanout: {line}\n" for line in lines)
+
+
+def _trace_to_look_up(options: dict[str, str | None]) -> int | None:
+    """A whole `--trace-id` needs no window, unless one is given."""
+    given = (options.get("trace_id") or "").strip()
+    is_whole = re.fullmatch("[0-9a-fA-F]{32}", given)
+    return int(given, 16) if is_whole and options.get("since") is None and options.get("until") is None else None
 
 
 def _refuse_options_without_backend(options: dict[str, object], names: list[str], arguments: list[str]) -> None:

@@ -141,6 +141,14 @@ def test_small_pages_give_the_same(backend, check, monkeypatch):
     assert verdicts(check(backend.address, *CAPTURED, *RESEARCH)) == verdicts(check(*captures.FILES, *RESEARCH))
 
 
+def test_a_trace_is_explained_by_its_id_alone(backend, capsys):
+    trace_id = f"{captures.all_spans()[0].context.trace_id:032x}"
+    assert main(["explain", backend.address, "--auto", "--trace-id", trace_id]) == 0
+    assert trace_id in capsys.readouterr().out
+    assert main(["explain", backend.address, "--auto", "--trace-id", "f" * 32]) == 2
+    assert "fits no trace" in capsys.readouterr().err
+
+
 def test_an_empty_window_and_a_wrong_name_are_no_pass(backend, check):
     code, report = check(backend.address, "--since", "2020-01-01", "--until", "2020-01-02")
     assert (code, report["findings"][0]["code"]) == (2, "nothing_to_check")

@@ -112,6 +112,10 @@ class Backend(ABC):
         """The trace id that the spans of a listed trace have."""
         return read_id(id, 16, "a trace's id")
 
+    def spell(self, trace_id: int) -> str:
+        """The id by which the backend knows a trace that came from OpenTelemetry."""
+        return f"{trace_id:032x}"
+
     def start_of(self, spans: Sequence[Span]) -> int:
         """The moment by which a trace belongs to a window. A search of that window must find the trace."""
         return min(span.start for span in spans)

@@ -40,6 +40,11 @@ class _Rows(msgspec.Struct):
     data: list[_Row]
     meta: _Meta
 
+    @property
+    def environments(self) -> dict[str, str | None]:
+        """The environment of each trace, by its id."""
+        return {row.trace_id or row.id: row.environment for row in self.data}
+
 
 def _rest_of(search: Search, cursor: str) -> list[Search]:
     """Pages come one after another, so a long window with many of them is listed in parts, side by side."""
@@ -63,15 +68,22 @@ class Langfuse(AnnotatingBackend):
         return basic("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
 
     def search(self, search: Search) -> Page:
-        if not self._is_version_3:
+        # Each window asks anew, since a server may be upgraded while it is polled.
+        if search.cursor is None or not self._is_version_3:
             try:
-                return self._search_observations(search)
+                page = self._search_observations(search)
             except StatusError as error:
-                if error.status != 404 or search.cursor:
+                if error.status != 404 or search.cursor or search.is_part:
                     raise
-        page = self._search_traces(search.window, int(search.cursor or 1))
-        self._is_version_3, self.lists_empty_traces, self.batch_size = True, True, 1
-        return page
+                self._note_version(is_3=True)
+            else:
+                self._note_version(is_3=False)
+                return page
+        return self._search_traces(search.window, int(search.cursor or 1))
+
+    def _note_version(self, is_3: bool) -> None:
+        self._is_version_3 = self.lists_empty_traces = is_3
+        self.batch_size = 1 if is_3 else Langfuse.batch_size
 
     def _search_observations(self, search: Search) -> Page:
         window = search.window
@@ -79,14 +91,12 @@ class Langfuse(AnnotatingBackend):
         query = {
             "fromStartTime": rfc_3339(window.since),
             "toStartTime": rfc_3339(window.until + MS),
-            "fields": "core,basic",
+            "fields": "core",
             "limit": _PAGE_SIZE,
             "cursor": search.cursor,
         }
         rows = decode(self.client.get(_OBSERVATIONS, query), _Rows)
-        environments = {row.trace_id: row.environment for row in rows.data if row.trace_id}
-        self._remember(environments)
-        return Page(list(environments), _rest_of(search, rows.meta.cursor) if rows.meta.cursor else [])
+        return Page(list(rows.environments), _rest_of(search, rows.meta.cursor) if rows.meta.cursor else [])
 
     def _search_traces(self, window: Window, number: int) -> Page:
         query = {
@@ -98,21 +108,30 @@ class Langfuse(AnnotatingBackend):
             "page": number,
         }
         rows = decode(self.client.get(_TRACES, query), _Rows)
-        environments = {row.id: row.environment for row in rows.data}
-        self._remember(environments)
-        return Page(list(environments), [Search(window, str(number + 1))] if number < rows.meta.total_pages else [])
+        self._remember(rows.environments)
+        return Page(
+            list(rows.environments), [Search(window, str(number + 1))] if number < rows.meta.total_pages else []
+        )
 
-    def fetch(self, ids: Sequence[str]) -> Iterator[Item]:
-        if self._is_version_3:
-            for id in ids:
-                yield from read_spans(self.client.get(f"{_TRACES}/{quote(id, safe='')}"))
-            return
+    def fetch(self, ids: Sequence[str]) -> list[Item]:
+        try:
+            if not self._is_version_3:
+                return list(self._fetch_observations(ids))
+        except StatusError as error:
+            # Traces can be asked for by id before any search has shown the version.
+            if error.status != 404:
+                raise
+        return [item for id in ids for item in read_spans(self.client.get(f"{_TRACES}/{quote(id, safe='')}"))]
+
+    def _fetch_observations(self, ids: Sequence[str]) -> Iterator[Item]:
         condition = {"type": "stringOptions", "column": "traceId", "operator": "any of", "value": ids}
         # Asking for `io` also keeps Langfuse from cutting metadata, where a span's attributes are, at 200 characters.
         query = {"filter": json.dumps([condition]), "fields": "core,basic,io,metadata", "limit": _PAGE_SIZE}
         for cursor in (cursors := Cursors()):
             answer = self.client.get(_OBSERVATIONS, query | {"cursor": cursor})
-            cursors.follow(decode(answer, _Rows).meta.cursor)
+            rows = decode(answer, _Rows)
+            cursors.follow(rows.meta.cursor)
+            self._remember(rows.environments)
             yield from read_spans(answer)
 
     def number_of(self, id: str) -> int:

@@ -97,9 +97,12 @@ class MLflow(AnnotatingBackend):
     def number_of(self, id: str) -> int:
         return super().number_of(id.removeprefix("tr-"))
 
+    def spell(self, trace_id: int) -> str:
+        return f"tr-{trace_id:032x}"
+
     def write(self, results: Sequence[Result]) -> None:
         for result in results:
-            trace_id, assessment_id = f"tr-{result.trace_id:032x}", f"a-{result.id}"
+            trace_id, assessment_id = self.spell(result.trace_id), f"a-{result.id}"
             assessment = {
                 "assessment_id": assessment_id,
                 "assessment_name": RESULT_NAME,
@@ -125,6 +128,5 @@ class MLflow(AnnotatingBackend):
         # Drawing a link must not wait for the server.
         if "_experiment_id" not in vars(self):
             return None
-        return (
-            f"{self.address.server}/#/experiments/{self._experiment_id}/traces?selectedEvaluationId=tr-{trace_id:032x}"
-        )
+        page = f"{self.address.server}/#/experiments/{self._experiment_id}/traces"
+        return f"{page}?selectedEvaluationId={self.spell(trace_id)}"

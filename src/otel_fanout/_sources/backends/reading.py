@@ -30,9 +30,16 @@ class WindowReader:
         """The traces that have been read."""
         self.left_for_later = 0
 
-    def items(self) -> Iterator[Item]:
-        """Yield the spans of every trace that started in the window and is over."""
+    def items(self, only: int | None = None) -> Iterator[Item]:
+        """Yield the spans of every trace that started in the window and is over.
+
+        If the backend has the trace `only`, yield that one instead, whatever its time.
+        """
         try:
+            if only is not None and (wanted := self._look_up(only)):
+                self.trace_ids.add(only)
+                yield from (*wanted.spans, *wanted.partials)
+                return
             for trace in self._finished_traces():
                 self.trace_ids.add(trace.number)
                 yield from trace.spans
@@ -49,6 +56,10 @@ class WindowReader:
         if not self.trace_ids:
             return [f"{self.label}: no trace started {self.window}; check the address and --since"]
         return []
+
+    def _look_up(self, trace_id: int) -> FetchedTrace | None:
+        # If this request goes wrong, reading the window shows why.
+        return next(Fetcher(self.backend, lambda problem: None).with_ids([self.backend.spell(trace_id)]), None)
 
     def _finished_traces(self) -> Iterator[FetchedTrace]:
         fetcher = Fetcher(self.backend)
