@@ -68,7 +68,7 @@ def main():
         for query in ("", "?status=fail&limit=20", "?branch=tool_5&service=service+3&limit=1"):
             few, many = race(*(partial(first_page, it, query) for it in servers), rounds=9, clock=time.perf_counter)
             row(f"/api/runs{query}", many, few, f"with {FEW:,}", "1x" * (not query))
-        for query in ("", "?since=24h", "?since=7d&service=service+3&status=fail"):
+        for query in ("", "?since=24h", "?since=7d&service=service+3&status=fail&branch=tool_5", "?agent=nobody"):
             few, many = race(*(partial(live_page, it, query) for it in servers), rounds=5, clock=time.perf_counter)
             row(f"the page /{query}", many, few, f"with {FEW:,}", "1 s")
         times = [[intake(server, 6) for server in servers] for _ in range(3)]

@@ -32,8 +32,8 @@ def _processor_tables(database: Database) -> list[str]:
 
 def _verdict_tables(database: Database) -> list[str]:
     """See verdicts.py for what the columns mean."""
-    filters = ("status", "service", "manifest", "state")
-    # Each of these indexes holds all four filters, so that a combination of them never has to visit the table.
+    filters = ("status", "service", "manifest", "state", "agent")
+    # Each of these indexes holds all five filters, so that a combination of them never has to visit the table.
     indexes = [
         f"CREATE INDEX fanout_verdicts_by_{first or 'time'} ON fanout_verdicts"
         f" ({', '.join(filter(None, [first, 'started_at', 'tiebreak', *(it for it in filters if it != first)]))})"

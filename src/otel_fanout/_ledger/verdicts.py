@@ -183,9 +183,10 @@ class VerdictStore:
         conditions = _conditions(wanted, versions=True)
         tables, order = "fanout_verdicts v", "v"
         if wanted.reason is not None or wanted.branch is not None:
-            # CROSS JOIN makes SQLite start from the faults.
+            # CROSS JOIN makes SQLite start from the faults. Without the sum, it would apply their range of time to the
+            # verdicts too, and read all of that range again for each fault.
             tables, order = "fanout_faults f CROSS JOIN fanout_verdicts v", "f"
-            conditions["v.started_at = f.started_at AND v.tiebreak = f.tiebreak"] = ()
+            conditions["v.started_at = f.started_at + 0 AND v.tiebreak = f.tiebreak"] = ()
             conditions["reason = ? AND branch = ?"] = _fault_key(wanted)
         if wanted.trace_id is None:
             sort = f"{order}.started_at DESC, {order}.tiebreak DESC"
