@@ -74,18 +74,19 @@ def outside():
 
 def beside_open_runs(count=10_000):
     """A lone agent span could be a call that lost its context. Each open run has a manifest of its own, with a key."""
-    idle, busy = tracer_with(processor()), tracer_with(processor())
+    idle, quiet, busy = (tracer_with(processor()) for _ in range(3))
     parents = []
-    for number in range(count):
+    for number, tracer in enumerate([quiet, *[busy] * count]):
         manifest = Manifest(name="job", deadline="1h", required=[{"id": "t", "key": "args.k", "items": [number]}])
-        parents.append(busy.start_span("parent", attributes={"fanout.manifest": manifest.to_json()}))
+        parents.append(tracer.start_span("parent", attributes={"fanout.manifest": manifest.to_json()}))
     attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "other"}
 
     def lone_spans(tracer):
         return lambda: [tracer.start_span("unrelated", attributes=attributes).end() for _ in range(200)]
 
-    alone, beside = (each / 200 for each in race(lone_spans(idle), lone_spans(busy), rounds=7))
-    row(f"a span outside any run beside {count:,} open runs", beside, alone, "beside none", "1x")
+    none, one, many = (each / 200 for each in race(*map(lone_spans, (idle, quiet, busy)), rounds=7))
+    row(f"a span outside any run beside {count:,} open runs", many, none, "beside none", "1x")
+    row("  against the same span beside one open run", many, one, "beside one", "1x")
     for parent in parents:
         parent.end()
 
