@@ -27,8 +27,8 @@ SCALE = float(os.environ.get("BENCH_SCALE", 1))
 MANIFEST = {"name": "job", "deadline": "1h", "required": ids(6)}
 TRACES = 256
 BLOCK = 10 * TRACES
-"""The spans that are encoded once, and then sent again and again with other trace ids."""
-MARK = bytes.fromhex("f00dfeedf00dfeed")
+"""The spans that are encoded once, and then sent again and again with other ids."""
+MARK = bytes.fromhex("f00dfeedfa")
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 CHAT = "chat", {"gen_ai.operation.name": "chat", "gen_ai.request.model": "scripted", "gen_ai.usage.input_tokens": 1200}
 AGENT = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "lead"}
@@ -38,7 +38,12 @@ QUERY = "SELECT orders", {"db.system.name": "postgresql", "db.namespace": "shop"
 def trace_of(number, is_run):
     """Ten spans. A run has its parent, an agent, two chats and six tools; one in 32 skips a tool."""
     start = time.time_ns() + 3600 * 10**9
-    span = partial(raw_span, trace_id=int.from_bytes(MARK, "big") << 64 | number)
+    mark = int.from_bytes(MARK, "big")
+    first_id = mark << 24 | number << 8
+
+    def span(id, above, *rest):
+        return raw_span(first_id + id, above and first_id + above, *rest, trace_id=mark << 88 | number)
+
     calls = [CHAT, *map(tool, ids(6)), CHAT] if is_run else [QUERY] * 8
     if is_run and number % 32 == 0:
         calls[6] = CHAT
@@ -56,7 +61,7 @@ def requests(blocks, size, encoding=PROTOBUF, one_run_in=1):
     encode = protobuf if encoding == PROTOBUF else lambda data: json.dumps(data).encode()
     bodies = [encode(document(*spans[at : at + size], resource=resource)) for at in range(0, BLOCK, size)]
     for _ in range(blocks):
-        own = os.urandom(8)
+        own = os.urandom(len(MARK))
         yield from (body.replace(MARK, own).replace(MARK.hex().encode(), own.hex().encode()) for body in bodies)
 
 

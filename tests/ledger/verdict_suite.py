@@ -39,7 +39,7 @@ def random_run(chance, number):
     verdict = Verdict(
         state=state,
         reason="required_missing" if branches else "covered",
-        summary="",
+        summary="x" * 200_000 * (number % 100 == 0),
         findings=tuple(Finding("required_missing", branch, "") for branch in branches),
         run_id=f"run {number}",
         outcome="success",

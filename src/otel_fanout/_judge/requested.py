@@ -57,7 +57,7 @@ class Requests:
     def __init__(self, tally: Tally) -> None:
         self._tally, self._work = tally, OwedWork(tally)
         requested = dict(self._work.requested())
-        self.unrequested = list(self._work.unrequested())
+        self.unrequested = sorted(self._work.unrequested(), key=lambda call: (call.last.start, call.last.id))
         """The tools' spans that no request explains, and the sub-agents."""
         settle_retries([*requested.values(), *self.unrequested])
         self._requested = {call: it for call, it in requested.items() if it.attempts or it.status.gap}

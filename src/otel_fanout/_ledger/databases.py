@@ -216,7 +216,7 @@ class SQLite:
 
 _RECEIVER_SETTINGS = """
     PRAGMA synchronous = FULL;
-    PRAGMA cache_size = -32768;
+    PRAGMA cache_size = -16384;
     PRAGMA wal_autocheckpoint = 8192;
     PRAGMA journal_size_limit = 67108864;
 """

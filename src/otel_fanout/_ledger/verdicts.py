@@ -26,6 +26,7 @@ FOREVER = 2**63 - 1
 _FAULTS_PER_RUN = 1000
 _MOST_CHANGES_READ = 20_000
 _PAGE_BYTES = 16 * 2**20
+_BODY_IF_SMALL = "CASE WHEN length(body) < 100000 THEN body END"
 _decode_run = msgspec.json.Decoder(JudgedRun).decode
 _decode_faults = msgspec.json.Decoder(list[tuple[str, str]]).decode
 
@@ -135,9 +136,12 @@ class VerdictStore:
         self.connection = connection
 
     def get(self, trace_id: int, span_id: int) -> JudgedRun | None:
-        sql = "SELECT body FROM fanout_verdicts WHERE trace = ? AND span = ?"
-        rows = self.connection.select(sql, trace_key(trace_id), f"{span_id:016x}")
-        return _decode_run(rows[0][0]) if rows else None
+        body = self._body(trace_key(trace_id), f"{span_id:016x}")
+        return _decode_run(body) if body else None
+
+    def _body(self, trace: str, span: str) -> str:
+        rows = self.connection.select("SELECT body FROM fanout_verdicts WHERE trace = ? AND span = ?", trace, span)
+        return str(rows[0][0]) if rows else ""
 
     def find(self, run_id: str) -> JudgedRun | None:
         """Return the latest run with this run id."""
@@ -168,13 +172,14 @@ class VerdictStore:
         runs: list[JudgedRun] = []
         size = 0
         while True:
-            # The steps are small, so that large verdicts are never all in memory.
+            # The steps are small and leave out large verdicts, so that those are never all in memory.
             step = min(limit - len(runs), 100)
-            rows = self._rows("v.started_at, v.tiebreak, v.body", wanted, step + 1, after)
-            for started_at, tiebreak, body in rows:
+            rows = self._rows(f"v.started_at, v.tiebreak, trace, span, {_BODY_IF_SMALL}", wanted, step + 1, after)
+            for started_at, tiebreak, trace, span, body in rows:
                 if len(runs) == limit or size > _PAGE_BYTES:
                     return Page(runs, after)
-                runs.append(_decode_run(body))
+                if body := body or self._body(trace, span):
+                    runs.append(_decode_run(body))
                 size, after = size + len(body), Position(started_at, tiebreak)
             if len(rows) <= step:
                 return Page(runs, None)
@@ -301,17 +306,19 @@ def _count_rows(wanted: RunFilter, conditions: _Conditions, *, by_hour: bool) ->
     return f"({union}) AS counts", [value for _, values in parts for value in values]
 
 
-def verdicts_of(transaction: Transaction, traces: Iterable[int]) -> list[StoredVerdict]:
-    return _stored(transaction, "trace", map(trace_key, traces))
+def verdicts_of(transaction: Transaction, traces: Iterable[int], updated_since: int = 0) -> list[StoredVerdict]:
+    return _stored(transaction, "trace", map(trace_key, traces), updated_since)
 
 
 def verdicts_by_run_key(transaction: Transaction, keys: Iterable[str]) -> list[StoredVerdict]:
     return _stored(transaction, "run", keys)
 
 
-def _stored(transaction: Transaction, column: str, keys: Iterable[str]) -> list[StoredVerdict]:
-    sql = f"SELECT body, notes, is_open, by_processor FROM fanout_verdicts WHERE {column} IN (...)"
-    return [StoredVerdict(_decode_run(row[0]), row[1], *map(bool, row[2:])) for row in transaction.select_in(sql, keys)]
+def _stored(transaction: Transaction, column: str, keys: Iterable[str], since: int = 0) -> list[StoredVerdict]:
+    columns = "body, notes, is_open, by_processor"
+    sql = f"SELECT {columns} FROM fanout_verdicts WHERE updated_at + 0 >= ? AND {column} IN (...)"
+    rows = transaction.select_in(sql, keys, since)
+    return [StoredVerdict(_decode_run(row[0]), row[1], *map(bool, row[2:])) for row in rows]
 
 
 def replace_verdicts(transaction: Transaction, old: Iterable[JudgedRun], new: Sequence[StoredVerdict]) -> None:

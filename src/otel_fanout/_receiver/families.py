@@ -33,6 +33,7 @@ class LoadedFamily:
         self._batches: list[tuple[int, Batch]] = []
         for held in family.traces:
             batches = [(received_at, _decoded(body)) for received_at, body in sorted(held.batches)]
+            held.batches.clear()  # This frees their memory for the judge.
             self._add(held.id, batches)
             self._batches += batches
             # The note on a trace that was given up is no arrival.
@@ -61,6 +62,15 @@ class LoadedFamily:
     @property
     def is_polled(self) -> bool:
         return self.senders == {POLLED}
+
+    @cached_property
+    def is_trimmed(self) -> bool:
+        """Whether its oldest spans were dropped for its size."""
+        return any(loss.cause == "too_large" for _, loss in self.losses)
+
+    @property
+    def first_arrival(self) -> int:
+        return min((received_at for received_at, batch in self._batches if batch.spans), default=0)
 
     def spans(self) -> Iterator[Span]:
         for trace in self.traces.values():

@@ -41,7 +41,6 @@ class Review:
         self._family, self._earlier, self._now, self._settings = family, earlier, now, settings
         self._settle = 0 if family.is_polled else settings.settle
         self._give_up_at = family.last_arrival + settings.give_up
-        self._is_trimmed = any(loss.cause == "too_large" for _, loss in family.losses)
         self._arrivals_of_runs: dict[SpanKey, int] = {}
         self._waits: list[int] = []
         self._in_pending_runs: set[SpanKey] = set()
@@ -75,6 +74,8 @@ class Review:
             # A span that came too late for its run would look like the remains of a crash.
             if not self.late_spans or self._family.span(judged.key):
                 self._store(judged, notes, None, is_news=True)
+                if self._family.is_trimmed:
+                    self.removed.append(run)  # Its oldest verdicts were not read, and this run may be among them.
         elif self._may_have_changed(earlier, run, arrival):
             self._revise(judged, notes, earlier, has_new_spans=arrival > earlier.notes.seen_until)
 
@@ -115,7 +116,7 @@ class Review:
 
     def _may_have_changed(self, earlier: Earlier, run: JudgedRun, arrival: int) -> bool:
         """Without a new span or a deadline, a verdict stands, even if this receiver has other manifests."""
-        latest = arrival if self._is_trimmed else self._family.last_arrival
+        latest = arrival if self._family.is_trimmed else self._family.last_arrival
         return latest > earlier.notes.seen_until or (_may_resume(earlier.run) and not _may_resume(run))
 
     def _revise(self, judged: Judged, notes: Notes, earlier: Earlier, *, has_new_spans: bool) -> None:
@@ -147,7 +148,7 @@ class Review:
 
     def _remove_superseded(self, current: set[SpanKey]) -> None:
         """A span may no longer be the parent of a run, as when another parent has resumed its run."""
-        for key, earlier in () if self._is_trimmed else self._earlier.items():
+        for key, earlier in () if self._family.is_trimmed else self._earlier.items():
             is_superseded = key not in current and key not in self._in_pending_runs and self._family.span(key)
             if is_superseded and (self._family.last_arrival > earlier.notes.seen_until or _may_resume(earlier.run)):
                 self.removed.append(earlier.run)

@@ -139,12 +139,7 @@ class Scheduler:
         return True
 
     def _review(self, transaction: Transaction, families: list[LoadedFamily]) -> dict[LoadedFamily, Review]:
-        earlier: dict[LoadedFamily, dict[SpanKey, Earlier]] = {family: {} for family in families}
-        by_trace = {trace: earlier[family] for family in families for trace in family.traces}
-        for stored in verdicts_of(transaction, by_trace):
-            if stored.notes:
-                key = stored.run.trace_id or 0, stored.run.span_id or 0
-                by_trace[key[0]][key] = Earlier.of(stored)
+        earlier = _earlier_verdicts(transaction, families)
         outages, lost_calls = [], []
         if spans := [span for family in families for span in family.spans()]:
             since, until = min([span.start for span in spans]), max([span.end or span.start for span in spans])
@@ -178,3 +173,18 @@ class Scheduler:
         store.give_up(given_up)
         store.reschedule(kept)
         store.delete(deleted)
+
+
+def _earlier_verdicts(
+    transaction: Transaction, families: list[LoadedFamily]
+) -> dict[LoadedFamily, dict[SpanKey, Earlier]]:
+    found = verdicts_of(transaction, [trace for it in families if not it.is_trimmed for trace in it.traces])
+    # A trace that never ends has ever more verdicts, of which only the latest still have their spans.
+    for family in (each for each in families if each.is_trimmed):
+        found += verdicts_of(transaction, family.traces, family.first_arrival)
+    earlier: dict[LoadedFamily, dict[SpanKey, Earlier]] = {family: {} for family in families}
+    by_trace = {trace: earlier[family] for family in families for trace in family.traces}
+    for stored in (each for each in found if each.notes):
+        trace, span = stored.run.trace_id or 0, stored.run.span_id or 0
+        by_trace[trace][trace, span] = Earlier.of(stored)
+    return earlier
