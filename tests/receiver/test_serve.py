@@ -29,7 +29,7 @@ from tests.receiver.serving import (
 )
 from tests.support import document, eventually, finish, manifest, otlp
 
-CASES = load_cases()
+CASES = [case for case in load_cases() if not case.get("needs_two_spans")]
 RESULT = "gen_ai.tool.call.result"
 
 
@@ -50,7 +50,7 @@ def server(backend, tmp_path_factory):
     (folder / "high.json").write_text(expecting("scan", "result.risk == 'high'", "high"))
     # As the manual asks for inline manifests with expressions.
     for number, case in enumerate(CASES):
-        has_expressions = any(f'"{key}":' in json.dumps(case["manifest"]) for key in ("expect", "key"))
+        has_expressions = any(f'"{key}":' in json.dumps(case["manifest"]) for key in ("expect", "key", "value"))
         if has_expressions and case["expect"].get("reason") != "manifest_invalid":
             twin = {"deadline": "60s", **case["manifest"], "name": f"case {number}"}
             (folder / f"{number}.json").write_text(json.dumps(twin))

@@ -20,13 +20,13 @@ class LedgerError(Exception):
 
 
 class Listing(NamedTuple):
-    """A run's line in the index, which is derived from its facts."""
+    """A run's row in the table of runs. It is derived from the run's facts."""
 
     run_id: str
     manifest: str
     version: int
     stage: int
-    """0 while open, 1 once reported at its deadline, 2 once final. A line never goes back."""
+    """It is 0 while the run is open, 1 once it was reported at its deadline, and 2 once final. It never falls."""
     state: str
     reason: str
     due_at: int | None
@@ -34,7 +34,7 @@ class Listing(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """A fact of which only the first with its key is kept, and the index line that follows from it."""
+    """A fact with a key, and the run's row as it then stands. Of two facts with one key, only the first is kept."""
 
     fact: Freeze | Report | Decision
     listing: Listing | None = None
@@ -49,16 +49,19 @@ class Ledger(Protocol):
     """How far this process's clock is ahead of the ledger's."""
 
     def append(self, run: str, records: Sequence[SpanRecord], *, durable: bool, wait: bool = True) -> bool:
-        """Store records, or keep them until the ledger is back. False if they had to be given up."""
+        """Store records, or keep them until the ledger is back. Return False if they had to be given up."""
 
     def exchange(self, run: str, entry: Entry | None, cursor: Cursor | None) -> tuple[Sequence[Fact], Cursor]:
-        """Store the entry, then read at least the facts past the cursor (None: no records). Raises LedgerError."""
+        """Store the entry, and then read at least the facts past the cursor. Raises LedgerError.
+
+        Without a cursor, span records may be left out.
+        """
 
     def read_all(self, runs: Sequence[str], cursor: Cursor | None) -> dict[str, Sequence[Fact]]:
-        """The facts of several runs in one round trip. A run with a damaged fact is left out. Raises LedgerError."""
+        """Read several runs in one round trip, leaving out any with a damaged fact. Raises LedgerError."""
 
     def overdue(self, grace: int) -> Sequence[str]:
-        """The runs whose deadline passed more than `grace` ago, and that nobody has reported."""
+        """Return the runs whose deadline passed more than `grace` ago, and that nobody has reported."""
 
     def flush(self, timeout: float) -> bool: ...
 

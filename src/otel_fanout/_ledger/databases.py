@@ -84,10 +84,10 @@ class Database(Protocol):
         """Run statements as one transaction, in one round trip. If `durable`, it must reach the disk."""
 
     def insert(self, rows: Sequence[Row]) -> Statement:
-        """Adds the rows whose key is new."""
+        """Return a statement that adds the rows whose key is new."""
 
     def insert_then(self, row: Row, follow_up: Statement) -> list[Statement]:
-        """Adds the row if its key is new. The follow-up finds one line in the table `added` if so, else none."""
+        """Return statements that add the row if its key is new. Only then does the follow-up find a row in `added`."""
 
     def since(self, run: str, cursor: Cursor) -> Statement:
         """Selects `key, body, NULL` for each fact past the cursor, and `NULL, NULL, next cursor`, at one moment."""
@@ -237,7 +237,7 @@ def _sqlite_path(address: str) -> Path:
 
 
 class PostgreSQL:
-    """Keeps nothing in the server's session, so that a pooler may give each transaction another one."""
+    """It keeps nothing in the server's session, so a pooler may give each transaction a different session."""
 
     survives_fork = True
     # `seq` is the id of the transaction that wrote the fact. A sequence's numbers could commit out of order.

@@ -28,11 +28,11 @@ _decode_keyed = msgspec.json.Decoder(Freeze | Report | Decision).decode
 
 
 class DamagedFactError(LedgerError):
-    """It concerns one run, and is no outage."""
+    """A stored fact cannot be read. This concerns only one run, and does not mean that the ledger is down."""
 
 
 def facts_of(rows: Sequence[Any]) -> tuple[list[Fact], Cursor]:
-    """The facts and the next cursor in what `Store.fetch` gave for one run."""
+    """Return the facts and the next cursor from the rows that `Store.fetch` gave for one run."""
     try:
         facts = [(_decode_keyed if key else decode_record)(body) for key, body, _ in rows if body]
     except msgspec.DecodeError as error:
@@ -49,10 +49,10 @@ class Store(Connection):
         super().__init__(url, role)
 
     def write(self, rows: Sequence[Row], entries: Sequence[tuple[str, Entry]], durable: bool) -> None:
-        """In one commit."""
+        """Store the rows and the entries in one commit."""
         database, starts = self.database, range(0, len(rows), ROWS_PER_STATEMENT)
         statements = [database.insert(rows[start : start + ROWS_PER_STATEMENT]) for start in starts]
-        # In one order for all writers, so that two cannot lock each other out.
+        # All writers lock the runs in the same order, so that two cannot wait for each other.
         for run, entry in sorted(entries, key=lambda pair: (pair[0], pair[1].fact.key)):
             row = row_of(run, entry.fact)
             if entry.listing is None:
@@ -62,11 +62,11 @@ class Store(Connection):
         database.commit(self._connection, statements, durable)
 
     def read(self, run: str, cursor: Cursor | None) -> tuple[list[Fact], Cursor]:
-        """The facts past the cursor (None: all but the span records), and the next cursor."""
+        """Return the facts past the cursor, and the next cursor. Without a cursor, span records are left out."""
         return facts_of(self.fetch([(run, cursor)])[0])
 
     def fetch(self, reads: Sequence[tuple[str, Cursor | None]]) -> list[list[Any]]:
-        """The rows for several reads, in one round trip."""
+        """Return the rows for several reads, in one round trip."""
         keyed = "SELECT key, body, NULL FROM fanout_facts WHERE run = ? AND key IS NOT NULL"
         statements = [(keyed, [run]) if cursor is None else self.database.since(run, cursor) for run, cursor in reads]
         return [result.rows for result in self.database.query(self._connection, statements)] if reads else []
@@ -78,7 +78,7 @@ class Store(Connection):
         return [run for (run,) in self._select(statement, grace)]
 
     def listings(self, states: Sequence[str], manifest: str | None, limit: int) -> list[Listing]:
-        """The most recently changed first. `manifest` is a name or `name@version`."""
+        """Return the runs that changed last. `manifest` is a name or `name@version`."""
         conditions, values = ["1 = 1"], [*states]
         if states:
             conditions.append(f"state IN ({', '.join('?' * len(states))})")
@@ -98,7 +98,7 @@ class Store(Connection):
         while runs := self._select(f"SELECT run {old} LIMIT {_PRUNED_PER_COMMIT}", before):
             statements: list[Statement] = []
             for (run,) in runs:
-                # Asked again, since a revision may have reopened it meanwhile.
+                # The age is checked again, since a revision may have reopened the run meanwhile.
                 statements += (f"DELETE {old} AND run = ?", (before, run)), (f"DELETE {unlisted}", (run, run))
             pruned += sum(result.changed for result in self.database.commit(self._connection, statements, True)[::2])
         # A worker can store records before it learns that their run is unknown here.

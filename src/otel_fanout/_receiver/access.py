@@ -1,4 +1,4 @@
-"""Who gets in."""
+"""Decides where the receiver may listen, and which requests it admits."""
 
 import base64
 import hmac
@@ -34,7 +34,7 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     def resolved(self) -> set[ipaddress.IPv4Address | ipaddress.IPv6Address]:
-        """Empty for a name that is not known."""
+        """Return the host's IP addresses. There are none if its name is not known."""
         try:
             return {ipaddress.ip_address(found[4][0]) for found in socket.getaddrinfo(self.host, None)}
         except (OSError, UnicodeError):
@@ -53,7 +53,7 @@ def require_token(addresses: Iterable[Address], token: str | None) -> None:
 
 
 def leads_to(endpoint: str, listening: Address) -> bool:
-    """Whether an exporter with this endpoint would send to that address."""
+    """Return True if an exporter with this endpoint would send to that address."""
     try:
         parts = urlsplit(endpoint if "//" in endpoint else f"//{endpoint}")
         target = Address(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
@@ -68,7 +68,7 @@ def leads_to(endpoint: str, listening: Address) -> bool:
 
 
 def has_token(authorization: str, token: str) -> bool:
-    """As a bearer token or, for a browser, as the password of any user."""
+    """Return True if the header gives the token, as a bearer token or as the password of any user."""
     scheme, _, given = authorization.partition(" ")
     secret = given.strip().encode(errors="surrogateescape")
     if scheme.lower() == "basic":
@@ -82,7 +82,10 @@ def has_token(authorization: str, token: str) -> bool:
 
 
 def is_own_name(host_header: str, listening: Address) -> bool:
-    """A web page can have its own domain resolve to loopback, but the browser then sends that domain as the host."""
+    """Return True if the request names this machine as its host.
+
+    A web page can have its own domain resolve to loopback, but the browser then sends that domain as the host.
+    """
     with suppress(ValueError):
         name = urlsplit(f"//{host_header}").hostname or ""
         return name in ("localhost", listening.host) or bool(ipaddress.ip_address(name))
