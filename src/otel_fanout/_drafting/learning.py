@@ -104,7 +104,7 @@ class LearnedManifest:
         for own in [*self.keys["required"], *self.keys["optional"]]:
             required, optional = self.keys["required"], [it for it in self.keys["optional"] if it is not own]
             for plan in islice(plans_for(own["id"], sources, runs), _MOST_PLANS):
-                planned = [own | plan.keys if it is own else it for it in required + [own] * (own not in required)]
+                planned = [{**own, **plan.keys} if it is own else it for it in required + [own] * (own not in required)]
                 if self._keep_if_all_pass(required=planned, optional=optional):
                     self.remarks[own["id"]] = plan.remark
                     break

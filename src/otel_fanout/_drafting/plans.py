@@ -25,7 +25,7 @@ _RESERVED = re.compile(
 
 
 class Plan(NamedTuple):
-    keys: dict[str, object]
+    keys: Mapping[str, object]
     """What to add to the planned branch."""
     remark: str
 
