@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from opentelemetry import trace
 
 from otel_fanout import allows, current_verdict
 from otel_fanout._dialects import message_shapes
@@ -30,7 +31,7 @@ from tests.dialects.conversations import (
     structured,
     without_repeated_calls,
 )
-from tests.support import manifest, otlp
+from tests.support import App, manifest, otlp
 
 ASKED = manifest(requested_calls=True)
 COMPLETE, DROPPED = ("complete", "covered"), ("false_complete", "request_dropped")
@@ -288,6 +289,22 @@ def test_a_live_verdict_replays_after_a_collector_has_removed_the_content(app):
     play(app, *loop(conventions, REPLIES[:2]))
     trace = json.loads(re.sub(r"gen_ai\.(in|out)put\.messages", "removed", json.dumps(otlp(app.spans))))
     assert check(trace)["runs"][0]["reason"] == "request_dropped"
+
+
+@pytest.mark.parametrize(("answered", "expected"), [(3, COMPLETE), (2, DROPPED)])
+def test_a_workers_replies_reach_the_parent_through_the_ledger_as_digests(tmp_path, answered, expected):
+    app, worker = (App(ledger=f"sqlite:///{tmp_path}/ledger.db") for _ in range(2))
+    first, last = loop(conventions, REPLIES[:answered])
+    with app.parent(ASKED) as parent:
+        model_call(app, first)
+        own = parent.get_span_context()
+        remote = trace.NonRecordingSpan(trace.SpanContext(own.trace_id, 1, True, own.trace_flags, own.trace_state))
+        worker.tracer.start_span("chat", trace.set_span_in_context(remote), attributes=last).end()
+        worker.processor.force_flush()
+    for each in (app, worker):
+        each.processor.shutdown()
+    assert app.last == expected
+    assert not any(b"secret" in file.read_bytes() for file in tmp_path.iterdir())
 
 
 def test_a_request_that_allows_refused_is_no_call_though_it_gets_a_reply(app):
