@@ -38,7 +38,8 @@ class WindowReader:
         try:
             if only is not None and (wanted := self._look_up(only)):
                 self.trace_ids.add(only)
-                yield from (*wanted.spans, *wanted.partials)
+                yield from wanted.spans
+                yield from wanted.partials
                 return
             for trace in self._finished_traces():
                 self.trace_ids.add(trace.number)
