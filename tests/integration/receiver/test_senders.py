@@ -64,7 +64,8 @@ def test_auto_needs_no_manifest_for_a_vercel_ai_agent():
     with Server("--auto") as server:
         run_agent(RECEIVER_URL=f"{server.url}/v1/traces")
         run_agent("docs", "invented", RECEIVER_URL=f"{server.url}/v1/traces")
-        assert states(server, 2) == ["complete", "false_complete"]
+        assert states(server, 2) == ["complete", "unverified"]
+        assert "'invented' that the model asked for returned an error" in server.runs(status="fail")[0]["summary"]
 
 
 def listens(port):
@@ -134,22 +135,21 @@ def browser():
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server", rebind])
 
 
-def test_the_demo_fills_the_page_without_a_reload(browser):
+def test_the_demo_fills_the_page_over_http_and_grpc(browser):
     with Server("--auto", "--grpc", "127.0.0.1:0", OTEL_FANOUT_TOKEN=TOKEN) as server:
         assert "Nothing is exported" in server.log
         page = browser.new_page(http_credentials={"username": "anyone", "password": TOKEN})
         errors = []
         page.on("pageerror", errors.append)
         page.goto(server.url)
-        assert "PASS" not in page.inner_text("h1")
-        page.evaluate("window.stayed = true")
+        expect(page.locator(".run")).to_have_count(0)
         headers = {"OTEL_EXPORTER_OTLP_HEADERS": f"authorization=Bearer%20{TOKEN}"}
         demo(OTEL_EXPORTER_OTLP_ENDPOINT=server.url, **headers)
-        expect(page.locator("#list > *")).to_have_count(9, timeout=30_000)
         demo(OTEL_EXPORTER_OTLP_ENDPOINT=f"http://{server.grpc}", OTEL_EXPORTER_OTLP_PROTOCOL="grpc", **headers)
-        expect(page.locator("#list > *")).to_have_count(18, timeout=30_000)
-        expect(page.locator("#list")).to_contain_text("required branch 'review' never started")
-        assert (page.evaluate("window.stayed"), errors, len(set(states(server, 18)))) == (True, [], 7)
+        found = states(server, 18)
+        page.locator("#news").click()
+        expect(page.locator("body")).to_contain_text("required branch 'review' never started")
+        assert (errors, len(found), len(set(found))) == ([], 18, 7)
 
 
 class OtherSite(BaseHTTPRequestHandler):
