@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import time
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -226,16 +227,22 @@ def test_a_receiver_polls_the_backend_and_writes_back(backend, tmp_path):
         ]
         return Server(*options, settle="1s", **dict(backend.settings))
 
-    def expect(server, count):
-        runs = eventually(server.runs, lambda runs: len(runs) >= count)
-        assert [run["reason"] for run in runs] == ["required_missing"] * count
-        eventually(
-            lambda: list(map(backend.written, runs)), ([[("false_complete", "required_missing")]] * count).__eq__
-        )
+    def send_bad_run():
+        send(backend, spans := job(ago=0)[1:])
+        sent.add(f"{spans[0].context.trace_id:032x}")
 
+    def expect_the_runs(server):
+        runs = eventually(
+            lambda: [run for run in server.runs() if run["trace_id"] in sent], lambda runs: len(runs) == len(sent)
+        )
+        assert {run["reason"] for run in runs} == {"required_missing"}
+        for run in runs:
+            eventually(partial(backend.written, run), [("false_complete", "required_missing")].__eq__)
+
+    sent = set()
     with serve() as server:
-        send(backend, job(ago=0)[1:])
-        expect(server, 1)
-    send(backend, job(ago=0)[1:])
+        send_bad_run()
+        expect_the_runs(server)
+    send_bad_run()
     with serve() as server:
-        expect(server, 2)
+        expect_the_runs(server)

@@ -26,6 +26,11 @@ def run_ids(state, suffixes):
     return sorted(story + suffix for story in STORIES[state] for suffix in suffixes)
 
 
+def own_lines(said):
+    """The demo passes on what the exporters log, whose words differ by version."""
+    return [line for line in said.splitlines() if not line.startswith("The exporter says: ")]
+
+
 def tags(span):
     return {tag["key"]: tag["value"] for tag in span["tags"]}
 
@@ -87,7 +92,7 @@ class TestPhoenix:
 
     def test_the_demo_says_in_one_line_that_only_traces_are_taken(self, demos):
         for said in demos.values():
-            sent, refused, _ = said.splitlines()
+            sent, refused, _ = own_lines(said)
             assert sent.startswith("Sent traces to")
             assert refused.endswith("set OTEL_METRICS_EXPORTER=none OTEL_LOGS_EXPORTER=none")
 
@@ -122,6 +127,7 @@ class TestPhoenix:
 def test_the_demo_says_in_one_line_that_a_backend_is_down(protocol):
     with servers.closed_port() as endpoint:
         done = servers.run_demo(OTEL_EXPORTER_OTLP_ENDPOINT=endpoint, OTEL_EXPORTER_OTLP_PROTOCOL=protocol)
-    (line,) = done.stderr.splitlines()
-    assert line.startswith(f"Could not send traces, metrics and logs to {endpoint}: cannot connect")
+    (line,) = own_lines(done.stderr)
+    assert line.startswith(f"Could not send traces, metrics and logs to {endpoint}: not accepted")
+    assert "The exporter says: " in done.stderr
     assert done.returncode == 2
