@@ -74,6 +74,11 @@ class Connection:
             with suppress(Exception):
                 connection.close()
 
+    def close_when_free(self) -> None:
+        """Wait for the transaction of another thread to end, and then close."""
+        with self._lock:
+            self.close()
+
     def disown(self) -> Any:
         """Give up the connection without closing it, as a forked child must."""
         connection, self._connection = self._connection, None

@@ -130,6 +130,9 @@ class Receiver:
             courier.stop()
         for thread in (*self._couriers, flushing):
             thread.join(max(give_up - time.monotonic(), 0))
+        # SQLite then moves its log into the main file, which can be copied alone.
+        for connection in (self._verdicts.connection, self._connection):
+            connection.close_when_free()
 
 
 def _stop_on_signal() -> asyncio.Event:

@@ -60,12 +60,12 @@ def test_spans_and_verdicts_outlive_a_kill(start, url):
     second.expect(bad, "false_complete", "forbidden_call")
 
 
-def test_stopping_judges_nothing_early(start, url, backend):
+def test_stopping_judges_nothing_early(start, url, backend, tmp_path):
     first = start(url, settle="1h", OTEL_EXPORTER_OTLP_ENDPOINT=backend.url)
     trace = Trace()
     first.send(*whole(trace, "a", "b"))
     first.process.terminate()
-    assert (first.process.wait(60), first.stored("verdicts")) == (0, 0)
+    assert (first.process.wait(60), list(tmp_path.glob("*-wal")), first.stored("verdicts")) == (0, [], 0)
     second = start(url, OTEL_EXPORTER_OTLP_ENDPOINT=backend.url)
     second.send(trace.tool("wipe"))
     assert [verdict["fanout.reason"] for verdict in backend.verdicts(trace, 1)] == ["forbidden_call"]
