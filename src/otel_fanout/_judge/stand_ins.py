@@ -64,6 +64,8 @@ class StandIns:
             self.of_call[call] = record
         if self._manifest.branch_of(record) in self._opened_by_hand:
             return
+        if calls.are_traced and call.turn.output.reported:
+            return  # An integration was watching, and saw no tool run.
         if call.reply is None or calls.are_traced:
             self.unsure.append(record)
         else:

@@ -150,7 +150,7 @@ def _model_starts(given: Any, options: Kwargs, run_id: UUID) -> None:
 def _model_ends(response: Any, run_id: UUID) -> None:
     own, prompts = _spans.get(run_id), _prompts.pop(run_id, ())
     span = own or current_span()
-    if not (observed.wants_requests(span) or messages.wants_messages(span)):
+    if not (own or observed.wants_requests(span) or messages.wants_messages(span)):
         return
     generation = response.generations[0][0]
     message = getattr(generation, "message", None)
@@ -160,6 +160,6 @@ def _model_ends(response: Any, run_id: UUID) -> None:
     answer = next((call["args"] for call in calls if run_id in _structured or call["name"] in OUTPUT_TOOLS.get()), None)
     # The official instrumentation gives no span to a model that has no name.
     with nullcontext(own) if own else requests_span(span, requests, "model call") as target:
-        observed.set_requests(target, requests)
+        observed.set_requests(target, requests, always=True)
         messages.set_prompt(target, prompts)
         messages.set_output(target, [generation.text], answer)

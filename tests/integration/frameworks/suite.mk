@@ -13,7 +13,7 @@ test-frameworks: | $(UV)
 
 $(SETUPS:%=test-frameworks-%): test-frameworks-%: $(ENVIRONMENTS)/%/ready
 	@$(ENVIRONMENTS)/$*/bin/pytest $(FRAMEWORKS) --setup=$* > $(ENVIRONMENTS)/$*/log 2>&1 \
-		&& echo "$*: $$(tail -n 1 $(ENVIRONMENTS)/$*/log)" || { cat $(ENVIRONMENTS)/$*/log; exit 1; }
+		&& echo "$*: $$(grep ' passed' $(ENVIRONMENTS)/$*/log)" || { cat $(ENVIRONMENTS)/$*/log; exit 1; }
 
 $(ENVIRONMENTS)/%/ready: $(FRAMEWORKS)/requirements/%.txt pyproject.toml | $(UV)
 	@$(UV) venv --quiet --allow-existing --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" $(@D)

@@ -315,9 +315,11 @@ class Answer:
 
 
 @pytest.mark.parametrize(("calls", "expected"), [(["docs"], COMPLETE), (["made_up"], DROPPED)])
-def test_the_tool_that_carries_a_structured_answer_is_not_owed(stage, calls, expected):
+def test_the_tool_that_carries_a_structured_answer_is_not_owed(stage, calls, expected, pytestconfig):
     from langchain.agents import create_agent
 
+    if expected == DROPPED and pytestconfig.getoption("setup") == "langgraph-traceloop":
+        expected = "unverified", "error_result"  # It records the error that the model got for the unknown tool.
     model = stage.adapter.model(Script("lead", turns=[calls, ["Answer"]]))
     agent = create_agent(model, [stage.bodies.tool("docs")], response_format=Answer)
     assert outcome(stage.play(ASKED, lambda: agent.ainvoke(stage.adapter.GO))) == expected

@@ -92,9 +92,12 @@ def wants_requests(span: trace.Span) -> bool:
     return manifest is None or bool(manifest.requested_calls) or any(group.per for group in manifest.overlap)
 
 
-def set_requests(span: trace.Span, requests: Iterable[Request]) -> None:
-    """Say which calls a model asked for, on its open span. They replace what its recorded output says."""
-    if wants_requests(span) and (target := open_span(span)) is not None:
+def set_requests(span: trace.Span, requests: Iterable[Request], *, always: bool = False) -> None:
+    """Say which calls a model asked for, on its open span. They replace what its recorded output says.
+
+    With `always`, that is done under any manifest. It tells the judge that a request without a span has not run.
+    """
+    if (in_run(span) if always else wants_requests(span)) and (target := open_span(span)) is not None:
         target.write({wire.REPLAY_REQUESTS: to_json(list(requests)).decode()})
 
 
