@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,6 +13,10 @@ from .attempts import is_success, take_evidence
 from .pauses import awaits_approval
 
 
+def _is_call(manifest: FrozenManifest, record: SpanRecord) -> bool:
+    return not record.is_plain or bool(manifest.index.fits(record))
+
+
 class Below:
     """`changed` has the calls that took something, by id. A call is a tool, an agent or a span that fits a branch."""
 
@@ -20,6 +25,7 @@ class Below:
     ) -> None:
         """`propagating` are the spans that may have something to pass up."""
         self._manifest, self._records = manifest, records
+        self._is_call = partial(_is_call, manifest)
         self._call_above = NearestAncestor(records, self._is_call)
         self.changed: dict[int, SpanRecord] = {}
         self.lost_evidence: list[SpanRecord] = []
@@ -30,9 +36,6 @@ class Below:
         self._cut_off_agents([each for each in ended if each.model and not each.failed])
         self._pauses([each for each in propagating if each.paused])
         self._inner_runs([each for each in propagating if each.inner is False])
-
-    def _is_call(self, record: SpanRecord) -> bool:
-        return not record.is_plain or bool(self._manifest.index.fits(record))
 
     def _holds_evidence(self, record: SpanRecord) -> bool:
         return bool(self._manifest.fits(record)) if record.traits.workflow else self._is_call(record)

@@ -52,6 +52,8 @@ class Calls:
         """One call may have several spans, such as a client's and its server's. They are filed under the outermost."""
         tools = (record for record in self._records.values() if record.tool)
         inner = {it.id: it for it in tools if (above := self.caller_of(it)) and _is_same_call(it, above)}
+        if not inner:
+            return {}
         outermost = NearestAncestor(self._records, lambda it: it.tool and not is_guessed(it) and it.id not in inner)
         found: dict[int, list[SpanRecord]] = {}
         for span in inner.values():

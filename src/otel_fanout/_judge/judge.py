@@ -41,7 +41,7 @@ def _judge(snapshot: Snapshot, *, name_items: bool = False) -> Verdict:
     tally = Tally(snapshot, name_items=name_items)
     manifest, joins = tally.manifest, merge.joins_of(tally)
     requests = Requests(tally) if manifest.requested_calls else None
-    requested = requests.statuses() if requests else {}
+    requested = requests.statuses if requests else {}
 
     deciding = _deciding_findings(tally, joins, requests)
     covered = tally.covered and not any(status.gap for status in requested.values())
@@ -83,7 +83,7 @@ def _judge(snapshot: Snapshot, *, name_items: bool = False) -> Verdict:
         agent=snapshot.agent,
         **_by_gap([*((branch, tally.gaps[branch]) for branch in gaps), *requested.items()]),
     )
-    if tally.plans.has_numbered_items and not name_items:
+    if manifest.has_plans and tally.plans.has_numbered_items and not name_items:
         verdict = replace(verdict, _judge_with_item_names=Unstored.of(partial(_judge, snapshot, name_items=True)))
     if lacks_spans:
         verdict = blind_spots.with_nothing_missing(verdict)

@@ -9,7 +9,7 @@ from .._model.text import MS
 from .attempts import Attempt
 from .hidden_serial import Doubt, Waits, doubt_about, waiting_together
 from .intervals import ONE_BY_ONE, Measure, measure, skew_bounds
-from .serial import SerialWork, likely_cause
+from .serial import SerialWork
 
 
 class FigureValues(NamedTuple):
@@ -74,7 +74,7 @@ class Meter:
         has_stand_ins = any(each.stand_in for each in receipts)
         if has_stand_ins and len(receipts) > 1:
             unproven = unproven or "overlap_unmeasured"
-        serial = 0 if unproven else self._serial.of(receipts)
+        serial, cause = (0, None) if unproven else self._serial.of(receipts, seen.peak)
         end = max([each.end or 0 for each in receipts]) if serial else 0
         figures = FigureValues(
             seen.peak,
@@ -84,6 +84,6 @@ class Meter:
             seen.length / MS,
             None if unproven else serial / MS,
             unproven,
-            likely_cause(receipts, seen.peak, serial) if serial else None,
+            cause,
         )
         return Measured(len(receipts), seen, bounds, doubt, proven, (end - serial, end), figures, has_stand_ins)

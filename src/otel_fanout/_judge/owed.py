@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -32,7 +32,7 @@ class OwedWork:
         self._tally, self._calls = tally, tally.calls
         setting = tally.manifest.requested_calls
         self._ignored = [glob(name) for name in setting.ignore] if isinstance(setting, RequestedCalls) else []
-        self._ignored_above = NearestAncestor(tally.records, self._has_ignored_name)
+        self._ignored_above = NearestAncestor(tally.records, partial(_has_name_among, self._ignored))
         self._agent_above = NearestAncestor(tally.records, lambda it: it.agent and not is_guessed(it))
         self._is_over = tally.snapshot.outcome == "success"
         asker = tally.records.get(tally.snapshot.asked_from or 0)
@@ -40,21 +40,18 @@ class OwedWork:
 
     def is_ignored(self, span: SpanRecord) -> bool:
         """Whether the span is an ignored tool or agent, or lies inside one."""
-        return bool(self._ignored) and (self._has_ignored_name(span) or self._ignored_above(span) is not None)
+        return bool(self._ignored) and (_has_name_among(self._ignored, span) or self._ignored_above(span) is not None)
 
-    def _has_ignored_name(self, span: SpanRecord) -> bool:
-        return not span.is_plain and any(map(self._is_ignored_name, (span.call_name, span.traits.alias)))
-
-    def _is_ignored_name(self, name: str | None) -> bool:
-        return name is not None and any(matches(name) for matches in self._ignored)
+    def _is_ignored_call(self, call: Call) -> bool:
+        if not self._ignored:
+            return False
+        return _is_among(self._ignored, call.request.tool) or any(map(self.is_ignored, (call.turn.span, *call.spans)))
 
     def requested(self) -> Iterator[tuple[Call, OwedCall]]:
         """Yield the requests that are owed, and those that are not but show a failure to have been made good."""
         unowed = self._calls.unowed()
         for call in self._calls.requested:
-            if self._is_ignored_name(call.request.tool) or self.is_ignored(call.turn.span):
-                continue
-            if any(map(self.is_ignored, call.spans)) or (call.spans and all(map(self._is_refused, call.spans))):
+            if self._is_ignored_call(call) or (call.spans and all(span.id in self._refused for span in call.spans)):
                 continue
             if any(span.id in self._around_the_gate for span in call.spans):
                 continue
@@ -103,7 +100,7 @@ class OwedWork:
     def unrequested(self) -> Iterator[OwedCall]:
         others = [it for it in self._tally.snapshot.records.values() if _is_sub_agent(it) or _is_failed_handoff(it)]
         for span in (*self._calls.tool_spans, *others):
-            if span.id in self._calls.call_of or self.is_ignored(span) or self._is_refused(span):
+            if span.id in self._calls.call_of or self.is_ignored(span) or span.id in self._refused:
                 continue
             if span.id in self._around_the_gate or (is_guessed(span) and not self._is_over):
                 continue
@@ -139,9 +136,6 @@ class OwedWork:
         spans = [outermost, *self._calls.inner_spans.get(outermost.id, ())]
         return self._tally.enriched([self._tally.records.get(span.id, span) for span in spans])
 
-    def _is_refused(self, span: SpanRecord) -> bool:
-        return span.id in self._refused
-
     @cached_property
     def _refused(self) -> set[int]:
         tally = self._tally
@@ -151,7 +145,7 @@ class OwedWork:
 
     def _judge_spans(self, owed: OwedCall, runs: Sequence[SpanRecord]) -> None:
         """`runs` has the outermost span of each time that the call was carried out."""
-        runs = [span for span in runs if not self._is_refused(span)]
+        runs = [span for span in runs if span.id not in self._refused]
         # A failure or a pause that is followed by another run of the same request is over.
         redone = {
             one.id for one, other in pairwise(runs) if (one.doubt or not is_success(one)) and one.ended_by(other.start)
@@ -178,6 +172,14 @@ class OwedWork:
                 for id in {attempt.id, attempt.wrapper_id or attempt.id}:
                     found[id].append(attempt)
         return found
+
+
+def _is_among(patterns: Sequence[Callable[[str], object]], name: str | None) -> bool:
+    return name is not None and any(matches(name) for matches in patterns)
+
+
+def _has_name_among(patterns: Sequence[Callable[[str], object]], span: SpanRecord) -> bool:
+    return not span.is_plain and (_is_among(patterns, span.call_name) or _is_among(patterns, span.traits.alias))
 
 
 def _is_sub_agent(span: SpanRecord) -> bool:

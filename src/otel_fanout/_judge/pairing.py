@@ -180,6 +180,7 @@ def _pair_by_id(by_turn: Mapping[Turn, Sequence[Call]], spans: Sequence[SpanReco
 def _pair_by_name(by_turn: Mapping[Turn, Sequence[Call]], spans: Sequence[SpanRecord], scope_of: ScopeOf) -> None:
     # A span with an id of its own can only serve a turn whose ids are lacking or of another kind.
     for_any, for_those_with_ids = _Waiting(_lacks_a_span), _Waiting(_lacks_a_span)
+    some_have_ids = any(span.call_id for span in spans)
     for event in _in_order(by_turn, spans):
         if isinstance(event, Turn):
             ids_match = any(span.call_id == it.request.call_id for it in by_turn[event] for span in it.spans)
@@ -187,7 +188,7 @@ def _pair_by_name(by_turn: Mapping[Turn, Sequence[Call]], spans: Sequence[SpanRe
                 tool, is_error = call.request.tool, bool(call.reply and call.reply.is_error)
                 keys = (tool,), (tool, is_error), (tool, call.request.arguments)
                 for_any.add(call, *keys)
-                if not (ids_match and call.request.call_id):
+                if some_have_ids and not (ids_match and call.request.call_id):
                     for_those_with_ids.add(call, *keys)
             continue
         waiting = for_those_with_ids if event.call_id else for_any

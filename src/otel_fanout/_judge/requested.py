@@ -68,27 +68,24 @@ class Requests:
         self.serving.update(call.last.id for call in self.unrequested if not call.is_agent)
         _mark_races(self.unrequested)
         self._excuse_inner_failures()
+        self.statuses = _statuses_by_name([*self.calls, *self.unrequested])
+        """For each tool and sub-agent, the status of its worst call, with all of its attempts as `chosen`."""
 
     def _excuse_inner_failures(self) -> None:
         """What failed inside a call shares that call's fate. A sub-agent and the tool that ran it fail as one."""
         owed = [*self.calls, *self.unrequested]
+        if not (uncovered := [call for call in owed if call.status.gap]):
+            return
         by_span = {call.last.id: call for call in owed if call.attempts}
         settled = {id for id, call in by_span.items() if _is_settled_failure(call)}
         settled |= {span.id for call in self._requested for span in call.spans[:-1] if span.failed}
         settled |= {it.id for spans in self._tally.spans.values() for it in spans if it.failed}
         settled_above = NearestAncestor(self._tally.records, lambda record: record.id in settled)
-        for call in (call for call in owed if call.status.gap):
+        for call in uncovered:
             caller = self._tally.calls.caller_of(call.last) if call.is_agent else None
             tool = by_span.get(caller.id) if caller and caller.tool else None
             if settled_above(call.last) or (tool and tool.status.codes == call.status.codes):
                 call.is_excused = True
-
-    def statuses(self) -> dict[str, BranchStatus]:
-        """For each tool and sub-agent, the status of its worst call, with all of its attempts as `chosen`."""
-        by_name: dict[str, list[OwedCall]] = {}
-        for call in (*self.calls, *self.unrequested):
-            by_name.setdefault(call.request.tool, []).append(call)
-        return {name: _worst(calls) for name, calls in by_name.items()}
 
     def batches(self) -> Iterable[list[OwedCall]]:
         """The owed requests of each turn."""
@@ -150,13 +147,20 @@ def _mark_races(calls: Sequence[OwedCall]) -> None:
     alike: defaultdict[str, list[OwedCall]] = defaultdict(list)
     for call in calls:
         alike[call.request.tool].append(call)
-    for rivals in alike.values():
+    for rivals in (alike[name] for name in {call.request.tool for call in calls if call.last.cancelled}):
         winners = sorted((it.last.start, it.last.end or 0) for it in rivals if not it.status.gap)
         latest_ends = list(accumulate((end for _, end in winners), max))
         for call in (call for call in rivals if call.last.cancelled and not call.is_excused):
             started = bisect_left(winners, (call.last.end or 0,))
             if started and latest_ends[started - 1] > call.last.start:
                 call.mark_ambiguous("raced")
+
+
+def _statuses_by_name(calls: Iterable[OwedCall]) -> dict[str, BranchStatus]:
+    by_name: dict[str, list[OwedCall]] = {}
+    for call in calls:
+        by_name.setdefault(call.request.tool, []).append(call)
+    return {name: _worst(alike) for name, alike in by_name.items()}
 
 
 def _worst(calls: Sequence[OwedCall]) -> BranchStatus:

@@ -1,7 +1,7 @@
 """The rows of a verdict: each call once, under its branch, with its turn and with what is wrong with it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ _UNKNOWN = frozenset({"not_seen", "call_ambiguous", "content_unavailable"})
 class Rows:
     def __init__(self, tally: Tally, calls: TimedCalls, requests: Requests | None, has_broken_rule: bool) -> None:
         self._tally, self._calls = tally, calls
-        self._requested = requests.statuses() if requests else {}
+        self._requested = requests.statuses if requests else {}
         self._turns = {call.id: place for place, turn in enumerate(calls.turns) for call in turn.calls}
         self._faults: dict[int, str] = {}
         self._forbidden: dict[str, list[SpanRecord]] = {}
@@ -57,17 +57,25 @@ class Rows:
             for name, spans in self._forbidden.items()
         )
 
-    def attempts(self, attempts: Iterable[SpanRecord]) -> tuple[AttemptRow, ...]:
-        timed = self._calls.timed(attempts)
-        if len(timed) == 1:
-            return (self._attempt(timed[0]),)
-        return tuple(map(self._attempt, sorted(timed, key=attrgetter("start", "id"))))
+    def attempts(self, attempts: Sequence[SpanRecord]) -> tuple[AttemptRow, ...]:
+        if len(attempts) == 1:
+            return (self._attempt(self._calls.by_id.get(attempts[0].id, attempts[0])),)
+        return tuple(map(self._attempt, sorted(self._calls.timed(attempts), key=attrgetter("start", "id"))))
 
     def _attempt(self, call: SpanRecord) -> AttemptRow:
-        ending = call.failed, call.cancelled, call.paused
-        turn, fault = self._turns.get(call.id), self._faults.get(call.id)
-        names = call.evidence.digest, call.id, call.attempt
-        return AttemptRow(call.start, call.end, *ending, *names, turn, fault, call.stand_in)
+        return AttemptRow(
+            call.start,
+            call.end,
+            call.failed,
+            call.cancelled,
+            call.paused,
+            call.evidence.digest,
+            call.id,
+            call.attempt,
+            self._turns.get(call.id),
+            self._faults.get(call.id),
+            call.stand_in,
+        )
 
     def _row(self, branch: str, status: BranchStatus, attempts: Sequence[SpanRecord], required: bool) -> BranchRow:
         absent = self._absent_calls(branch, status) if status.gap and branch in self._tally.statuses else 0

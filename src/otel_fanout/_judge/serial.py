@@ -35,12 +35,16 @@ class SerialWork:
         for record in sorted((it for it in records.values() if it.paused), key=lambda it: -it.start):
             self._paused_at[names.get(record.id) or record.tool] = record.start
 
-    def of(self, receipts: Sequence[Attempt]) -> int:
-        """Return the nanoseconds that the calls waited for each other."""
+    def of(self, receipts: Sequence[Attempt], peak: int) -> tuple[int, str | None]:
+        """Return the nanoseconds that the calls waited for each other, and the likely cause if that is notable."""
         if len(receipts) < 2:
-            return 0
-        if self._could_all_start_at_once(receipts):
-            return max(_busy_time(receipts) - max(map(length_of, receipts)), 0)
+            return 0, None
+        busy, lengths = _busy_time(receipts), list(map(length_of, receipts))
+        serial = busy - max(lengths) if self._could_all_start_at_once(receipts) else self._by_sittings(receipts)
+        is_notable = peak < len(receipts) and serial > _NOTABLE_SHARE * busy
+        return serial, _likely_cause(receipts, sum(lengths), busy) if is_notable else None
+
+    def _by_sittings(self, receipts: Sequence[Attempt]) -> int:
         sittings: defaultdict[object, list[Attempt]] = defaultdict(list)
         for receipt in receipts:
             sittings[self._sitting_of(receipt)].append(receipt)
@@ -87,13 +91,10 @@ class SerialWork:
         return found
 
 
-def likely_cause(receipts: Sequence[Attempt], peak: int, serial: int) -> str | None:
-    """Return why the calls probably waited, or None if the calls lost too little time to call them serial."""
-    if peak >= len(receipts) or serial <= _NOTABLE_SHARE * (busy := _busy_time(receipts)):
-        return None
-    work = sum(map(length_of, receipts))
+def _likely_cause(receipts: Sequence[Attempt], work: int, busy: int) -> str:
+    """`work` is the sum of the calls' lengths, and `busy` the time in which at least one of them ran."""
     if all(map(is_server_span, receipts)):
         return "server_queue"
-    if 2 * sum(map(stalled_time, receipts)) > work:
+    if 2 * sum([stalled_time(it) for it in receipts if it.timing.stalls]) > work:
         return "blocked_loop"
     return "limited_concurrency" if 2 * work > 3 * busy else "one_by_one"

@@ -1,6 +1,7 @@
 """The status of each branch, worked out from its attempts."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -32,7 +33,6 @@ class Tally(AttemptTally):
         super().__init__(snapshot, {**snapshot.records, **without_spans} if without_spans else snapshot.records)
         if len(self.attempts) > 1:
             self.attempts = {branch: self.attempts[branch] for branch in manifest.terms if branch in self.attempts}
-        self.plans = Plans(snapshot, self.attempts, self.conversations, self._is_awaited, self._may_have_run_unseen)
         self.not_owed = {branch for branch in manifest.conditional if not self._is_owed(branch)}
         """Required branches whose `when` did not come true."""
         self.terms: Mapping[str, Terms] = manifest.terms
@@ -48,6 +48,11 @@ class Tally(AttemptTally):
         self.required_gaps = [branch for branch in self.gaps if self.is_required(branch)]
         self.unmet_quorums = [it for it in manifest.quorums if self.count_covered(it.members) < it.at_least]
         self.covered = not self.required_gaps and not self.unmet_quorums
+
+    @cached_property
+    def plans(self) -> Plans:
+        """It refers back to the tally, which then waits for the garbage collector. So it is made only when needed."""
+        return Plans(self.snapshot, self.attempts, self.conversations, self._is_awaited, self._may_have_run_unseen)
 
     def is_required(self, branch: str) -> bool:
         return self.manifest.terms[branch].required and branch not in self.not_owed

@@ -45,7 +45,7 @@ class TimedCalls:
         self.names: dict[int, str] = {}
         """The branch of each call, or else its tool or agent."""
         found: dict[int, Attempt] = {}
-        owed = {name: status.chosen for name, status in requests.statuses().items()} if requests else {}
+        owed = {name: status.chosen for name, status in requests.statuses.items()} if requests else {}
         for name, attempts in (*owed.items(), *tally.attempts.items()):
             for attempt in attempts:
                 found[attempt.id], self.names[attempt.id] = attempt, name
@@ -61,6 +61,8 @@ class TimedCalls:
         )
         self.turns = list(self._requested_turns(requests)) if requests else []
         self._add_other_calls(tally)
+        if len(self.turns) > 1:
+            self.turns.sort(key=lambda turn: (_IN_ORDER(turn.model or turn.calls[0]), [it.id for it in turn.calls[:1]]))
 
     def timed(self, attempts: Iterable[Attempt]) -> list[Attempt]:
         return [self.by_id.get(attempt.id, attempt) for attempt in attempts]
@@ -107,20 +109,22 @@ class TimedCalls:
         placed = {call.id for turn in self.turns for call in turn.calls}
         in_branches = {attempt.id for attempts in tally.attempts.values() for attempt in attempts}
         others = [it for it in self.by_id.values() if it.id not in placed and (it.tool or it.id in in_branches)]
+        if not others:
+            return
         models = sorted((it.span for it in tally.calls.turns if it.span.id not in self.by_id), key=_IN_ORDER)
         models_of: defaultdict[int | None, list[SpanRecord]] = defaultdict(list)
         for span in models:
             models_of[self._caller_of(span)].append(span)
-        found: dict[tuple[int | None, int | None], TimedTurn] = {}
+        found: defaultdict[tuple[int | None, int | None], list[Attempt]] = defaultdict(list)
         for call in sorted(others, key=_IN_ORDER):
             caller, request = self._caller_of(call), tally.calls.call_of.get(call.wrapper_id or call.id)
-            model = request.turn.span if request else _latest_model(call, models_of[caller])
-            found.setdefault((caller, model.id if model else None), TimedTurn(model)).calls.append(call)
-        for turn in found.values():
-            for calls in [turn.calls] if turn.model else _stretches(turn.calls, _LONGEST_HANDOVER, models):
-                self.turns.append(TimedTurn(turn.model, calls, [self.names[call.id] for call in calls]))
-        if len(self.turns) > 1:
-            self.turns.sort(key=lambda turn: (_IN_ORDER(turn.model or turn.calls[0]), [it.id for it in turn.calls[:1]]))
+            model = request.turn.span if request else _latest_model(call, models_of[caller]) if models else None
+            found[caller, model.id if model else None].append(call)
+        by_id = {turn.span.id: turn.span for turn in tally.calls.turns}
+        for (_, model_id), together in found.items():
+            model = None if model_id is None else by_id[model_id]
+            for calls in [together] if model else _stretches(together, _LONGEST_HANDOVER, models):
+                self.turns.append(TimedTurn(model, calls, [self.names[call.id] for call in calls]))
 
     def _caller_of(self, span: SpanRecord) -> int | None:
         caller = self._caller_above(self._records.get(span.wrapper_id or span.id, span))
@@ -138,7 +142,8 @@ def _stretches(calls: Sequence[Attempt], longest_pause: int, models: Sequence[Sp
     stretches: list[list[Attempt]] = []
     busy_until = 0
     for call in sorted(calls, key=_IN_ORDER):
-        if not stretches or call.start - busy_until > longest_pause or _starts_between(models, busy_until, call.start):
+        follows_a_model = models and _starts_between(models, busy_until, call.start)
+        if not stretches or follows_a_model or call.start - busy_until > longest_pause:
             stretches.append([])
         stretches[-1].append(call)
         if (end := call.start if call.end is None else call.end) > busy_until:
@@ -147,7 +152,7 @@ def _stretches(calls: Sequence[Attempt], longest_pause: int, models: Sequence[Sp
 
 
 def _starts_between(spans: Sequence[SpanRecord], first: int, last: int) -> bool:
-    return bool(spans) and bisect_left(spans, first, key=_START) < bisect_left(spans, last, key=_START)
+    return bisect_left(spans, first, key=_START) < bisect_left(spans, last, key=_START)
 
 
 def _with_true_times(calls: dict[int, Attempt], tally: Tally) -> dict[int, Attempt]:
