@@ -73,8 +73,8 @@ def _from_content(span: Span) -> ModelCall:
         found,
         replies=replies,
         history="damaged" if is_damaged else "tail" if has_more else "whole",
-        prompt=fingerprint(first_user_text(reversed(history.messages[-_NEAR_THE_END:]))),
-        opening=fingerprint(first_user_text(history.messages[:_NEAR_THE_END])),
+        prompt=fingerprint(first_user_text(history, reversed(history.places[-_NEAR_THE_END:]))),
+        opening=fingerprint(first_user_text(history, history.places[:_NEAR_THE_END])),
     )
 
 

@@ -10,16 +10,29 @@ from typing import Any, NamedTuple
 from .._model import limits
 from .._model.span import Span
 from . import message_shapes as shapes
-from .messages import Answer, Call, Text, parts_of, unflatten
+from .messages import Answer, Call, Part, Text, parts_of, unflatten
 from .payloads import ABSENT, as_data, first_recorded
 
 
-class History(NamedTuple):
-    messages: Sequence[Any]
-    request: object = None
-    """All that was sent to the model, if the span has it."""
-    is_damaged: bool = False
-    """Some of the messages may have been lost."""
+class History:
+    def __init__(self, messages: Sequence[Any], request: object = None, *, is_damaged: bool = False) -> None:
+        self.request = request
+        """All that was sent to the model, if the span has it."""
+        self.is_damaged = is_damaged
+        """Some of the messages may have been lost."""
+        self.places = range(len(messages))
+        self._messages = messages
+        self._parts: dict[int, list[Part]] = {}
+
+    def parts_at(self, place: int) -> list[Part]:
+        """Return the parts of one message. It is taken apart when it is first asked for."""
+        if place not in self._parts:
+            self._parts[place] = parts_of(self._messages[place])
+        return self._parts[place]
+
+    @property
+    def ends_in_a_message(self) -> bool:
+        return bool(self.places and self.parts_at(self.places[-1]))
 
 
 class Exchange(NamedTuple):
@@ -37,11 +50,10 @@ def read_history(span: Span) -> History | None:
     for key in filter(attributes.__contains__, shapes.INPUT_KEYS):
         if first_recorded(attributes, (key,)):
             request = as_data(attributes[key])
-            messages = _messages_in(request)
-            if parts_of(messages[-1:]):
-                return History(messages, request)
-    messages = unflatten(attributes, shapes.FLAT_INPUT_PREFIXES)
-    return History(messages, None, span.dropped) if parts_of(messages[-1:]) else None
+            if (history := History(_messages_in(request), request)).ends_in_a_message:
+                return history
+    history = History(unflatten(attributes, shapes.FLAT_INPUT_PREFIXES), is_damaged=span.dropped)
+    return history if history.ends_in_a_message else None
 
 
 def _messages_in(request: object) -> list[Any]:
@@ -55,17 +67,17 @@ def _messages_in(request: object) -> list[Any]:
     return request if isinstance(request, list) else []
 
 
-def first_user_text(messages: Iterable[object]) -> object:
-    """Return the text of the first user message that has any, or ABSENT."""
-    for message in messages:
-        texts = [part.text for part in parts_of(message) if isinstance(part, Text) and part.role == "user"]
+def first_user_text(history: History, places: Iterable[int]) -> object:
+    """Return the text of the first user message at these places that has any, or ABSENT."""
+    for place in places:
+        texts = [part.text for part in history.parts_at(place) if isinstance(part, Text) and part.role == "user"]
         if any(texts):
             return "".join(texts)
     return ABSENT
 
 
 def last_user_text(history: History) -> object:
-    return first_user_text(reversed(history.messages))
+    return first_user_text(history, reversed(history.places))
 
 
 def newest_exchanges(history: History) -> tuple[list[Exchange], bool]:
@@ -75,7 +87,7 @@ def newest_exchanges(history: History) -> tuple[list[Exchange], bool]:
     such a history a few earlier replies are kept too. The judge knows which of them are new.
     """
     exchanges: list[Exchange] = []
-    for answers, calls, position in _rounds_backwards(history.messages):
+    for answers, calls, position in _rounds_backwards(history):
         is_single = len(answers) == 1 and len(calls) == 1
         if exchanges and not is_single:
             break
@@ -89,13 +101,13 @@ def newest_exchanges(history: History) -> tuple[list[Exchange], bool]:
     return exchanges, False
 
 
-def _rounds_backwards(messages: Sequence[Any]) -> Iterator[tuple[list[Answer], list[Call], int | None]]:
+def _rounds_backwards(history: History) -> Iterator[tuple[list[Answer], list[Call], int | None]]:
     """Yield each series of replies with the calls just before it, back to the user's message before those calls."""
     answers: list[Answer] = []
     calls: list[Call] = []
     position = None
-    for place in reversed(range(len(messages))):
-        parts = [part for part in parts_of(messages[place]) if isinstance(part, Text) or not part.hosted]
+    for place in reversed(history.places):
+        parts = [part for part in history.parts_at(place) if isinstance(part, Text) or not part.hosted]
         for part in reversed(parts):
             if isinstance(part, Answer):
                 if calls:

@@ -61,9 +61,9 @@ def parts_of(node: object, role: str | None = None, holder: str = "") -> list[Pa
     kind = _type_of(node)
     if kind in shapes.SKIPPED_TYPES or node.get("thought") is True:
         return [Text(role, "")]
-    if _is_answer(node, holder):
+    if _is_answer(kind, holder):
         return [_answer(node, holder)]
-    if call := _call(node, holder):
+    if call := _call(node, kind, holder):
         return [call]
     role = _role_of(node) or role
     if role == "tool" and not node.keys().isdisjoint(shapes.REPLY_CONTENTS):
@@ -134,8 +134,7 @@ def call_id_text(value: object) -> str | None:
     return to_json(value).decode() if isinstance(value, list | tuple) else str(value)
 
 
-def _call(node: Node, holder: str) -> Call | None:
-    kind = _type_of(node)
+def _call(node: Node, kind: str, holder: str) -> Call | None:
     is_hosted = kind in shapes.HOSTED_CALL_TYPES
     is_named_by_type = is_hosted or kind in shapes.UNNAMED_CALL_TYPES
     if not (is_named_by_type or kind in shapes.CALL_TYPES or holder in shapes.CALL_HOLDERS):
@@ -153,8 +152,7 @@ def _is_flagged_as_hosted(node: Node) -> bool:
     return any(node.get(flag) is True for flag in shapes.HOSTED_FLAGS)
 
 
-def _is_answer(node: Node, holder: str) -> bool:
-    kind = _type_of(node)
+def _is_answer(kind: str, holder: str) -> bool:
     return holder in shapes.REPLY_HOLDERS or kind in shapes.REPLY_TYPES or kind.endswith(shapes.HOSTED_REPLY_SUFFIXES)
 
 
@@ -165,7 +163,7 @@ def _answers_in(message: Node) -> list[Part]:
     for item in inner if isinstance(inner, list) else ():
         if isinstance(item, dict):
             holder = next(filter(item.__contains__, shapes.REPLY_HOLDERS), "")
-            if isinstance(node := item[holder] if holder else item, dict) and _is_answer(node, holder):
+            if isinstance(node := item[holder] if holder else item, dict) and _is_answer(_type_of(node), holder):
                 answers.append(_answer(node, holder))
     return answers or [_answer(message, "")]
 
