@@ -16,7 +16,7 @@ from .._runs.replay import JudgedRun
 from .._sources.files.formats import PROTOBUF, format_of
 from .._sources.files.pieces import Piece, pieces_of
 from .._sources.files.unpacking import is_framed, reading
-from .._sources.inputs import PIECE_BYTES, Input, Stream
+from .._sources.inputs import Input, Stream
 from .._sources.paging import Page, partial_traces
 from .._sources.scratch import writing_temporary_files
 from .._sources.traces import Partial, TraceError
@@ -28,6 +28,8 @@ from .stored import StoredList, pack
 from .ties import TiedTraces
 from .workers import Workers
 
+PIECE_BYTES = 4 * 2**20
+"""About this much of a file is one worker's job."""
 _PARTITION_BYTES = 8 * 2**20
 """About this much JSON goes into each partition."""
 _FEWEST_PARTITIONS, _MOST_PARTITIONS = 16, 8192

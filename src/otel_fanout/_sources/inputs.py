@@ -11,7 +11,8 @@ from .paging import Page
 from .scratch import Scratch
 from .traces import Item, Traces
 
-PIECE_BYTES = 4 * 2**20
+PIECE_BYTES = 16 * 2**20
+"""Cutting takes time, so a file that is read into memory is cut only if it is larger than this."""
 Progress = Callable[[str], None]
 
 

@@ -212,13 +212,15 @@ def _length_of_value(view: memoryview) -> int:
         _skip_value(view)
     except msgspec.DecodeError as error:
         position = byte_of(error)
-        if position is not None and "trailing characters" in str(error):
+        if position is None:
+            raise
+        if "trailing characters" in str(error):
             return position - 1
         # The readers accept NaN and half of a surrogate pair. Here, anything valid of the same length will do.
         content = bytes(view)
         mended = content.replace(b"NaN", b"111").replace(b"Infinity", b"11111111")
         mended = mended.replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0")
-        if position is None or mended == content:
+        if mended == content:
             raise
         return _length_of_value(memoryview(mended))
     return len(view)

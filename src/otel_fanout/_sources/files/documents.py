@@ -15,6 +15,7 @@ Fields = dict[str, msgspec.Raw]
 _ANY = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[dict[str, msgspec.Raw]])
 _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _STRING_OR_BARE_NUMBER = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?|(NaN|-?Infinity)')
+_BYTE = re.compile(r"\(byte (\d+)\)")
 _ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
 
 
@@ -35,7 +36,7 @@ def decode_all(content: bytes, decoder: msgspec.json.Decoder[T | list[T]]) -> li
 
 def byte_of(error: msgspec.DecodeError) -> int | None:
     """The position at which the JSON is malformed, or None if it is only cut short."""
-    found = re.search(r"\(byte (\d+)\)", str(error))
+    found = _BYTE.search(str(error))
     return int(found[1]) if found else None
 
 
