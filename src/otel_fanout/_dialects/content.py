@@ -1,4 +1,4 @@
-"""A call's arguments and result, and the calls that a model asked for. None of it is kept once it has been read."""
+"""Replaces a span's content by the digests that the judge needs, so that the content itself need not be kept."""
 
 import msgspec
 
@@ -44,7 +44,7 @@ def with_digests(record: SpanRecord, span: Span) -> SpanRecord:
 
 
 def without_content(span: Span, wanted: frozenset[str] = frozenset()) -> Span:
-    """A copy with no prompt, argument or result, of which `read_record` and `with_digests` say the same.
+    """Return a copy without prompts, arguments or results. `read_record` and `with_digests` read it the same.
 
     `wanted` are the attributes that selectors ask for.
     """

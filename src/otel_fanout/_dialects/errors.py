@@ -26,7 +26,7 @@ OPENINGS = (
 )
 _match_opening = re.compile(rf"\s{{0,20}}\"?(?:{'|'.join(pattern for _, pattern in OPENINGS)})").match
 # An object may also say `"ok": false`.
-_TELLING_WORDS = tuple(dict.fromkeys([*(words for words, _ in OPENINGS), "false"]))
+_ERROR_WORDS = tuple(dict.fromkeys([*(words for words, _ in OPENINGS), "false"]))
 
 
 def opens_as_error(text: str) -> bool:
@@ -34,10 +34,10 @@ def opens_as_error(text: str) -> bool:
 
 
 def reports_timeout(result: object, tool: str | None) -> bool:
-    """The OpenAI Agents SDK answers so for a tool that it has given up on, and ends the tool's span as a success."""
+    """Whether this is the OpenAI Agents SDK's timeout message. That SDK still ends the tool's span as a success."""
     return isinstance(result, str) and result.startswith(f"Tool '{tool}' timed out after ")
 
 
 def may_hold_error(text: str) -> bool:
     """If this is false, the recorded text holds no error and no mark of failure, and need not be decoded."""
-    return any(map(text.__contains__, _TELLING_WORDS))
+    return any(map(text.__contains__, _ERROR_WORDS))

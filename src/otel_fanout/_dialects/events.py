@@ -15,7 +15,7 @@ EVENT_NAMES = frozenset({"exception", *CANCELLATION_EVENTS, *CONTENT_EVENTS})
 
 
 def attributes_from_events(events: Iterable[tuple[str, Attributes]], failed: bool) -> dict[str, Any]:
-    """Take the name and the attributes of each event. The span's own attributes go before those that this returns.
+    """Return the attributes that these events imply. The caller must let the span's own attributes override them.
 
     Apart from `fanout.replay.ended_by`, they hold content, so they must never be written on an application's span.
     """

@@ -44,7 +44,7 @@ def attributes_by_span(events: Iterable[LogEvent]) -> dict[tuple[int, int], dict
 
 
 def attributes_from_logs(events: Iterable[LogEvent]) -> dict[str, Any]:
-    """Take the events of one span, in any order. The span's own attributes go before those that this returns."""
+    """Return the attributes that one span's events imply. The span's own attributes must override them."""
     # An event that was exported twice counts once.
     distinct = {(event.time, event.name, repr(event.attributes)): event for event in events}
     ordered = sorted(distinct.values(), key=lambda event: event.time)

@@ -180,7 +180,7 @@ DSPY_SCOPES = frozenset({"openinference.instrumentation.dspy", "opentelemetry.in
 LATE_ROLE_SCOPES = frozenset({"langfuse-sdk", "mlflow.tracing.provider", "traceloop.tracer"})
 """The decorators of these scopes start a span, and only then write that it is a tool or an agent."""
 
-# Resource attributes that tell one clock from another, the most telling first.
+# Resource attributes that tell one clock from another, the most specific first.
 HOST_KEYS = ("host.name", "host.id", "k8s.node.name", "k8s.pod.name", "container.id", "service.instance.id")
 LANGUAGE, COARSE_LANGUAGES = "telemetry.sdk.language", ("nodejs", "webjs")
 
@@ -240,10 +240,10 @@ _MODEL_CLIENTS = (
 _TOOL_DURATION = "gen_ai.execute_tool.duration"
 _TYPED_TOOL: tuple[Mark, ...] = ((TOOL_TYPE, None),)
 SHARED_MARKS = (_OPENINFERENCE, _TRACELOOP, _TYPED_TOOL)
-"""Marks that say little. Phoenix adds OpenInference's to the spans of other instrumentations."""
+"""These marks do not identify a dialect. Phoenix even adds OpenInference's to other instrumentations' spans."""
 
 # A span is of the dialect of its scope if it has one of that dialect's marks, or none of any other's. Otherwise the
-# first dialect whose mark it has decides. So of the dialects that share a mark, the most wary comes first.
+# first dialect whose mark it has decides. So among dialects that share a mark, the most cautious comes first.
 DIALECTS = (
     Dialect(("mcp-python-sdk", "fastmcp"), ((PROTOCOL_METHOD, None),), may_be_queued="clients"),
     Dialect(("pydantic-ai",), (("gen_ai.agent.call.id", None), ("pydantic_ai.all_messages", None))),

@@ -14,11 +14,11 @@ from .plans import Contents, plans_for
 from .samples import Samples
 
 _DEADLINES = (10, 30, 60, 120, 300, 900, 1800, 3600, 4 * 3600, 86_400)
-_LEAST_WITH_A_MODEL = 300
-"""Seconds. How long a model takes varies more than a few runs show."""
+_SHORTEST_DEADLINE_WITH_A_MODEL = 300
+"""This is in seconds. A model's response time varies more than a few runs can show."""
 _NO_DEADLINE = "9999d"
 _AUTHORITIES = ("each", "last_attempt", "first_success")
-"""The one that lets the fewest failures pass comes first."""
+"""The authorities to try, the strictest first."""
 _MOST_GROUPS = 100
 _MOST_PLANS = 5
 """How many plans are tried for one branch."""
@@ -49,8 +49,10 @@ class LearnedManifest:
 
         self._learn_authorities()
         self._learn_what_is_owed()
-        thrice = max(3 * self.longest // SECOND + 1, _LEAST_WITH_A_MODEL if samples.has_model else 0)
-        self.keys["deadline"] = next((each for each in _DEADLINES if each >= thrice), thrice)
+        least_deadline = max(
+            3 * self.longest // SECOND + 1, _SHORTEST_DEADLINE_WITH_A_MODEL if samples.has_model else 0
+        )
+        self.keys["deadline"] = next((each for each in _DEADLINES if each >= least_deadline), least_deadline)
         self.runs = self._judged()
         self._keep_if_all_pass(proof="verified")
         self._learn_plans([Contents(trials[place]) for place in self._good])
@@ -72,7 +74,9 @@ class LearnedManifest:
         best: dict[str, int] = {}
         for authority in _AUTHORITIES:
             unsettled = False
-            for id, rows in _rows_by_branch(self._judged(optional=self._unruled(), authority=authority)).items():
+            for id, rows in _rows_by_branch(
+                self._judged(optional=self._without_authorities(), authority=authority)
+            ).items():
                 if any(len(row.attempts) > 1 for row in rows):
                     covered = sum(row.status == "covered" for row in rows)
                     if covered > best.get(id, -1):
@@ -81,7 +85,7 @@ class LearnedManifest:
             if not unsettled:
                 break
 
-    def _unruled(self) -> list[dict[str, object]]:
+    def _without_authorities(self) -> list[dict[str, object]]:
         return [{key: own[key] for key in own if key != "authority"} for own in self._branches.values()]
 
     def _learn_what_is_owed(self) -> None:
@@ -110,7 +114,7 @@ class LearnedManifest:
                     break
 
     def _learn_requested_calls(self) -> None:
-        """Owe what the model asks for, but for the tools and agents that fall short even in these good runs."""
+        """Turn on `requested_calls`, and ignore the tools and agents that fall short even in these good runs."""
         if not any(call.requests for sample in self._samples.all for call in sample.model_calls):
             return
         rows = _rows_by_branch(self._judged(requested_calls=True))
@@ -183,7 +187,7 @@ def _is_good(verdict: Verdict) -> bool:
 
 
 def _stages(verdicts: Iterable[Verdict], branches: Collection[str]) -> list[list[str]]:
-    """Branches share a stage if, in every run, no idle moment parts their first calls."""
+    """Group the branches into stages. Two share a stage if no run is idle between their first calls."""
     by_run = [_stage_numbers(verdict) for verdict in verdicts]
     stages: dict[tuple[int, ...], list[str]] = {}
     for id in branches:

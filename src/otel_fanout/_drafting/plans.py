@@ -17,14 +17,14 @@ from .samples import Trial
 _DEEPEST = 4
 """How many levels of a call's content are searched."""
 _NO_PLANS = frozenset({"messages"})
-"""A framework's own state, whose length may equal a count by chance."""
+"""These fields hold a framework's own state, whose length may equal a count by chance."""
 _RESERVED = re.compile(
     "as|break|const|continue|else|false|for|function|if|import|in|let|loop|namespace|null|package|return|true|var|void"
     "|while"
 )
 
 
-class Plan(NamedTuple):
+class PlanCandidate(NamedTuple):
     keys: Mapping[str, object]
     """What to add to the planned branch."""
     remark: str
@@ -72,8 +72,8 @@ class Contents:
         return asked
 
 
-def plans_for(branch: str, sources: Sequence[str], runs: Sequence[Contents]) -> Iterator[Plan]:
-    """Yield the plans that fit the branch's calls in every run, the most telling first."""
+def plans_for(branch: str, sources: Sequence[str], runs: Sequence[Contents]) -> Iterator[PlanCandidate]:
+    """Yield the plans that fit the branch's calls in every run, those with `items` first."""
     counts = [len(run.successes[branch]) for run in runs]
     if max(counts) < 2:  # Any list of one item would match.
         return
@@ -87,11 +87,11 @@ def plans_for(branch: str, sources: Sequence[str], runs: Sequence[Contents]) -> 
         items = [_texts([item for each in own for item in each]) for own in planned]
         for key in (key for key, called in keys.items() if None not in items and called == items):
             plan = {"key": key, "authority": "last_attempt", "items": {"from": source, "value": expression}}
-            yield Plan(plan, "in every run, it was called for each item of that list")
+            yield PlanCandidate(plan, "in every run, it was called for each item of that list")
     for source, expression in lists:
         if ".map(" not in expression and counts == [max(map(len, _planned(it, source, expression))) for it in runs]:
             plan = {"authority": "each", "min_calls": {"from": source, "value": f"size({expression})"}}
-            yield Plan(plan, "in every run, it was called as often as that list is long")
+            yield PlanCandidate(plan, "in every run, it was called as often as that list is long")
 
 
 def _precedes(source: str, branch: str, run: Contents) -> bool:

@@ -85,7 +85,7 @@ class Sample:
         return found or ([] if only_named or self.record in records else self._requested())
 
     def steps(self) -> list[SpanRecord]:
-        """What stands in where no call is recognized: the spans below the parent, at the first level with several."""
+        """Return the plain spans to use if no call is recognized: those at the first level that has several."""
         first = level = self._below(self.record)
         while len(level) == 1:
             level = self._below(level[0])
@@ -137,7 +137,8 @@ class Samples:
         return {id: {"id": id} for id in ids if id}
 
     def _below_the_leads(self) -> dict[Sample, list[SpanRecord]]:
-        """An agent that holds all the work of each run that it is in is a lead, not a branch."""
+        """Return each run's calls, looking inside any lead agent. A lead holds all of its run's work, so is no
+        branch."""
         levels = {sample: sample.calls for sample in self.all}
         while True:
             agents = {sample: {call.agent for call in calls} for sample, calls in levels.items()}
@@ -154,7 +155,7 @@ class Samples:
         return {place: trial for place, trial in trials.items() if place in self._places}
 
     def parent_selector(self, keys: Mapping[str, object]) -> dict[str, str] | None:
-        """One that picks these parents and no span below them. None where the runs are found without one."""
+        """Return a selector that picks these parents and no span below them, or None if the runs need no selector."""
         if any(wire.MANIFEST in sample.parent.attributes for sample in self.all):
             return None
         selectors = list(self._selectors())
@@ -174,7 +175,8 @@ class Samples:
             yield {"span": pattern}
 
     def _judged(self, manifest: FrozenManifest, label: Mapping[str, str]) -> dict[_Place, Trial]:
-        """The parents forget what they were judged by before, and take the attributes in `label`."""
+        """Judge the runs anew, after replacing the parents' earlier manifests and verdicts by the attributes in
+        `label`."""
         traces = Traces()
         traces.files = self._traces.files
         traces.by_id = {id: dict(self._traces.by_id[id]) for id in dict.fromkeys(it.parent.trace for it in self.all)}

@@ -18,7 +18,7 @@ def window_of(manifest: FrozenManifest, frozen_at: int) -> Window:
 
 
 class AttemptTally:
-    """The work of making it depends on the number of records, and not on the size of the manifest."""
+    """Each branch's attempts. The cost depends on the number of records, and not on the size of the manifest."""
 
     def __init__(self, snapshot: Snapshot, records: Mapping[int, SpanRecord]) -> None:
         """`records` are those of the snapshot, and any calls that have no span of their own."""
@@ -44,7 +44,7 @@ class AttemptTally:
                 self.attempts[branch] = attempts
 
     def not_refused(self) -> list[SpanRecord]:
-        """The spans, but for those of calls that `allows` turned down. A sub-agent outlives its tool's refusal."""
+        """Return all spans except those of calls that `allows` refused. A sub-agent outlives its tool's refusal."""
         refused = set()
         for record in (each for each in self.records.values() if each.refused):
             refused.add(record.id)

@@ -12,7 +12,7 @@ from .._model.record import SpanRecord
 Attempt = SpanRecord
 """A record that is one try at a branch. Once it has ended, and unless it paused, it is a receipt."""
 REFUSAL_PREFIX = "refused "
-"""How the name of the span begins that stands for a call which `allows` turned down before it began."""
+"""When `allows` refuses a call before it begins, the span that records the refusal has a name with this prefix."""
 
 
 def take_evidence(record: SpanRecord, donor: SpanRecord) -> SpanRecord:
@@ -23,7 +23,7 @@ def take_evidence(record: SpanRecord, donor: SpanRecord) -> SpanRecord:
     verified, observed = own.verified, own.observed
     gives_way = own.digest_from_expect and given.digest is not None and not given.digest_from_expect
     source = given if own.digest is None or gives_way else own
-    # What was said of another result says nothing of this one. An expectation speaks of the call, whatever it attests.
+    # A check of another result says nothing about this one. But `expect` checks the call, whichever digest it has.
     if given.digest in (None, source.digest) or given.digest_from_expect:
         verified = given.verified if verified is None else verified
         observed = given.observed if observed is None else observed
@@ -136,15 +136,15 @@ def _wrappers_beside(spans: Mapping[int, SpanRecord], above: Mapping[int, int]) 
             width = _end(other) - other.start, -other.start, not other.failed, other.id
             place = bisect_left(ends, _end(other))
             if place == len(ends) or width < widths[place]:
-                outdone = slice(bisect_left(widths, width), bisect_right(ends, _end(other)))
-                ends[outdone], widths[outdone] = [_end(other)], [width]
+                dominated = slice(bisect_left(widths, width), bisect_right(ends, _end(other)))
+                ends[dominated], widths[dominated] = [_end(other)], [width]
         if (place := bisect_left(ends, _end(span))) < len(ends):
             found[span.id] = widths[place][-1]
     return found
 
 
 def may_have_a_wrapper_beside(span: SpanRecord) -> bool:
-    """A call that `allows` imagines, or has turned down before it began, is no part of any that is in progress."""
+    """Whether this `branch()` span may pair with a span around it in time. A call that never began may not."""
     is_refusal = span.refused and span.name.startswith(REFUSAL_PREFIX)
     return span.branch is not None and span.parent_id is not None and not is_refusal
 
@@ -174,10 +174,10 @@ def assign_checks(attempts: Sequence[Attempt], checks: Iterable[SpanRecord]) -> 
         digest = check.evidence.digest
         ids: Collection[int] = with_digest[digest] if digest else ()
         # The same check of the same successes adds nothing.
-        essence = digest, check.evidence.verified, check.failed, check.evidence.unreadable_check, len(ids)
-        if ids and essence in seen:
+        signature = digest, check.evidence.verified, check.failed, check.evidence.unreadable_check, len(ids)
+        if ids and signature in seen:
             continue
-        seen.add(essence)
+        seen.add(signature)
         if not ids and (last := bisect_right(starts, _end(check))):
             ids = [success.id for success in successes[bisect_left(starts, starts[last - 1]) : last]]
         for id in tuple(ids):

@@ -93,16 +93,16 @@ def _judge(chosen: Sequence[Attempt], terms: Terms, window: Window) -> tuple[Gap
     if terms.authority != "each":
         if len(chosen) > 1 and len({True if receipt.failed else receipt.evidence.digest for receipt in chosen}) > 1:
             return "conflicting", ("conflicting_receipts",)
-        lacks = _lacks(chosen, terms, window)
+        shortcomings = _shortcomings(chosen, terms, window)
     else:
-        lacks = {code for receipt in chosen for code in _lacks((receipt,), terms, window)}
-        if not lacks and distinct_calls(chosen) < terms.min_calls:
+        shortcomings = {code for receipt in chosen for code in _shortcomings((receipt,), terms, window)}
+        if not shortcomings and distinct_calls(chosen) < terms.min_calls:
             return "missing", ("too_few_calls",)
-    if not lacks:
+    if not shortcomings:
         return None, ()
-    if "failed" in lacks:
+    if "failed" in shortcomings:
         return "failed", ("failed",)
-    unproven = tuple(code for code in UNPROVEN if code in lacks)
+    unproven = tuple(code for code in UNPROVEN if code in shortcomings)
     return ("unverified", unproven) if unproven else ("missing", ("late",))
 
 
@@ -111,7 +111,7 @@ def deciding_receipts(receipts: list[Attempt], terms: Terms, window: Window) -> 
     chosen = _choose(receipts, [], terms) or receipts[:1]
     # Each line is something that `_judge` tells apart, and how many different values of it can make a difference.
     distinctions: list[tuple[Callable[[Attempt], object], int]] = [
-        (lambda it: (frozenset(_lacks((it,), terms, window)), it.evidence.verified), len(chosen)),
+        (lambda it: (frozenset(_shortcomings((it,), terms, window)), it.evidence.verified), len(chosen)),
         (lambda it: it.failed or it.evidence.digest, 2),
     ]
     if terms.authority == "each":
@@ -131,9 +131,9 @@ def distinct_calls(calls: Sequence[Attempt]) -> int:
     )
 
 
-def _lacks(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
+def _shortcomings(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
     """Return the reasons that keep these receipts, which agree on one result, from covering their work."""
-    lacks: set[str] = set()
+    shortcomings: set[str] = set()
     fresh = in_time = checked = False
     for receipt in result:
         if receipt.failed:
@@ -141,27 +141,27 @@ def _lacks(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
         if receipt.doubt == "call_ambiguous":
             return {receipt.doubt}
         if receipt.doubt == "output_truncated" and not _is_checked_by_the_application(receipt, terms):
-            lacks.add(receipt.doubt)
+            shortcomings.add(receipt.doubt)
         # Without a source time the span's end stands in, and a span that counts began after the freeze.
         if receipt.evidence.observed is None or receipt.evidence.observed >= window.frozen_at:
             fresh, in_time = True, in_time or (receipt.end or 0) <= window.deadline_at
         checked = checked or receipt.evidence.verified is not None
         if receipt.evidence.verified is False:
-            lacks.add("check_failed")
+            shortcomings.add("check_failed")
         elif receipt.evidence.unreadable_check:
-            lacks.add("missing_check")
+            shortcomings.add("missing_check")
         elif receipt.doubt and terms.proof == "status" and not receipt.evidence.verified:
-            lacks.add(receipt.doubt)
+            shortcomings.add(receipt.doubt)
         if terms.expressions and lacks_content(receipt, terms):
-            lacks.add("content_unavailable")
+            shortcomings.add("content_unavailable")
     if not in_time:
-        lacks.add("late" if fresh else "stale_evidence")
-    if terms.proof == "verified" and "content_unavailable" not in lacks:
+        shortcomings.add("late" if fresh else "stale_evidence")
+    if terms.proof == "verified" and "content_unavailable" not in shortcomings:
         if result[0].evidence.digest is None:
-            lacks.add("missing_digest")
+            shortcomings.add("missing_digest")
         if not checked:
-            lacks.add("missing_check")
-    return lacks
+            shortcomings.add("missing_check")
+    return shortcomings
 
 
 def _is_checked_by_the_application(receipt: Attempt, terms: Terms) -> bool:

@@ -31,19 +31,19 @@ class Below:
         self.lost_evidence: list[SpanRecord] = []
         """Evidence that reached no branch."""
         ended = sorted((each for each in propagating if each.end is not None), key=lambda each: (each.end, each.id))
-        self._evidence([each for each in ended if each.has_evidence and not self._holds_evidence(each)])
-        self._protocol_failures([each for each in ended if self._carries_out_the_call_above(each)])
-        self._cut_off_agents([each for each in ended if each.model and not each.failed])
-        self._pauses([each for each in propagating if each.paused])
-        self._inner_runs([each for each in propagating if each.inner is False])
+        self._pass_up_evidence([each for each in ended if each.has_evidence and not self._holds_evidence(each)])
+        self._pass_up_protocol_failures([each for each in ended if self._carries_out_the_call_above(each)])
+        self._pass_up_truncated_outputs([each for each in ended if each.model and not each.failed])
+        self._pass_up_pauses([each for each in propagating if each.paused])
+        self._pass_up_inner_runs([each for each in propagating if each.inner is False])
 
     def _holds_evidence(self, record: SpanRecord) -> bool:
         return bool(self._manifest.fits(record)) if record.traits.workflow else self._is_call(record)
 
-    def _now(self, id: int) -> SpanRecord:
+    def _current(self, id: int) -> SpanRecord:
         return self.changed.get(id) or self._records[id]
 
-    def _evidence(self, donors: Sequence[SpanRecord]) -> None:
+    def _pass_up_evidence(self, donors: Sequence[SpanRecord]) -> None:
         holder_above = NearestAncestor(self._records, self._holds_evidence)
         for donor in reversed(donors):
             call = holder_above(donor)
@@ -51,7 +51,7 @@ class Below:
                 self.lost_evidence.append(donor)
             # The call recovered from a failure further down, so what that span had is not its result.
             if call is not None and (not donor.failed or donor.evidence.verified is False):
-                self.changed[call.id] = take_evidence(self._now(call.id), donor)
+                self.changed[call.id] = take_evidence(self._current(call.id), donor)
 
     def _carries_out_the_call_above(self, record: SpanRecord) -> bool:
         """Whether the span is a protocol's request, such as MCP's, or has the call id of the call above it."""
@@ -61,7 +61,7 @@ class Below:
             return True
         return record.traits.protocol_call and not record.tool
 
-    def _protocol_failures(self, requests: Sequence[SpanRecord]) -> None:
+    def _pass_up_protocol_failures(self, requests: Sequence[SpanRecord]) -> None:
         """A call has failed with the span that carried it out, unless a later such span succeeded."""
         failures: dict[int, SpanRecord] = {}
         for request in requests:
@@ -72,10 +72,10 @@ class Below:
             elif call.id in failures and failures[call.id].ended_by(request.start):
                 del failures[call.id]
         for id in failures:
-            if is_success(self._now(id)):
-                self.changed[id] = replace(self._now(id), failed=True)
+            if is_success(self._current(id)):
+                self.changed[id] = replace(self._current(id), failed=True)
 
-    def _cut_off_agents(self, model_calls: Sequence[SpanRecord]) -> None:
+    def _pass_up_truncated_outputs(self, model_calls: Sequence[SpanRecord]) -> None:
         last: dict[int, SpanRecord] = {}
         for model_call in model_calls:
             if (agent := self._call_above(model_call)) is not None and agent.agent:
@@ -85,9 +85,9 @@ class Below:
                     last[caller.id] = model_call
         for id, model_call in last.items():
             if model_call.model and model_call.model.finish == "length":
-                self.changed[id] = replace(self._now(id), doubt="output_truncated")
+                self.changed[id] = replace(self._current(id), doubt="output_truncated")
 
-    def _pauses(self, paused: Sequence[SpanRecord]) -> None:
+    def _pass_up_pauses(self, paused: Sequence[SpanRecord]) -> None:
         """A sub-agent whose tool waits for approval returns like one that is done."""
         if not paused:
             return
@@ -95,14 +95,14 @@ class Below:
         for record in self._records.values():
             children[record.parent_id].append(record)
         for id in ancestor_ids(paused, self._records):
-            if self._is_call(call := self._now(id)) and is_success(call):
+            if self._is_call(call := self._current(id)) and is_success(call):
                 descendants = [call]
                 for record in descendants:
                     descendants += [child for child in children[record.id] if child.id != id]
                 self.changed[id] = replace(call, paused=awaits_approval(descendants[1:], 0))
 
-    def _inner_runs(self, unfinished: Sequence[SpanRecord]) -> None:
+    def _pass_up_inner_runs(self, unfinished: Sequence[SpanRecord]) -> None:
         """An inner run that is not complete is a failed check of the calls around it."""
         for id in ancestor_ids(unfinished, self._records).union(parent.id for parent in unfinished):
-            call = self._now(id)
+            call = self._current(id)
             self.changed[id] = replace(call, evidence=replace(call.evidence, verified=False), inner=False)

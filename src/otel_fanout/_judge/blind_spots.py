@@ -32,7 +32,7 @@ _SEEN_IN_GROUPS = frozenset({"member_failed", "member_repeated", "member_unexpec
 
 
 def without_absences(findings: Iterable[Finding], tally: Tally) -> list[Finding]:
-    """Where spans are lacking, what seems not to have happened may be among them."""
+    """Drop the findings that say only that something did not happen, since it may be among the lacking spans."""
 
     def is_absence(finding: Finding) -> bool:
         if finding.code == "out_of_order" and (terms := tally.manifest.terms.get(finding.branch or "")):
@@ -83,7 +83,7 @@ def is_unseen(facts: Facts, reason: str, overlap: Overlap) -> bool:
 
 
 def doubt_about(verdict: Verdict, snapshot: Snapshot, judge: Callable[[Snapshot], Verdict]) -> Finding | None:
-    """The finding that a source's own doubts add to a verdict. Each of them applies only to some verdicts."""
+    """Return a finding if lost spans, a revision, the processor's verdict or clock skew puts this verdict in doubt."""
     if snapshot.possible_loss and verdict.reason not in _SEEN_FAULTS:
         return snapshot.possible_loss
     if doubt := doubt_after_revision(verdict, snapshot):

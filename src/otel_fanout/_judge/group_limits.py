@@ -47,7 +47,7 @@ class Problem(NamedTuple):
 
 
 def _needs_no_spans(limit: str, kept: bool) -> bool:
-    """A call without a span seems to last from one model call to the next, which is the most that it can have."""
+    """Whether the result holds for calls without spans, whose times are only upper bounds."""
     return limit == "min_peak" or (kept and limit in ("max_peak", "max_group_ms"))
 
 

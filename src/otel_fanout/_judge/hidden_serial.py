@@ -78,7 +78,7 @@ def waiting_together(receipts: Sequence[Attempt], waits: Waits, seen: Measure) -
     return replace(ONE_BY_ONE, peak=max(min(peak, seen.peak), 1), together=together, shortest=seen.shortest)
 
 
-def doubt_about(receipts: Sequence[Attempt], peak: int) -> Doubt | None:
+def overlap_doubt(receipts: Sequence[Attempt], peak: int) -> Doubt | None:
     """Return why the work may have overlapped less than the spans, which reach this peak."""
     queued = [each for each in receipts if each.timing.may_be_queued]
     if not (queued or any(map(stalled_time, receipts))) or _threads_prove(receipts, peak):

@@ -7,7 +7,7 @@ import msgspec
 
 from .._model.text import MS
 from .attempts import Attempt
-from .hidden_serial import Doubt, Waits, doubt_about, waiting_together
+from .hidden_serial import Doubt, Waits, overlap_doubt, waiting_together
 from .intervals import ONE_BY_ONE, Measure, measure, skew_bounds
 from .serial import SerialWork
 
@@ -64,7 +64,7 @@ class Meter:
         seen = measure(receipts)
         has_several_hosts = len({each.timing.host for each in receipts}) > 1
         bounds = skew_bounds(receipts, seen, self.skew) if has_several_hosts else None
-        doubt = doubt_about(receipts, seen.peak) if seen.peak > 1 else None
+        doubt = overlap_doubt(receipts, seen.peak) if seen.peak > 1 else None
         proven = ONE_BY_ONE
         if doubt and doubt.code == "overlap_unmeasured":
             proven = waiting_together(receipts, self._waits, seen)

@@ -18,7 +18,7 @@ class Turn(msgspec.Struct, eq=False):
 
     span: SpanRecord
     output: ModelCall
-    """The span's own, unless an integration has restated the requests."""
+    """The output that the span recorded, or the requests as an integration has restated them."""
     input_span: SpanRecord
     """The span of this call that recorded its input, if any did."""
     other_spans: list[SpanRecord] = []

@@ -24,13 +24,13 @@ from .prerequisites import is_planned
 from .settled import SettledCalls, awaits_another_call
 
 FEW_SPANS = 8
-"""So many spans are looked at as they are, since that costs less than to leave some out."""
+"""Up to this many spans are judged as they are, since leaving some out would cost more than it saves."""
 _LONG_AGO = -(2**63)
 
 
 @dataclass
 class _LeftOut:
-    """What a later span of a prerequisite must not collide with."""
+    """A summary of a prerequisite's left-out calls, enough to tell whether a later span could pair with one."""
 
     last_start: int = _LONG_AGO
     digests: set[str | None] = field(default_factory=set)

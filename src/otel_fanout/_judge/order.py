@@ -17,7 +17,7 @@ from .keys import by_key, unreadable
 from .prerequisites import Prerequisite
 from .settled import SettledCalls
 
-Earlier = Mapping[str, SettledCalls]
+SettledByBranch = Mapping[str, SettledCalls]
 """For each branch, the calls that a gate has left out of the tally."""
 
 _in_order = attrgetter("start", "id")
@@ -47,7 +47,7 @@ def is_made_of(call: SpanRecord, span_ids: Collection[int]) -> bool:
     return call.id in span_ids or call.wrapper_id in span_ids
 
 
-def permission(tally: AttemptTally, span_ids: Collection[int], earlier: Earlier | None = None) -> Permission:
+def permission(tally: AttemptTally, span_ids: Collection[int], earlier: SettledByBranch | None = None) -> Permission:
     """Say whether the call that is made up of these spans breaks no rule."""
     is_the_call = partial(is_made_of, span_ids=span_ids)
     for finding, calls, advice in breaches(tally, is_the_call, earlier):
@@ -57,7 +57,7 @@ def permission(tally: AttemptTally, span_ids: Collection[int], earlier: Earlier 
 
 
 def breaches(
-    tally: AttemptTally, is_asked_about: Callable[[Attempt], bool] | None = None, earlier: Earlier | None = None
+    tally: AttemptTally, is_asked_about: Callable[[Attempt], bool] | None = None, earlier: SettledByBranch | None = None
 ) -> Iterator[Breach]:
     """With `is_asked_about`, `after` is checked only for the calls that pass that test."""
     if tally.manifest.forbidden:
@@ -114,7 +114,7 @@ def _too_many(
 
 
 def _out_of_order(
-    tally: AttemptTally, calls: Sequence[tuple[Attempt, str, str | None]], earlier: Earlier | None
+    tally: AttemptTally, calls: Sequence[tuple[Attempt, str, str | None]], earlier: SettledByBranch | None
 ) -> Iterator[Breach]:
     """Each call comes with its branch and its key."""
     prerequisite = cache(lambda branch: Prerequisite(tally, branch, None if earlier is None else earlier[branch]))

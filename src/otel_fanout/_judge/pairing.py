@@ -1,7 +1,7 @@
 """Finds the request that each tool span and each reply belongs to.
 
-Either belongs to the latest earlier request with its id, since providers use ids again in later turns. Where no id of
-a turn matches, it goes by arguments, name and order. A request of the same caller goes before one of another caller.
+A span or a reply belongs to the latest earlier request with its id, since providers use ids again in later turns. Where
+no id of a turn matches, arguments, name and order decide. A request of the same caller is preferred to any other.
 """
 
 from collections import Counter, defaultdict, deque
@@ -26,7 +26,7 @@ class Call(msgspec.Struct, eq=False):
     turn: Turn
     scope: Scope
     spans: list[SpanRecord] = []
-    """More than one if it was carried out again."""
+    """The spans that served the request. There are several if it was carried out again."""
     reply: Reply | None = None
     answered_in: Turn | None = None
     reply_index: int = 0
@@ -76,9 +76,9 @@ def pair_replies(by_turn: Mapping[Turn, Sequence[Call]], scope_of: ScopeOf) -> N
     for turn, calls in by_turn.items():
         if replies := turn.input.replies:
             scope = scope_of(turn.span)
-            strangers = _pair_by_key(turn, scope, waiting, held)
-            if strangers and (asking := last_to_ask.get(scope) or last_to_ask.get(_ANY_SCOPE)):
-                _pair_by_order(turn, strangers, by_turn[asking], scope)
+            unmatched = _pair_by_key(turn, scope, waiting, held)
+            if unmatched and (asking := last_to_ask.get(scope) or last_to_ask.get(_ANY_SCOPE)):
+                _pair_by_order(turn, unmatched, by_turn[asking], scope)
         if calls:
             held[turn] = Counter(replies or ())
             last_to_ask[calls[0].scope] = last_to_ask[_ANY_SCOPE] = turn
@@ -94,14 +94,14 @@ def _reply_keys(it: Request | Reply) -> list[Key]:
 
 def _pair_by_key(turn: Turn, scope: Scope, waiting: _Waiting, held: Mapping[Turn, Counter[Reply]]) -> list[int]:
     """Pair the turn's replies, and return the places of those whose key no request has."""
-    replies, strangers = turn.input.replies or (), []
+    replies, unmatched = turn.input.replies or (), []
     seen: Counter[Reply] = Counter()
     # Of several replies with one id, the last is the likeliest to be new.
     for index in reversed(range(len(replies))):
         reply = replies[index]
         keys = ((each, *key) for each in (scope, _ANY_SCOPE) for key in _reply_keys(reply))
         if (key := next(filter(waiting.latest.__contains__, keys), None)) is None:
-            strangers.append(index)
+            unmatched.append(index)
             continue
         seen[reply] += 1
         call = waiting.find(*key)
@@ -110,7 +110,7 @@ def _pair_by_key(turn: Turn, scope: Scope, waiting: _Waiting, held: Mapping[Turn
             continue
         if seen[reply] > held[call.turn][reply]:
             call.reply, call.answered_in, call.reply_index = reply, turn, index
-    return sorted(strangers)
+    return sorted(unmatched)
 
 
 def _pair_by_order(turn: Turn, places: Sequence[int], calls: Sequence[Call], scope: Scope) -> None:

@@ -55,7 +55,7 @@ class Item(NamedTuple):
 class PlanValue(NamedTuple):
     plan: Plan
     items: Mapping[str, Item]
-    """By their ids."""
+    """The planned items, by their ids."""
     number: int
     """The highest number. For `when` it is 1 if the query was ever true."""
     gap: str | None

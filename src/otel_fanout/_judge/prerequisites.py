@@ -19,7 +19,7 @@ from .settled import SettledCalls, awaits_another_call
 from .tally import Tally
 
 FEW_CALLS = 4
-"""So many calls are assessed as they are, since that costs less than to narrow them."""
+"""Up to this many calls are assessed as they are, since narrowing them would cost more than it saves."""
 
 
 class Prerequisite:

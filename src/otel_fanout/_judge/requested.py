@@ -95,8 +95,8 @@ class Requests:
         return by_turn.values()
 
     def findings(self) -> Iterator[Finding]:
-        if self._tally.snapshot.outcome != "failure" and (blindness := self._blindness()):
-            yield blindness
+        if self._tally.snapshot.outcome != "failure" and (unrecorded := self._unrecorded_output()):
+            yield unrecorded
         alike: defaultdict[tuple[str, str, bool, bool], list[OwedCall]] = defaultdict(list)
         for call in (*self.calls, *self.unrequested):
             for code in call.problems:
@@ -114,7 +114,7 @@ class Requests:
         message = f"{plural(len(calls), 'call')} of {what}{asked} {problem}"
         return Finding(reason, name, message, span_id=first.last.span_id)
 
-    def _blindness(self) -> Finding | None:
+    def _unrecorded_output(self) -> Finding | None:
         tally, is_over = self._tally, self._tally.snapshot.outcome == "success"
         turns = [turn for turn in tally.calls.turns if not turn.span.failed]
         wanted = [it for it in turns if (it.span.end is not None or is_over) and not self._work.is_ignored(it.span)]

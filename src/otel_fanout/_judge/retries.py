@@ -28,7 +28,7 @@ class OwedCall(msgspec.Struct, eq=False):
     caller: int | None
     """The id of the agent or tool that it was made under."""
     last: SpanRecord
-    """The last that was seen of it: its span, what stands in for that, or else the model's span."""
+    """The call's latest record: its span, the stand-in for that span, or else the model's span."""
     attempts: Sequence[Attempt]
     status: BranchStatus
     is_excused: bool = False
@@ -53,7 +53,7 @@ class OwedCall(msgspec.Struct, eq=False):
 
 
 def settle_retries(calls: Iterable[OwedCall]) -> None:
-    """Excuse the failures that were retried, and mark those of which that cannot be told."""
+    """Excuse the failures that were retried, and mark as ambiguous those that may or may not have been."""
     alike: defaultdict[object, list[OwedCall]] = defaultdict(list)
     for call in calls:
         alike[call.caller, call.is_agent, call.request.tool].append(call)

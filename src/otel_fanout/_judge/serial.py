@@ -45,17 +45,17 @@ class SerialWork:
         return serial, _likely_cause(receipts, sum(lengths), busy) if is_notable else None
 
     def _by_sittings(self, receipts: Sequence[Attempt]) -> int:
-        sittings: defaultdict[object, list[Attempt]] = defaultdict(list)
+        sessions: defaultdict[object, list[Attempt]] = defaultdict(list)
         for receipt in receipts:
-            sittings[self._sitting_of(receipt)].append(receipt)
-        return sum(max(_busy_time(calls) - self._least_time(calls), 0) for calls in sittings.values())
+            sessions[self._session_of(receipt)].append(receipt)
+        return sum(max(_busy_time(calls) - self._least_time(calls), 0) for calls in sessions.values())
 
     def _could_all_start_at_once(self, calls: Sequence[Attempt]) -> bool:
         """Return True for the usual case, in which no call had a reason to wait. It is much quicker to measure."""
         parent_id = calls[0].parent_id
         return not (self._paused_at or self._has_order or any(it.failed or it.parent_id != parent_id for it in calls))
 
-    def _sitting_of(self, call: Attempt) -> object:
+    def _session_of(self, call: Attempt) -> object:
         """Calls on either side of a suspension have different parents, or one of them was paused before it ran."""
         was_paused = self._paused_at.get(self._names.get(call.id), call.start) < call.start
         return (self._topmost(call) or call).parent_id, was_paused

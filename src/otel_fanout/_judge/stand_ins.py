@@ -56,8 +56,8 @@ class StandIns:
             if (worse := _with_reply(call.spans[-1], call)) is not None:
                 self.sure[worse.id] = worse
             return
-        is_untold = is_over and call.request.kind == "tool" and not (calls.are_traced or calls.was_dropped(call))
-        if call.reply is None and not is_untold:
+        may_have_run = is_over and call.request.kind == "tool" and not (calls.are_traced or calls.was_dropped(call))
+        if call.reply is None and not may_have_run:
             return
         record = _stand_in(call, number, self._manifest)
         if call.reply is not None:

@@ -14,7 +14,7 @@ class Facts(msgspec.Struct, frozen=True):
     outcome: Outcome
     deadline_passed: bool
     problems: frozenset[str]
-    """The reasons that apply, each in itself."""
+    """The codes of the run's deciding findings."""
 
 
 class Row(NamedTuple):

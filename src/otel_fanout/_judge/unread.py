@@ -1,4 +1,4 @@
-"""No blind pass: a run is complete only if every output of a model was read, since any of them may ask for a call."""
+"""Findings about unrecorded model outputs. Any output may ask for a call, so a run is complete only if all are read."""
 
 from collections.abc import Iterable, Sequence
 

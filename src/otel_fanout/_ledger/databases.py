@@ -63,7 +63,7 @@ class Database(Protocol):
     lock: str
     """Makes a query lock its rows until the transaction ends."""
     lock_or_skip: str
-    """The same, but the query leaves out rows that another transaction has locked."""
+    """Makes a query lock its rows, and skip those that another transaction has locked."""
     least: str
     greatest: str
     serial_key: str

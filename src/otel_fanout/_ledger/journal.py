@@ -1,4 +1,4 @@
-"""One run's dealings with a ledger: freezing, resuming, revising, reporting and correcting."""
+"""One run's reads and writes in a ledger: freezing, resuming, revising, reporting and correcting."""
 
 import os
 import time
@@ -12,7 +12,7 @@ from .._model.record import SpanRecord
 from .._model.text import printable
 from .._model.verdict import Finding, Outcome, Verdict
 from .._runs.assembly import Assembly
-from .._runs.corrections import Standing, is_correction
+from .._runs.corrections import ReportedState, is_correction
 from .._runs.recorded import recorded_verdict
 from .base import FINAL, Cursor, Entry, Ledger, LedgerError, Listing
 
@@ -20,7 +20,7 @@ _STAGES = {"deadline": 1, "final": FINAL, "corrected": FINAL}
 
 
 class Journal:
-    """What it reads goes into the assembly. Every method but `store` raises LedgerError if the ledger is away."""
+    """Reads a run's facts into its assembly. Every method but `store` raises LedgerError if the ledger is down."""
 
     __slots__ = ("_cursor", "_known", "_lock", "assembly", "history", "key", "ledger", "remote_end", "remote_running")
 
@@ -49,8 +49,8 @@ class Journal:
             return self.revise(manifest, at)
         for revision in revisions:
             self.revise(revision, self.now())
-        if history.last_turn in ("suspended", "lost"):
-            self._report("resumed", Standing("waiting", "inconclusive", None), "resumed", "", "open", at)
+        if history.last_transition in ("suspended", "lost"):
+            self._report("resumed", ReportedState("waiting", "inconclusive", None), "resumed", "", "open", at)
         return None
 
     def revise(self, manifest: FrozenManifest, at: int) -> Finding | None:
@@ -65,20 +65,22 @@ class Journal:
 
     def claim(self, occasion: str, verdict: Verdict, at: int) -> bool:
         """Put a verdict on record. Return False if another parent or process was first."""
-        return self._report(occasion, Standing.of(verdict), verdict.reason, verdict.summary, verdict.outcome, at)
+        return self._report(occasion, ReportedState.of(verdict), verdict.reason, verdict.summary, verdict.outcome, at)
 
     def correct(self) -> Verdict | None:
         """If what has been read changes a final verdict, return the new one, unless another process was first."""
         if (final := self.history.report("final")) is None:
             return None
         verdict = recorded_verdict(self.history, self.assembly, self.now())
-        is_news = is_correction(Standing.on_record([final, *self.history.corrections][-1]), verdict)
+        is_news = is_correction(ReportedState.on_record([final, *self.history.corrections][-1]), verdict)
         return verdict if is_news and self.claim("corrected", verdict, self.now()) else None
 
-    def _report(self, occasion: str, standing: Standing, reason: str, summary: str, outcome: Outcome, at: int) -> bool:
+    def _report(
+        self, occasion: str, reported: ReportedState, reason: str, summary: str, outcome: Outcome, at: int
+    ) -> bool:
         history, manifest = self.history, self.history.manifests[-1]
         number = len(history.corrections) + 1 if occasion == "corrected" else 0
-        (state, status, overlap), author = standing, os.urandom(8).hex()
+        (state, status, overlap), author = reported, os.urandom(8).hex()
         report = Report(
             occasion, manifest.version, state, reason, summary, outcome, at, author, number, status, overlap
         )

@@ -6,7 +6,7 @@ from .base import ENVIRONMENT_VARIABLE, Ledger
 from .memory import MemoryLedger
 
 DEFAULT_LEDGER = "sqlite:///otel-fanout.db"
-"""That of a receiver, and so of the commands that read one."""
+"""The ledger that `serve` uses by default, and that the other commands therefore read."""
 
 
 def ledger_url(given: str | None) -> str:

@@ -69,7 +69,7 @@ def copy_again(transaction: Transaction, run_ids: Iterable[str]) -> None:
 
 
 def close_copies(transaction: Transaction) -> None:
-    """Let the copies of runs be pruned that have ended since a receiver last copied them."""
+    """Mark the copies of runs that have since ended as closed, so that they can be pruned."""
     transaction.execute(
         "UPDATE fanout_verdicts SET is_open = 0 WHERE is_open = 1 AND by_processor = 1"
         " AND EXISTS (SELECT 1 FROM fanout_runs r WHERE r.run = fanout_verdicts.run AND r.due_at IS NULL)"

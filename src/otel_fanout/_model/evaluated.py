@@ -10,7 +10,7 @@ from .record import Evaluation, Evidence, SpanRecord
 
 
 def queries_for(record: SpanRecord, expressions: Expressions) -> list[Query]:
-    """A call that has not succeeded needs only its key, and one with an attested digest needs no other."""
+    """Return the queries to run. Without a success only the key is needed, and an attested digest is not remade."""
     if record.end is None or record.failed or record.paused or record.refused:
         return [expressions.key] if expressions.key else []
     is_attested = record.evidence.digest is not None and not record.evidence.digest_from_expect

@@ -39,7 +39,7 @@ class Query(msgspec.Struct, frozen=True):
         return cls(kind, source, variables, digest([kind, source])[-16:], show_keys)
 
     def ask(self, content: Mapping[str, object]) -> Outcome | None:
-        """None if the content lacks a variable that the expression reads."""
+        """Run the expression. Return None if the content lacks a variable that it reads."""
         if self.kind == "when_said" and TEXT in content:
             return self._ask_of_text(content)
         if not self.variables <= content.keys():

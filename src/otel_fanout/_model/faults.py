@@ -21,7 +21,7 @@ def short_branches(verdict: Verdict) -> list[BranchRow]:
     ]
 
 
-def broken_rules(verdict: Verdict) -> list[str]:
+def rule_breakers(verdict: Verdict) -> list[str]:
     """Return the branches and forbidden tools of which a call broke a rule."""
     rows = (*verdict.branches, *verdict.forbidden) if verdict.status == "fail" else ()
     return list({row.id: None for row in rows for call in row.attempts if call.fault in BROKEN_RULES})

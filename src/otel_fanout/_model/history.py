@@ -13,13 +13,13 @@ from .record import SpanRecord
 from .text import quote, spell_duration
 from .verdict import Finding, Outcome
 
-_TURNS = ("suspended", "lost", "resumed")
+_TRANSITIONS = ("suspended", "lost", "resumed")
 
 
 class Freeze(msgspec.Struct, frozen=True, gc=False, tag="freeze"):
     run_id: str
     manifest: str
-    """As JSON."""
+    """The manifest as JSON."""
     at: int
     revision: int = 0
     """0 for the first freeze, else the version that replaces the manifest."""
@@ -30,10 +30,10 @@ class Freeze(msgspec.Struct, frozen=True, gc=False, tag="freeze"):
 
 
 class Report(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag="report"):
-    """A verdict on record. Each version of the manifest has at most one `final` and one `deadline`."""
+    """A verdict as a ledger stores it. Each manifest version has at most one `final` and one `deadline`."""
 
     occasion: str
-    """`final`, `corrected`, `deadline`, or a turn: `suspended`, `resumed` or `lost` (its parent never ended)."""
+    """`final`, `corrected`, `deadline`, or a transition: `suspended`, `resumed` or `lost` (no parent ended)."""
     version: int
     state: str
     reason: str
@@ -41,7 +41,7 @@ class Report(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag="rep
     outcome: Outcome
     at: int
     author: str
-    """Tells the writer who won a race."""
+    """A token of the writer, by which it learns whether its own report won a race."""
     number: int = 0
     """The number of a correction, from 1."""
     status: str | None = None
@@ -50,7 +50,7 @@ class Report(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag="rep
 
     @property
     def key(self) -> str:
-        which = self.author if self.occasion in _TURNS else self.number
+        which = self.author if self.occasion in _TRANSITIONS else self.number
         return f"{self.occasion}:{self.version}" + (f":{which}" if which else "")
 
 
@@ -58,7 +58,7 @@ Fact = Freeze | Report | Decision | SpanRecord
 
 
 def run_key(run_id: str) -> str:
-    """What stands for a run id in a ledger and in a `tracestate` header."""
+    """Return the digest that stands for a run id in a ledger and in a `tracestate` header."""
     return hashlib.sha256(run_id.encode(errors="backslashreplace")).hexdigest()[:32]
 
 
@@ -70,7 +70,7 @@ class History:
     def __init__(self) -> None:
         self.freezes: dict[int, Freeze] = {}
         self.manifests: list[FrozenManifest] = []
-        """Oldest first."""
+        """The run's manifests, oldest first."""
         self.reports: dict[str, Report] = {}
         self._decisions: Decisions | None = None
 
@@ -106,18 +106,18 @@ class History:
 
     @property
     def corrections(self) -> list[Report]:
-        """Of the final verdict under the manifest in force, oldest first."""
+        """The corrections of the final verdict under the manifest in force, oldest first."""
         found = [it for it in self.reports.values() if it.number and it.version == self.manifests[-1].version]
         return sorted(found, key=lambda report: report.number)
 
     @property
-    def last_turn(self) -> str | None:
-        turns = [(report.at, report.occasion) for report in self.reports.values() if report.occasion in _TURNS]
+    def last_transition(self) -> str | None:
+        turns = [(report.at, report.occasion) for report in self.reports.values() if report.occasion in _TRANSITIONS]
         return max(turns)[1] if turns else None
 
 
 def refusal(manifests: list[FrozenManifest], offered: FrozenManifest, finalized: bool) -> Finding | None:
-    """Why a parent that brings `offered` may not resume a run. A restarted one may bring any manifest it has had."""
+    """Return why a parent with this manifest may not resume the run, or None. Any earlier manifest may resume it."""
     current = manifests[-1]
     if offered not in manifests:
         problem = revision_problem(current, offered)

@@ -54,7 +54,7 @@ NO_READING = Reading()
 OWN = "own"
 """The span's own arguments and result."""
 PARENT = "parent"
-"""The same, for the plans of the run whose parent the span is."""
+"""The span's own arguments and result, as read for the plans of the run whose parent it is."""
 MESSAGES = "messages"
 """A model call's last user message and its output, which may stand for an agent's arguments and result."""
 

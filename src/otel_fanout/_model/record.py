@@ -55,7 +55,7 @@ class Evaluation(_Immutable, frozen=True):
     content_missing: bool = False
     """An expression needed arguments or a result that were not available, or was refused for a limit."""
     outcomes: dict[str, Outcome] | None = None
-    """By the ids of their queries: the outcomes of plans, those that are errors and, if content is missing, all."""
+    """The outcomes of plans and all errors, by query id. If content is missing, every known outcome is kept."""
 
 
 class Timing(_Immutable, frozen=True):
@@ -196,7 +196,7 @@ class SpanRecord(_Immutable, frozen=True):
     """None unless the span is a call of a model."""
     merge: Merge | None = None
     readings: dict[str, Reading] | None = None
-    """By their place: what expressions gave on content that may belong to another call, as a model's messages do."""
+    """What expressions gave on content that may belong to another call, under the places named in `outcomes.py`."""
 
     check: str | None = None
     """The branch that the span checks."""

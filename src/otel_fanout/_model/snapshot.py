@@ -12,7 +12,7 @@ from .verdict import Finding, Outcome
 class Snapshot(msgspec.Struct, frozen=True, gc=False):
     run_id: str
     manifests: Sequence[FrozenManifest]
-    """Oldest first. The last is in force."""
+    """The run's manifests, oldest first. The last is in force."""
     frozen_at: int
     now: int
     """The parent's end or, while it is open, the present."""
@@ -34,7 +34,7 @@ class Snapshot(msgspec.Struct, frozen=True, gc=False):
     possible_loss: Finding | None = None
     """Why a receiver may have missed spans of the run. A failure or a broken rule that was seen goes before it."""
     dissent: Finding | None = None
-    """Says that a processor did not find the run complete. It applies if the records alone would be complete."""
+    """A finding that the processor did not judge the run complete. It applies if the records alone are complete."""
     skewed: Sequence[SpanRecord] = ()
     """The spans that are left out of `records` only because of what another host's clock says."""
     revised_at: int = 0

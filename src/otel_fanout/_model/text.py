@@ -1,4 +1,4 @@
-"""Names, times and durations, from text and into messages."""
+"""Parses times and durations, and formats them and users' names for messages."""
 
 import re
 from collections.abc import Collection

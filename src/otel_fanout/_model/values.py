@@ -13,7 +13,7 @@ _DIGEST_BYTES = {"sha256": 32, "sha512": 64}
 
 
 def read_digest(value: object) -> str | None:
-    """`sha256:` and 64 hex digits, the digits alone, or `sha512:` and 128."""
+    """Normalize a digest: `sha256:` and 64 hex digits, those digits alone, or `sha512:` and 128 digits."""
     if not isinstance(value, str):
         return None
     if _is_normal_digest(value):
@@ -33,14 +33,14 @@ def read_boolean(value: object) -> bool | None:
 
 
 def read_integer(value: object) -> int | None:
-    """Also from text, as is every value that passed through Zipkin."""
+    """Read an integer, also from text, since Zipkin turns every value into text."""
     if isinstance(value, str) and re.fullmatch("-?[0-9]{1,19}", value):
         value = int(value)
     return value if type(value) is int and abs(value) < 2**63 else None
 
 
 def read_list(value: object) -> list[Any]:
-    """Also from JSON text, which is how Jaeger and Zipkin hold a list."""
+    """Read a list, also from JSON text, which is how Jaeger and Zipkin hold one."""
     if isinstance(value, str) and value.startswith("["):
         try:
             return list(json.loads(value))

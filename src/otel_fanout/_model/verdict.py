@@ -29,7 +29,7 @@ class State(str, Enum):
 
     @property
     def status(self) -> Status:
-        """What a check makes of it."""
+        """The status that `check` gives a run in this state."""
         return _STATUSES.get(self, "fail")
 
     __str__ = str.__str__
@@ -84,7 +84,7 @@ class Batch(Figures, frozen=True, kw_only=True):
 
     tools: tuple[str, ...]
     absent: tuple[str, ...] = ()
-    """Those of `tools` that never ran."""
+    """The requested tools that never ran."""
     model_span_id: int | None = None
     """None if the calls followed each other without any model span before them."""
 
@@ -167,9 +167,9 @@ class Permission(msgspec.Struct, frozen=True):
     """The answer of `allows`. It is true only if the call would break no rule."""
 
     reason: str | None = None
-    """Why not, such as `out_of_order`."""
+    """The reason for a refusal, such as `out_of_order`."""
     message: str = ""
-    """The same as a sentence that a model can act on."""
+    """The reason as a sentence that a model can act on."""
 
     def __bool__(self) -> bool:
         return self.reason is None
@@ -189,7 +189,7 @@ class Verdict(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
     """Every problem, the one that decided the state first."""
     run_id: str
     outcome: Outcome
-    """How the parent stands."""
+    """Whether the parent is open or suspended, or has succeeded or failed."""
     manifest: str | None = None
     """`name@version`."""
     manifest_digest: str | None = None

@@ -14,7 +14,7 @@ from .._emit import annotate
 from .._ledger.verdicts import FOREVER, StoredVerdict
 from .._model.span import Span
 from .._model.text import to_json
-from .._runs.corrections import Standing, is_correction
+from .._runs.corrections import ReportedState, is_correction
 from .._runs.replay import JudgedRun
 from .delivery import Announcement
 from .families import LoadedFamily, SpanKey
@@ -121,7 +121,7 @@ class Review:
 
     def _revise(self, judged: Judged, notes: Notes, earlier: Earlier, *, has_new_spans: bool) -> None:
         run, before = judged.run, earlier.run.verdict
-        is_news = is_correction(Standing.of(before), run.verdict) or _has_expired(earlier.run) != _has_expired(run)
+        is_news = is_correction(ReportedState.of(before), run.verdict) or _has_expired(earlier.run) != _has_expired(run)
         if before.corrected or (is_news and before.outcome != "suspended"):
             run.verdict = replace(run.verdict, corrected=True)
         if has_new_spans or to_json(run) != to_json(earlier.run):

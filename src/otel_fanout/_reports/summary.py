@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from .._model.faults import broken_rules, reasons_of, setup_gap, short_branches
+from .._model.faults import reasons_of, rule_breakers, setup_gap, short_branches
 from .._model.text import MS
 from .._model.verdict import BranchRow, State, Status, Verdict
 from .._runs.replay import JudgedRun
@@ -232,7 +232,7 @@ class _Tally:
         return branch
 
     def _add_faults(self, verdict: Verdict) -> list[tuple[int, int]]:
-        for id in broken_rules(verdict):
+        for id in rule_breakers(verdict):
             self._branches[id][0].broke_rule += 1
         return [self._add_shortfall(row, verdict) for row in short_branches(verdict)]
 

@@ -17,7 +17,7 @@ from .membership import groups_calls, name_of_parent
 
 
 class Assembly:
-    """Any thread may add to it: each change is one assignment, and a snapshot works on a copy."""
+    """One run's records and notes. Any thread may add some: each change is one assignment, and snapshots copy."""
 
     __slots__ = (
         "_arrivals",
@@ -35,14 +35,14 @@ class Assembly:
     def __init__(self, run_id: str, manifests: Sequence[FrozenManifest] = (), frozen_at: int = 0) -> None:
         self.run_id, self.manifests, self.frozen_at = run_id, manifests, frozen_at
         self.manifest = manifests[-1] if manifests else None
-        """The one in force."""
+        """The manifest in force."""
         self.revised_at = 0
         self._records: dict[int, SpanRecord] = {}
         self._orphans: dict[object, SpanRecord] = {}
         self._notes: dict[str, Finding] = {}
         self._arrivals: deque[int] | None = None
         self.changes = 0
-        """It rises with every change."""
+        """A counter that rises with every change."""
 
     @property
     def deadline_at(self) -> int:
@@ -58,7 +58,7 @@ class Assembly:
         self.changes += 1
 
     def add(self, record: SpanRecord) -> None:
-        """A record that comes twice counts once. That of a span which has ended replaces that of its start."""
+        """Add a record. A duplicate counts once, and the record of a span's end replaces that of its start."""
         if record.orphan:
             self.add_lost_call(record)
         else:
@@ -83,7 +83,7 @@ class Assembly:
         return True
 
     def note(self, finding: Finding) -> None:
-        """A problem that no record shows."""
+        """Add a problem that no record shows."""
         self._notes.setdefault(finding.code, finding)
         self.changes += 1
 

@@ -6,7 +6,7 @@ from .._model.history import Report
 from .._model.verdict import Verdict
 
 
-class Standing(NamedTuple):
+class ReportedState(NamedTuple):
     """The parts of a verdict that people act on. A verdict that differs only in its reason or words is no news."""
 
     state: str
@@ -15,15 +15,15 @@ class Standing(NamedTuple):
     overlap: str | None
 
     @classmethod
-    def of(cls, verdict: Verdict) -> "Standing":
+    def of(cls, verdict: Verdict) -> "ReportedState":
         return cls(verdict.state.value, verdict.status, verdict.overlap.status)
 
     @classmethod
-    def on_record(cls, report: Report) -> "Standing":
+    def on_record(cls, report: Report) -> "ReportedState":
         return cls(report.state, report.status, report.overlap)
 
 
-def is_correction(reported: Standing, verdict: Verdict) -> bool:
+def is_correction(reported: ReportedState, verdict: Verdict) -> bool:
     if reported.status is None:
         return verdict.state != reported.state
-    return Standing.of(verdict) != reported
+    return ReportedState.of(verdict) != reported

@@ -28,7 +28,7 @@ def doubt_calls_cut_short(parent: SpanRecord, records: list[SpanRecord], until: 
             last_turn[agent.id] = max(last_turn.get(agent.id, 0), record.start)
     doubted = set()
     for call in calls:
-        # An early span's framework is not known, and may hand on a tool's result as the agent's answer.
+        # A span that may be queued is of an unknown framework, which may return a tool's result as the agent's answer.
         agent = agent_above(call) if call.tool and not call.timing.may_be_queued else None
         is_unanswered = agent is not None and _is_unanswered(call, agent, last_turn.get(agent.id))
         if is_unanswered or unfinished_above(call) is not None:

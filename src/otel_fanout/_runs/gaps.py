@@ -1,4 +1,4 @@
-"""Real traces lack spans. This ties the spans below such a gap to their run, or marks the runs that they may be of."""
+"""A gap is a span that is missing from a trace. This ties the spans below it to their run, or puts runs in doubt."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .catalog import Catalog
 from .trace_tree import MissingSpan, Parent, TraceTree
 
 
-class _Loose(NamedTuple):
+class _DetachedSpan(NamedTuple):
     """A span that is below a gap and in no run."""
 
     gap: MissingSpan
@@ -38,13 +38,13 @@ def bridge_gaps(trees: list[TraceTree], catalog: Catalog) -> Iterator[tuple[Span
     for tree in broken:
         parents = [parent for parent in tree.parents if parent.manifests]
         wanted = frozenset().union(*(parent.manifests[-1].attribute_keys for parent in parents))
-        loose = [
-            _Loose(gap, span, with_digests(read_record(span, wanted), span))
+        detached = [
+            _DetachedSpan(gap, span, with_digests(read_record(span, wanted), span))
             for gap, span in _tie_by_run_key(tree, by_key)
         ]
-        loose.sort(key=lambda each: each.span.start)
+        detached.sort(key=lambda each: each.span.start)
         _mark_fragments(tree)
-        if not _mark_runs(parents, loose) and (crash := _missing_parent(tree, loose, catalog)):
+        if not _mark_runs(parents, detached) and (crash := _missing_parent(tree, detached, catalog)):
             yield crash
 
 
@@ -75,49 +75,51 @@ def _mark_fragments(tree: TraceTree) -> None:
             parent.notes += (Finding("trace_broken", None, _describe(gap, parent.span), parent.span.id),)
 
 
-class _Timeline:
-    """Loose spans in the order of their starts. It finds one that is not below a given gap without a search."""
+class _DetachedSpans:
+    """Detached spans in the order of their starts. It finds one that is not below a given gap without a search."""
 
-    def __init__(self, loose: list[_Loose]) -> None:
-        self._loose = loose
-        self._next_gap = list(range(1, len(loose) + 1))
+    def __init__(self, detached: list[_DetachedSpan]) -> None:
+        self._detached = detached
+        self._next_gap = list(range(1, len(detached) + 1))
         """For each span, the place of the next one that is below another gap."""
-        for place in reversed(range(len(loose) - 1)):
-            if loose[place].gap is loose[place + 1].gap:
+        for place in reversed(range(len(detached) - 1)):
+            if detached[place].gap is detached[place + 1].gap:
                 self._next_gap[place] = self._next_gap[place + 1]
 
-    def first_that_may_be_of(self, parent: Parent) -> _Loose | None:
+    def first_that_may_belong_to(self, parent: Parent) -> _DetachedSpan | None:
         # Nothing from before a late freeze counts, and a gap above the parent itself hides no way into its run.
-        place = bisect_left(self._loose, parent.frozen_at or 0, key=lambda each: each.span.start)
-        if place < len(self._loose) and self._loose[place].gap is parent.gap:
+        place = bisect_left(self._detached, parent.frozen_at or 0, key=lambda each: each.span.start)
+        if place < len(self._detached) and self._detached[place].gap is parent.gap:
             place = self._next_gap[place]
-        if place == len(self._loose):
+        if place == len(self._detached):
             return None
-        found, end = self._loose[place], parent.span.end
+        found, end = self._detached[place], parent.span.end
         return found if end is None or found.span.start <= end + parent.manifests[-1].skew_ns else None
 
 
-def _mark_runs(parents: list[Parent], loose: list[_Loose]) -> bool:
-    """Add a note to each run that a loose span may belong to. Returns whether there is any such run."""
+def _mark_runs(parents: list[Parent], detached: list[_DetachedSpan]) -> bool:
+    """Add a note to each run that a detached span may belong to. Returns whether there is any such run."""
     # Each run may have a manifest of its own. Those without selectors find their spans by name, which is quick.
-    by_name: dict[str | None, list[_Loose]] = {}
-    for each in loose:
+    by_name: dict[str | None, list[_DetachedSpan]] = {}
+    for each in detached:
         record = each.record
         own = (record.tool or record.agent) if record.branch is None else record.branch
         for name in {None} if _bears_on_any_run(record) else {own, record.check} - {None}:
             by_name.setdefault(name, []).append(each)
-    named = {name: _Timeline(found) for name, found in by_name.items()}
-    timelines: dict[str, list[_Timeline]] = {}
+    named = {name: _DetachedSpans(found) for name, found in by_name.items()}
+    timelines: dict[str, list[_DetachedSpans]] = {}
     marked = False
     for parent in parents:
         manifest = parent.manifests[-1]
         if manifest.digest not in timelines:
             timelines[manifest.digest] = (
-                [_Timeline([each for each in loose if _bears_on(manifest, each.record)])]
+                [_DetachedSpans([each for each in detached if _bears_on(manifest, each.record)])]
                 if manifest.selectors or manifest.join or manifest.forbidden or manifest.requested_calls
                 else [named[name] for name in (None, *manifest.terms) if name in named]
             )
-        if found := next(filter(None, (it.first_that_may_be_of(parent) for it in timelines[manifest.digest])), None):
+        if found := next(
+            filter(None, (it.first_that_may_belong_to(parent) for it in timelines[manifest.digest])), None
+        ):
             parent.notes += (Finding("trace_broken", None, _describe(found.gap, found.span), found.span.id),)
             marked = True
     return marked
@@ -140,10 +142,12 @@ def _shows_owed_work(record: SpanRecord) -> bool:
     return bool(record.tool or record.requests or (record.model and record.model.finish == "tool_calls"))
 
 
-def _missing_parent(tree: TraceTree, loose: list[_Loose], catalog: Catalog) -> tuple[Span, int, Verdict] | None:
+def _missing_parent(
+    tree: TraceTree, detached: list[_DetachedSpan], catalog: Catalog
+) -> tuple[Span, int, Verdict] | None:
     """Finds a run of which only spans below its parent are in the input."""
     found = {(parent.gap, manifest.name) for parent in tree.parents for manifest in parent.manifests}
-    for gap, span, record in loose:
+    for gap, span, record in detached:
         # Below one gap, a manifest's parent and a span outside it that would fit are merely another service's.
         others = (it for it in reversed(catalog.manifests) if (gap, it.name) not in found)
         owner = next((it for it in others if it.branch_of(read_record(span, it.attribute_keys))), None)

@@ -7,7 +7,7 @@ from .membership import deciding_link
 from .trace_tree import LinkedRoot, Parent, TraceTree
 
 
-class Home(NamedTuple):
+class LinkTarget(NamedTuple):
     """The run that a linked root belongs to, and the span of that run below which it counts."""
 
     parent: Parent
@@ -15,30 +15,30 @@ class Home(NamedTuple):
     span: int
 
 
-def homes_of_links(trees: Mapping[int, TraceTree]) -> dict[LinkedRoot, Home]:
+def link_targets(trees: Mapping[int, TraceTree]) -> dict[LinkedRoot, LinkTarget]:
     """`trees` are by trace id."""
-    homes: dict[LinkedRoot, Home] = {}
+    targets: dict[LinkedRoot, LinkTarget] = {}
     roots = [root for tree in trees.values() for root in tree.linked]
     # One consumer may be the producer for the next, so the earlier ones come first.
     for root in sorted(roots, key=lambda root: root.span.start):
-        if home := deciding_link(_links_into_runs(root, trees, homes)):
-            homes[root] = home
-    return homes
+        if home := deciding_link(_links_into_runs(root, trees, targets)):
+            targets[root] = home
+    return targets
 
 
 def _links_into_runs(
-    root: LinkedRoot, trees: Mapping[int, TraceTree], homes: Mapping[LinkedRoot, Home]
-) -> Iterator[tuple[object, Home]]:
+    root: LinkedRoot, trees: Mapping[int, TraceTree], targets: Mapping[LinkedRoot, LinkTarget]
+) -> Iterator[tuple[object, LinkTarget]]:
     for trace, id in root.span.links:
         owner = trees[trace].owners.get(id) if trace in trees else None
-        if isinstance(owner, LinkedRoot) and owner in homes:
-            owner = homes[owner].parent
+        if isinstance(owner, LinkedRoot) and owner in targets:
+            owner = targets[owner].parent
         if isinstance(owner, Parent) and owner.gap is not root:
-            yield owner.run_id or owner, Home(owner, trace, id)
+            yield owner.run_id or owner, LinkTarget(owner, trace, id)
 
 
 def attach_links(trees: Mapping[int, TraceTree]) -> None:
-    for root, (home, trace, id) in homes_of_links(trees).items():
+    for root, (home, trace, id) in link_targets(trees).items():
         home.spans += root.spans
         home.linked_below[root.span.trace, root.span.id] = trace, id
         for parent in trees[root.span.trace].parents:

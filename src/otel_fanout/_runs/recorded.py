@@ -6,7 +6,7 @@ from .._judge.judge import judge
 from .._model.history import History
 from .._model.verdict import Finding, Outcome, Verdict
 from .assembly import Assembly
-from .corrections import Standing, is_correction
+from .corrections import ReportedState, is_correction
 
 SEEN_LIVE = (
     "manifest_late",
@@ -29,11 +29,13 @@ def recorded_verdict(history: History, assembly: Assembly, now: int) -> Verdict:
     verdict = judge(snapshot)
     if verdict.reason != final.reason and final.reason in (*SEEN_LIVE, "clock_untrusted"):
         verdict = judge(replace(snapshot, notes=[Finding(final.reason, None, final.summary)]))
-    return replace(verdict, corrected=is_correction(Standing.on_record(final), verdict) or bool(history.corrections))
+    return replace(
+        verdict, corrected=is_correction(ReportedState.on_record(final), verdict) or bool(history.corrections)
+    )
 
 
 def _outcome(history: History) -> Outcome:
     expiry = history.report("deadline")
-    if history.last_turn == "lost" or (expiry and expiry.outcome == "failure"):
+    if history.last_transition == "lost" or (expiry and expiry.outcome == "failure"):
         return "failure"
-    return "suspended" if history.last_turn == "suspended" else "open"
+    return "suspended" if history.last_transition == "suspended" else "open"

@@ -19,7 +19,7 @@ from .assembly import outcome_of
 from .catalog import Catalog
 from .gaps import bridge_gaps
 from .implied_parents import implied_parents
-from .links import attach_links, homes_of_links
+from .links import attach_links, link_targets
 from .lost_context import LostCalls, LostSpans, has_no_context
 from .membership import name_of_parent
 from .replayed_run import ReplayedRun, Watch, own_outcome, seen_live
@@ -60,7 +60,7 @@ def judge_runs(
     lost: LostSpans | None = None,
     inspect: Callable[[JudgedRun, Basis], None] | None = None,
 ) -> list[JudgedRun]:
-    """A trace's verdicts depend on other traces only by links, a run id or lost context.
+    """Judge every run. A trace's verdicts depend on other traces only by links, a run id or lost context.
 
     Args:
         watch: What a receiver knows beyond the spans.
@@ -92,10 +92,10 @@ def _trees_of(traces: Traces, catalog: Catalog) -> dict[int, TraceTree]:
             raise TraceError(f"{traces.files[id]}: {error}") from None
         trees[id] = TraceTree(trace, catalog, implied) if (implied := implied_parents(tree, catalog)) else tree
     # Spans that a link ties to a run need no parent of their own.
-    homes = homes_of_links(trees)
-    for id in {root.span.trace for root in homes}:
+    targets = link_targets(trees)
+    for id in {root.span.trace for root in targets}:
         tree = trees[id]
-        if needless := {parent.span.id for parent in tree.parents if parent.gap in homes} & tree.implied.keys():
+        if needless := {parent.span.id for parent in tree.parents if parent.gap in targets} & tree.implied.keys():
             trees[id] = TraceTree(tree.trace, catalog, {it: tree.implied[it] for it in tree.implied.keys() - needless})
     attach_links(trees)
     return trees
@@ -149,16 +149,16 @@ class _Replay(msgspec.Struct, frozen=True):
                 yield self._unjudged(parent, problem)
             else:
                 accepted.append((parent, _manifests_under(parent, accepted)))
-        everyone = [parent for parent, _ in accepted]
+        all_parents = [parent for parent, _ in accepted]
         # Where two parents raced to finalize the run, each has a verdict.
-        losers = {parent for parent in everyone if parent.span.attributes.get(wire.REASON) == "run_finalized"}
+        losers = {parent for parent in all_parents if parent.span.attributes.get(wire.REASON) == "run_finalized"}
         if len(accepted) > 1:
             accepted.sort(key=lambda pair: (pair[0] not in losers, pair[0].span.end or 2**63))
         for parent, manifests in accepted:
-            run = ReplayedRun(parent, manifests, everyone)
+            run = ReplayedRun(parent, manifests, all_parents)
             if parent is accepted[-1][0] or parent in losers:
                 snapshot = run.snapshot(self.lost_calls, self.partial, self.watch)
-                yield self._report(parent, judge(snapshot), everyone, snapshot)
+                yield self._report(parent, judge(snapshot), all_parents, snapshot)
             elif isinstance(parent.outer, Parent) and own_outcome(parent) == "success":
                 # The outer run asks whether this one was complete.
                 parent.verdict = judge(run.snapshot(self.lost_calls, self.partial, self.watch))
@@ -168,13 +168,15 @@ class _Replay(msgspec.Struct, frozen=True):
         manifest = parent.manifests[-1] if parent.manifests else None
         return self._report(parent, unjudged(parent.run_id or "", outcome, problem, manifest), [parent], None)
 
-    def _report(self, parent: Parent, verdict: Verdict, everyone: list[Parent], snapshot: Snapshot | None) -> JudgedRun:
+    def _report(
+        self, parent: Parent, verdict: Verdict, all_parents: list[Parent], snapshot: Snapshot | None
+    ) -> JudgedRun:
         span, parent.verdict = parent.span, verdict
         deadline_at = snapshot.frozen_at + snapshot.manifests[-1].deadline_ns if snapshot else None
         name = verdict.agent or name_of_parent(read_record(span))
         run = JudgedRun(span.trace, span.id, verdict, deadline_at, span.start, span.service, name)
         if self.inspect:
-            self.inspect(run, Basis([it for each in everyone for it in (each.span, *each.spans)], snapshot))
+            self.inspect(run, Basis([it for each in all_parents for it in (each.span, *each.spans)], snapshot))
         return run
 
 

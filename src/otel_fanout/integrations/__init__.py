@@ -1,4 +1,10 @@
-"""Integrations tell what a framework's spans leave out. Each attaches by itself when its framework is imported."""
+"""Integrations report what a framework's spans leave out: arguments, results, requests and how a call really ended.
+
+Each file without an underscore is for one framework, and attaches when that framework is imported. It wraps a few of
+the framework's functions, and reports to the processor through `_live/api/observed.py` and `messages.py`. The files
+with an underscore are shared parts. The most important is `_guard.py`, which keeps an integration's own faults from
+the application.
+"""
 
 import re
 from functools import cache, partial

@@ -25,12 +25,12 @@ class Delivery:
         """The span of the tool's last call, if that gave a good result."""
 
     def tool_ended(self, tool: object, span: trace.Span, *, succeeded: bool) -> None:
-        """The tool, or its middleware, may call other tools as well. Those are none of this delivery's business."""
+        """Note how a tool ended. Other tools, which this one or its middleware may call, are ignored."""
         if tool == self._tool:
             self._span = span if succeeded else None
 
     def delivered(self, message: object) -> None:
-        """The model gets this message, which may have an envelope."""
+        """Check the message that the model finally gets, which may have an envelope."""
         if self._span is None:
             return
         with guarded("reading what a model is told of a tool's result"):

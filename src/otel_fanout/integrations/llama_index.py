@@ -30,7 +30,7 @@ Function = Callable[..., Any]
 _OWN_SCOPE = "llamaindex.opentelemetry.tracer"
 """LlamaIndex's own instrumentation, which does not say which tool a span is for."""
 _OFFICIAL_SCOPE = "opentelemetry.instrumentation.genai.llama_index"
-"""It has no span for an agent's step."""
+"""OpenTelemetry's own instrumentation, which has no span for an agent's step."""
 
 _spans: WeakValueDictionary[str, trace.Span] = WeakValueDictionary()
 """The open spans of runs, by LlamaIndex's own ids."""

@@ -43,26 +43,26 @@ def attach() -> None:
     wrap_function_wrapper(MCPUtil, "invoke_mcp_tool", _invoke_mcp_tool)
     wrap_function_wrapper(tool_execution, "_invoke_function_tool_with_metadata", _invoke)
     wrap_function_wrapper(tool_execution, "_execute_tool_output_guardrails", _guard_output)
-    # Last, because it puts a mark on each span that only the wrappers above can take off.
+    # This one is wrapped last, because it marks each span in a way that only the wrappers above can undo.
     wrap_function_wrapper(tool_execution, "_FunctionToolBatchExecutor._maybe_execute_tool_approval", _seek_approval)
 
 
 def _is_traced(span: trace.Span) -> bool:
-    """Whether it is in a run, and the instrumentation's span for what the framework is doing now."""
-    theirs = get_current_span()
+    """Whether the span is in a run, and is the instrumentation's span for what the framework is doing now."""
+    sdk_span = get_current_span()
     return (
         observed.in_run(span)
         and observed.scope_of(span) in _SCOPES
-        and theirs is not None
-        and theirs.started_at is not None
+        and sdk_span is not None
+        and sdk_span.started_at is not None
     )
 
 
 def _tool_span() -> trace.Span | None:
     span: Any = trace.get_current_span()
-    if not _is_traced(span) or (theirs := get_current_span().span_data).type != "function":
+    if not _is_traced(span) or (sdk_span := get_current_span().span_data).type != "function":
         return None
-    return span if span.name.endswith(theirs.name) else None
+    return span if span.name.endswith(sdk_span.name) else None
 
 
 async def _take_step(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
@@ -71,7 +71,7 @@ async def _take_step(wrapped: Function, instance: object, args: Args, kwargs: Kw
 
 
 def _sort_response(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
-    """It sorts a model's calls by kind. Handoffs and hosted tools are not among the kinds that are read here."""
+    """The wrapped function sorts a model's calls by kind. Handoffs and hosted tools are not read here."""
     response, span = wrapped(*args, **kwargs), trace.get_current_span()
     with guarded("reading the calls that a model asked the OpenAI Agents SDK for"):
         if _is_traced(span) and (observed.wants_requests(span) or messages.wants_messages(span, kwargs["agent"].name)):
@@ -94,7 +94,7 @@ def _report_messages(span: trace.Span, given: Any, output: Any) -> None:
 
 
 async def _seek_approval(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
-    """The first thing in a function tool's span. The call has a task of its own, and so a context."""
+    """This runs first in a function tool's span. Each call has its own task, and so its own context."""
     CURRENT_CALL.set(None)
     with guarded("following an OpenAI Agents tool", trace.get_current_span()):
         if (span := _tool_span()) is not None:
@@ -107,13 +107,13 @@ async def _seek_approval(wrapped: Function, instance: object, args: Args, kwargs
         with guarded("reading an OpenAI Agents approval", call.span):
             if isinstance(answer.run_item, ToolApprovalItem):
                 observed.set_ending(call.span, PAUSE)
-                # They have not been validated, so they could give another key than those of the resumed call.
+                # The arguments are not validated yet, so they could give another key than the resumed call's.
                 observed.set_arguments(call.span, ABSENT)
     return answer
 
 
 def _invoke(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
-    """It turns a timeout into a message, so the watch goes below it, around the tool's `on_invoke_tool`."""
+    """The SDK turns a timeout into a message, so this watches the tool's `on_invoke_tool`, which is below that."""
     if (call := CURRENT_CALL.get()) is not None:
         with guarded("watching an OpenAI Agents tool", call.span):
             kwargs = kwargs | {"function_tool": _WatchedTool(kwargs["function_tool"], call)}
@@ -152,7 +152,7 @@ async def _guard_output(wrapped: Function, instance: object, args: Args, kwargs:
 
 
 def _invoke_mcp_tool(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
-    """It drops the result's `isError`. Up to mcp 1.x, no span shows that either."""
+    """The SDK drops an MCP result's `isError`, and up to mcp 1.x no span shows it. So this watches the server."""
     if (call := CURRENT_CALL.get()) is not None:
         with guarded("watching an MCP server", call.span):
             given = inspect.signature(wrapped).bind(*args, **kwargs).arguments
@@ -165,8 +165,8 @@ def _invoke_mcp_tool(wrapped: Function, instance: object, args: Args, kwargs: Kw
 def _run_local_tool(wrapped: Function, instance: object, args: Args, kwargs: Kwargs) -> object:
     """Opens the span of a shell, patch, computer or custom tool, and calls `fn` inside it."""
 
-    async def inside(theirs: object) -> object:
-        span, item = trace.get_current_span(), await run(theirs)
+    async def inside(sdk_span: object) -> object:
+        span, item = trace.get_current_span(), await run(sdk_span)
         with guarded("reading an OpenAI Agents approval", span):
             if isinstance(item, ToolApprovalItem) and _tool_span() is not None:
                 observed.set_ending(span, PAUSE)

@@ -50,7 +50,7 @@ def _enter_span(inside: Handler, wrapped: Handler, instance: object, args: Args,
 
 
 async def _run(handler: Handler, ctx: Any, hook: Kwargs) -> object:
-    """A run has a task of its own, and so a context."""
+    """Follow one run of an agent. Each run has its own task, so the context variable is its alone."""
     span = trace.get_current_span()
     endings: dict[str, str | None] = {ctx.run_id: BYPASS}
     _endings.set(endings)

@@ -21,7 +21,7 @@ from ..._model.snapshot import Snapshot
 from ..._model.text import MS, show_duration
 from ..._model.verdict import Finding, Outcome, State, Verdict
 from ..._runs.assembly import Assembly, declared_by, gave_up, outcome_of, with_outcome
-from ..._runs.corrections import Standing, is_correction
+from ..._runs.corrections import ReportedState, is_correction
 from ..._runs.evaluation import parent_record_of
 from ..._runs.gate import Gate
 from .lifecycle import COLLECTING, TRANSITIONS, WITH_PARENT, Event, Stage
@@ -389,7 +389,7 @@ class Run:
             running = [record for record in before.records.values() if record.end is None]
             snapshot = self.assembly.snapshot(before.outcome, before.now, until=before.now, running=running)
             verdict = replace(judge(replace(snapshot, notes=before.notes, agent=before.agent)), corrected=True)
-            verdict = verdict if is_correction(Standing.of(self.conclusion.verdict), verdict) else None
+            verdict = verdict if is_correction(ReportedState.of(self.conclusion.verdict), verdict) else None
         if verdict is not None:
             self.conclusion = replace(self.conclusion, verdict=verdict)
         return verdict

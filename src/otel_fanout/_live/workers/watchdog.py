@@ -99,7 +99,7 @@ class Watchdog:
             return False
         # A parent that is alive in this process has reported its deadline already, while the ledger was away.
         is_alive = (registry := self._registry()) is not None and registry.has_reported_deadline(assembly.run_id)
-        outcome: Outcome = "open" if is_alive else "suspended" if history.last_turn == "suspended" else "failure"
+        outcome: Outcome = "open" if is_alive else "suspended" if history.last_transition == "suspended" else "failure"
         verdict = judge(assembly.snapshot(outcome, now))
         if (won := journal.claim("deadline", verdict, now)) and not is_alive:
             self._report(verdict)
