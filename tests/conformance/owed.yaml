@@ -184,6 +184,32 @@ cases:
       - {agent: a, at: [400, 600], spans: [{chat: {}, prompt: second, at: [410, 500]}]}
     expect: {state: unverified, reason: call_ambiguous, status: inconclusive}
 
+  # Tools' spans that lost their trace context
+  - case: a-reply-does-not-hide-a-failure-that-lost-its-context
+    manifest: *asked
+    spans: [*ask, *c1, {<<: *c2, lost: true, error: true}, *answer]
+    expect: {state: uncertain, reason: context_lost, status: inconclusive}
+  - case: nor-where-every-tool-lost-its-context
+    manifest: *asked
+    spans: [*ask, {<<: *c1, lost: true}, {<<: *c2, lost: true, error: true}, *answer]
+    expect: {state: uncertain, reason: context_lost, status: inconclusive}
+  - case: a-success-that-lost-its-context-is-known-by-its-reply
+    manifest: *asked
+    spans: [*ask, *c1, {<<: *c2, lost: true}, *answer]
+    expect: {state: complete}
+  - case: a-lost-failure-is-another-run-s-if-every-request-has-a-span
+    manifest: *asked
+    spans: [*ask, *c1, *c2, {<<: *c2, call: c9, lost: true, error: true}, *answer]
+    expect: {state: complete}
+  - case: a-lost-failure-of-a-tool-that-was-not-asked-for-is-another-run-s
+    manifest: *asked
+    spans: [*ask, {<<: *lookup, call: c9, lost: true, error: true}, *answer]
+    expect: {state: complete}
+  - case: an-ignored-tool-may-fail-without-its-context
+    manifest: {requested_calls: {ignore: [search]}}
+    spans: [*ask, *c1, {<<: *c2, lost: true, error: true}, *answer]
+    expect: {state: complete}
+
   # What is exempt
   - case: a-sub-agent-lost-a-race
     manifest: *asked

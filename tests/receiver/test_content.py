@@ -4,9 +4,12 @@ import json
 
 import pytest
 
+from otel_fanout import Manifest, attributes
+from otel_fanout._checking.judging import check_arguments
+from otel_fanout._runs.catalog import Catalog
 from tests.receiver.serving import inline
 from tests.receiver.stepping import GIVE_UP, Stepped
-from tests.support import pairs
+from tests.support import document, pairs
 
 ARGUMENTS, RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
 KEYED = inline({"id": "fetch", "key": "args.url", "expect": "size(result) > 0"}, proof="verified")
@@ -110,6 +113,37 @@ def test_log_events_count_before_or_after_their_span(order, tools, reason):
         step()
         receiver.wait(GIVE_UP / 2)
     assert receiver.reasons() == [reason]
+
+
+@pytest.mark.parametrize(
+    ("live_status", "live_reason", "is_logged", "reason"),
+    [
+        ("inconclusive", "content_unavailable", True, "covered"),
+        # Without logs, the span that the processor could not read must be lacking.
+        ("inconclusive", "content_unavailable", False, "trace_broken"),
+        ("fail", "content_unavailable", True, "trace_broken"),
+        ("inconclusive", "ending_unseen", True, "trace_broken"),
+    ],
+)
+def test_logs_settle_a_run_for_which_the_processor_lacked_content(
+    tmp_path, live_status, live_reason, is_logged, reason
+):
+    receiver = Stepped(auto=True)
+    trace = receiver.trace()
+    live = {"state": "unverified", "status": live_status, "reason": live_reason, "manifest": "auto"}
+    on_parent = {f"fanout.{key}": value for key, value in live.items()}
+    on_parent[attributes.RUN_MANIFEST_DIGEST] = Manifest.auto().digest
+    answer = json.dumps([{"role": "assistant", "parts": [{"type": "text", "content": "Done."}]}])
+    recorded = {} if is_logged else {"gen_ai.output.messages": answer}
+    model_call = trace.span("chat", {"gen_ai.operation.name": "chat"} | recorded, id=70)
+    spans = model_call, trace.span("parent", on_parent, (0, 10), None, 1)
+    logs = [choice_log(trace, 70)] * is_logged
+
+    receiver.send(*spans)
+    assert all(receiver.post(body, signal="logs") == 200 for body in logs)
+    (path := tmp_path / "run.jsonl").write_text("\n".join(map(json.dumps, [document(*spans), *logs])))
+    (checked,) = check_arguments([str(path)], Catalog([Manifest.auto()]), None).runs
+    assert receiver.settled() == [checked.verdict.reason] == [reason]
 
 
 @pytest.mark.parametrize(("answered", "reason"), [(["a"], "result_dropped"), (["a", "b"], "covered")])

@@ -119,6 +119,25 @@ def test_a_lost_call_in_another_partition_puts_a_run_in_doubt(tmp_path, monkeypa
     assert run.verdict.reason == "context_lost"
 
 
+def test_under_auto_a_lost_call_in_another_partition_puts_a_run_in_doubt(tmp_path, monkeypatch):
+    def chat(id, start, given, asked):
+        sides = {"gen_ai.input.messages": ("tool", given), "gen_ai.output.messages": ("assistant", asked)}
+        messages = {key: json.dumps([{"role": role, "parts": [part]}]) for key, (role, part) in sides.items()}
+        return raw_span(id, 1, "chat", start * MS, (start + 1) * MS, {"gen_ai.operation.name": "chat"} | messages)
+
+    text = {"type": "text", "content": "Hello."}
+    spans = [
+        raw_span(1, None, "run", MS, 99 * MS),
+        chat(2, 2, text, {"type": "tool_call", "id": "c1", "name": "b"}),
+        raw_span(3, None, "b", 5 * MS, 9 * MS, tool_attributes("b"), trace_id=2, status={"code": 2}),
+        chat(4, 10, {"type": "tool_call_response", "id": "c1", "response": "No hits."}, text),
+    ]
+    (path := tmp_path / "lost.json").write_bytes(lines(spans))
+    make_large(monkeypatch)
+    (run,) = check_arguments([str(path)], Catalog([Manifest.auto()]), None).runs
+    assert run.verdict.reason == "context_lost"
+
+
 def test_worker_processes_judge_the_frameworks_captures_as_one_process_does(tmp_path, monkeypatch):
     with lzma.open(Path(__file__).parents[1] / "data/dialects.jsonl.xz") as file:
         parts = [part for line in file for part in json.loads(line)["trace"]["resourceSpans"]]

@@ -12,7 +12,7 @@ from .._model.span import Span
 from .._model.values import read_list
 from .._model.verdict import Finding
 from .._runs.catalog import Catalog
-from .._runs.lost_context import has_no_context
+from .._runs.lost_context import has_no_context, may_be_requested
 
 
 class InlineManifests(msgspec.Struct):
@@ -46,7 +46,7 @@ class InlineManifests(msgspec.Struct):
 class LostCallFilter:
     def __init__(self, catalog: Catalog, inline: InlineManifests) -> None:
         manifests = [*catalog.manifests, *map(FrozenManifest.from_json, inline.selecting.values())]
-        self._manifests = [manifest for manifest in manifests if manifest.terms]
+        self._manifests = [manifest for manifest in manifests if manifest.terms or manifest.requested_calls]
         self._wanted = frozenset().union(*(manifest.attribute_keys for manifest in self._manifests))
         self._any_name_may_fit = inline.are_present
 
@@ -60,4 +60,7 @@ class LostCallFilter:
         record = read_record(span, self._wanted)
         if self._any_name_may_fit and (record.check is not None or not record.is_plain):
             return True
-        return any(record.check in each.terms or each.fits(record) for each in self._manifests)
+        return any(
+            record.check in each.terms or each.fits(record) or may_be_requested(record, each)
+            for each in self._manifests
+        )

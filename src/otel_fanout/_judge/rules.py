@@ -10,6 +10,7 @@ from . import messages
 from .authority import is_clock_untrusted
 from .blind_instrumentations import untraceable_calls
 from .keys import by_key
+from .lost_requests import lost_requested_failures
 from .states import UNSEEN
 from .tally import Tally
 from .unsure import rules_on_calls
@@ -75,7 +76,7 @@ def quorums(tally: Tally) -> Iterator[Finding]:
         yield Finding("quorum_not_met", None, message)
 
 
-RULES = (misfits, trust, lost_failures, untraceable_calls, rules_on_calls, required, quorums)
+RULES = (misfits, trust, lost_failures, lost_requested_failures, untraceable_calls, rules_on_calls, required, quorums)
 
 
 def reported_gaps(tally: Tally) -> list[str]:

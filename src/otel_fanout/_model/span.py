@@ -42,6 +42,8 @@ class Span(msgspec.Struct, gc=False, omit_defaults=True):
     """Its kind is SERVER or CONSUMER, so a request or a message entered the service by it."""
     resource_lost: bool = False
     """Its backend keeps no resource, so `coarse` has to be inferred from the times in its trace."""
+    has_logs: bool = False
+    """Log events have added content to it, which a processor cannot have seen."""
 
     def __str__(self) -> str:
         return f"span {self.id:016x} ({quote(self.name)}) of trace {self.trace:032x}"

@@ -20,7 +20,9 @@ def add_logged(trace: Trace, stand_ins: Iterable[Span]) -> None:
     for id, parts in by_span.items():
         if (span := trace.get(id)) is None or not (record := read_record(span)).model:
             continue
-        call = _joined(read_model_call(span), [read_model_call(part) for part in parts])
+        own = read_model_call(span)
+        call = _joined(own, [read_model_call(part) for part in parts])
+        span.has_logs |= call != own
         span.attributes |= digest_attributes(replace(record, model=call))
         for part in parts:
             if outcomes := merge_outcomes(part.attributes.get(OUTCOMES), span.attributes.get(OUTCOMES)):

@@ -1,8 +1,8 @@
 """Which runs does a call without trace context put in doubt?
 
 Such a call is the root of a trace of its own. If it failed, it may have been a call of any run that has a branch which
-it fits, that was open from its start to its end, and that had spans in its process. If it went well, it only explains
-why a branch seems never to have started.
+it fits or whose model may have asked for it, that was open from its start to its end, and that had spans in its
+process. If it went well, it only explains why a call seems never to have started.
 
 Each source has one `LostCalls`, to which it adds such spans. A run asks for its share when it is judged, so the cost of
 a span does not depend on how many runs are open.
@@ -48,6 +48,11 @@ def may_be_lost_call(span: Span, catalog: Catalog) -> bool:
         return False
     record = read_record(span)
     return record.has_failure or not record.is_plain or span.scope in DSPY_SCOPES
+
+
+def may_be_requested(record: SpanRecord, manifest: FrozenManifest) -> bool:
+    """Whether a run of this manifest could owe the call without having a branch for it."""
+    return bool(manifest.requested_calls and record.tool)
 
 
 class LostCalls:
@@ -129,7 +134,7 @@ class LostCalls:
     def during(
         self, manifest: FrozenManifest, since: int, until: int, processes: Collection[str | None] = (None,)
     ) -> list[SpanRecord]:
-        """The calls in this time and these processes that fit a branch: of the failures, one of each kind.
+        """The calls in this time and these processes that a run may owe: of the failures, one of each kind.
 
         A process that is not known (None) may be any.
         """
@@ -138,7 +143,7 @@ class LostCalls:
             record = call.record
             is_near = call.process is None or None in processes or call.process in processes
             fits = record.check in manifest.terms or manifest.branch_of(record) is not None
-            return is_near and (fits or record.doubt == ON_A_LOST_THREAD)
+            return is_near and (fits or may_be_requested(record, manifest) or record.doubt == ON_A_LOST_THREAD)
 
         found = list(filter(may_belong, islice(_between(self._successes, since, until), _HINTS)))
         for calls in list(self._failures.values()):

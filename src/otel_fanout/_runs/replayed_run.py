@@ -110,10 +110,17 @@ class ReplayedRun(msgspec.Struct, frozen=True):
 
     def _dissent(self) -> Finding | None:
         state = self.parent.span.attributes.get(wire.STATE, "complete")
-        if state == "complete" or not self._has_the_live_manifest():
+        if state == "complete" or not self._has_the_live_manifest() or self._logs_show_more():
             return None
         message = f"the input lacks spans, for the run was {quote(state)} live: {_live_summary(self.parent)}"
         return Finding("trace_broken", None, message)
+
+    def _logs_show_more(self) -> bool:
+        """Whether the processor found nothing wrong but a lack of content, and the input has content in log events."""
+        attributes = self.parent.span.attributes
+        lacked_content = attributes.get(wire.REASON) in ("content_unavailable", "call_ambiguous")
+        is_inconclusive = attributes.get(wire.STATUS) == "inconclusive"
+        return lacked_content and is_inconclusive and any(span.has_logs for span in self._spans())
 
 
 class _Ids:

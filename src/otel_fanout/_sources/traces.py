@@ -68,6 +68,7 @@ class Traces:
         for (trace, id), attributes in attributes_by_span(self._events).items():
             if span := self.by_id.get(trace, {}).get(id):
                 span.attributes = attributes | span.attributes
+                span.has_logs |= bool(attributes)
         for trace in self._without_resource:
             _infer_clock([span for span in self.by_id[trace].values() if span.resource_lost])
         self.partial = partial_traces(self._pages) | self.partial
