@@ -107,7 +107,7 @@ def _model_ends(span: Any, message: Any, *_: object, **__: object) -> None:
         _states[agent] = None
     uses = (block["toolUse"] for block in message["content"] if "toolUse" in block)
     owed = (use for use in uses if use.get("type") != "server_tool_use")
-    observed.set_requests(span, (Request(use["toolUseId"], use["name"]) for use in owed))
+    observed.set_requests(span, (Request(use["toolUseId"], use["name"]) for use in owed), always=True)
     messages.set_output(span, message["content"])
 
 
