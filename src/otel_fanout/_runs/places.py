@@ -113,7 +113,9 @@ def call_places(span: Span, call: ModelCall, manifest: FrozenManifest | None) ->
     return places
 
 
-def _content_at(read: Callable[[], list[tuple[object, object]]], index: int, variables: set[str]) -> dict[str, object]:
+def _content_at(
+    read: Callable[[], Sequence[tuple[object, object]]], index: int, variables: set[str]
+) -> dict[str, object]:
     found = zip(("args", "result"), read()[index], strict=True)
     return {name: value for name, value in found if name in variables and value is not ABSENT}
 
