@@ -55,17 +55,19 @@ def run(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "prelude"),
-    [(README, APPLICATION), ("api.md", ""), ("durability.md", ""), ("calls.md", "")],
-    ids=["README", "api", "durability", "calls"],
+    [(README, APPLICATION), ("api.md", ""), ("durability.md", ""), ("calls.md", ""), ("gates.md", "")],
+    ids=["README", "api", "durability", "calls", "gates"],
 )
 def test_a_pages_program_prints_what_it_shows(run, name, prelude):
     assert run(sys.executable, "-c", prelude + snippets(name, "python")[0]) == snippets(name, "text")[0]
 
 
 def test_the_readmes_report_is_that_of_its_picture(run, tmp_path):
-    install, command = snippets(README, "sh")[0].splitlines()
+    on_a_backend, on_a_file, _ = snippets(README, "sh")
+    install, command = on_a_backend.splitlines()
     assert install.startswith('pip install ".[cli]"')
-    run("sh", "-c", command, code=1)
+    assert command in snippets("sources.md", "sh")[0].splitlines()  # The backends' suite runs that one.
+    run("sh", "-c", on_a_file, code=1)
     assert "85.5 s" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert json.loads(gzip.decompress((ROOT / "examples/traces.json.gz").read_bytes())) == fleet(200)
 
@@ -83,24 +85,24 @@ def test_operating_the_ledger(run):
     assert re.search(r"complete +covered +release@2 +release-2.4.*removed 'scan'.*deleted 0 runs", printed, re.DOTALL)
 
 
-def test_the_ci_step(run, tmp_path):
+def test_the_commands_that_check_a_folder(run, tmp_path):
     (tmp_path / "traces").mkdir()
-    (tmp_path / "traces/spans.json").write_text(
-        run(
-            sys.executable,
-            "-c",
-            "from opentelemetry.sdk.trace.export import *\n"
-            + snippets("api.md", "python")[0].replace(
-                "\n\n\n", "\nprovider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))\n", 1
-            ),
-        )
-    )
-    run("sh", "-ec", snippets("command-line.md", "sh")[0])
-    assert 'tests="2" failures="0" errors="0"' in (tmp_path / "fanout.xml").read_text()
+    shutil.copy(ROOT / "examples/traces.json.gz", tmp_path / "traces")
+    (tmp_path / "manifests/s.yaml").write_text("{name: s, deadline: 1m, parent: {agent: support}, required: [review]}")
+    (tmp_path / "manifests/refund.yaml").unlink()  # It has the same parent.
+    auto, with_manifests = snippets("command-line.md", "sh")[0].splitlines()
+    assert "request_dropped" in run("sh", "-c", auto, code=1)
+    assert "review" in run("sh", "-c", with_manifests, code=1)
+
+
+def test_the_options_of_check_are_all_listed(run):
+    listed = " ".join(row[0] for row in table("command-line.md", "check"))
+    offered = run("otel-fanout", "check", "--help")
+    assert set(re.findall(r"--[a-z-]+", listed)) == set(re.findall(r"--[a-z-]+", offered)) - {"--help"}
 
 
 def test_the_testing_page(run, tmp_path):
-    fixture, recorder = snippets("testing.md", "python")
+    _, fixture, _, recorder = snippets("testing.md", "python")
     (tmp_path / "test_it.py").write_text(fixture)
     assert "1 passed" in run(sys.executable, "-m", "pytest", "test_it.py")
     assert run(sys.executable, "-c", recorder) == ""
@@ -115,6 +117,16 @@ def test_the_manifest_and_the_contract(tmp_path):
     assert Manifest.load(tmp_path / "m.yaml").required == ("notify_customer",)
     contract = json.loads(snippets("command-line.md", "json")[0])
     assert read_contract(contract) == read_contract({key: contract[key] for key in ("version", "groups")})
+
+
+def test_the_parts_of_manifests(tmp_path):
+    _, *parts = snippets("manifests.md", "yaml")
+    loaded = []
+    for part in parts:
+        branches = "" if part.startswith("required") else "required: [docs, code]\n"
+        (tmp_path / "m.yaml").write_text(f"name: m\ndeadline: 1m\n{branches}{part}")
+        loaded.append(Manifest.load(tmp_path / "m.yaml").required)
+    assert loaded == [("docs", "research"), ("crawl_eu", "find_user", "upload"), ("docs", "code")]
 
 
 def test_the_tables_of_keys_states_reasons_and_sizes():
@@ -142,14 +154,19 @@ def test_every_public_name_is_in_the_api_page():
     assert [name for name in otel_fanout.__all__ if not re.search(rf"[`#] ?{name}\b", page("api.md"))] == []
 
 
+def anchor_of(heading):
+    """The anchor that GitHub gives a heading."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def test_every_link_leads_somewhere():
-    for file in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for file in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")):
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", file.read_text(encoding="utf-8")):
             target = file.parent / path if path else file
             assert target.exists(), (file.name, path)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (file.name, anchor)
+                assert anchor in map(anchor_of, headings), (file.name, anchor)
 
 
 def test_the_planner_example_and_its_explanation(run, tmp_path):
