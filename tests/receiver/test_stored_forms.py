@@ -6,7 +6,7 @@ import msgspec
 
 from otel_fanout._ledger.verdicts import StoredVerdict
 from otel_fanout._receiver.batches import decode_batch, encode_batch
-from otel_fanout._receiver.notes import Earlier
+from otel_fanout._receiver.notes import EarlierVerdict
 from otel_fanout._receiver.settings import Settings
 from otel_fanout._receiver.trace_store import TraceStore
 from otel_fanout._runs.replay import JudgedRun
@@ -19,7 +19,7 @@ RUN = msgspec.json.decode(STORED["run"], type=JudgedRun)
 
 def test_a_stored_verdict_is_read():
     assert (RUN.verdict.reason, RUN.verdict.status, RUN.service) == ("forbidden_call", "fail", "shop")
-    assert Earlier.of(StoredVerdict(RUN, STORED["notes"])).notes.placeholders == ("mail",)
+    assert EarlierVerdict.of(StoredVerdict(RUN, STORED["notes"])).notes.placeholders == ("mail",)
 
 
 def test_stored_spans_give_the_same_verdict_by_their_fingerprints_and_outcomes():

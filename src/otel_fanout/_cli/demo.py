@@ -36,7 +36,7 @@ def demo(arguments: Namespace) -> int:
         destinations = [Destination(signal, name) for signal, name in wanted]
         ours = {"service.name": "otel-fanout-demo", "service.instance.id": instance}
         resource = Resource.create(ours).merge(OTELResourceDetector().detect())
-        _tell_stories(resource, destinations, f"-{instance}" if destinations else "")
+        _run_stories(resource, destinations, f"-{instance}" if destinations else "")
     sys.stdout.flush()
     if destinations:
         notes = deliver(destinations)
@@ -56,7 +56,7 @@ def _own_settings() -> Iterator[None]:
         os.environ.update(hidden)
 
 
-def _tell_stories(resource: Resource, destinations: Sequence[Destination], suffix: str) -> None:
+def _run_stories(resource: Resource, destinations: Sequence[Destination], suffix: str) -> None:
     verdicts: list[Verdict] = []
     traces, metrics, logs = providers(resource, destinations, math.inf)
     traces.add_span_processor(

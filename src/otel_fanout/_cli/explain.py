@@ -7,13 +7,12 @@ from functools import partial
 from .._files import load_catalog
 from .._model.text import plural, quote
 from .._reports.explanation import explain_run, explain_trace
+from .._reports.summary import STATUS_ORDER
 from .._reports.terminal import progress, show
 from .._runs.replay import Basis, JudgedRun, judge_runs
 from .._sources.inputs import load, load_around
 from .._sources.traces import TraceError
 from .sources import Sources, tell
-
-_WORST_FIRST = ("fail", "inconclusive", "pass")
 
 
 def explain(arguments: Namespace) -> int:
@@ -49,7 +48,7 @@ def explain(arguments: Namespace) -> int:
 
 def _trace_of_worst(runs: list[JudgedRun]) -> int | None:
     """Of equally bad runs, the latest is chosen."""
-    worst = min(runs, key=lambda run: (_WORST_FIRST.index(run.verdict.status), -run.started_at), default=None)
+    worst = min(runs, key=lambda run: (STATUS_ORDER.index(run.verdict.status), -run.started_at), default=None)
     return None if worst is None else worst.trace_id
 
 

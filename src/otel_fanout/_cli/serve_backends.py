@@ -24,7 +24,7 @@ NOTIFY_VARIABLE = "OTEL_FANOUT_NOTIFY"
 
 
 class BackendOptions:
-    """Making one refuses wrong options. The receiver gets its `destinations`, and is then given to `start`."""
+    """The constructor refuses wrong options. Give `destinations()` to the receiver, and the receiver to `start`."""
 
     def __init__(self, arguments: Namespace) -> None:
         sources = arguments.source or []

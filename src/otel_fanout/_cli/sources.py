@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Sources:
-    """Making one refuses wrong options, and sends no request yet."""
+    """A command's trace arguments. The constructor refuses wrong options, and sends no request yet."""
 
     def __init__(self, arguments: Namespace, doing: Progress) -> None:
         options, now = vars(arguments), time.time_ns()

@@ -89,8 +89,8 @@ class Metrics:
     def count(self, verdict: Verdict, loaded: FrozenManifest | None, context: Context) -> None:
         """`loaded` is the verdict's manifest, unless that was built at run time. Exemplars lead to `context`."""
         labels = self._run_labels(verdict, loaded)
-        standing = {wire.STATE: verdict.state.value, wire.STATUS: verdict.status, wire.REASON: verdict.reason}
-        self._runs.add(1, labels | standing | {wire.PARENT_OUTCOME: verdict.outcome}, context)
+        states = {wire.STATE: verdict.state.value, wire.STATUS: verdict.status, wire.REASON: verdict.reason}
+        self._runs.add(1, labels | states | {wire.PARENT_OUTCOME: verdict.outcome}, context)
         # What a waiting run lacks is no gap yet, and what could not be seen is not known to be one.
         if not verdict.findings or verdict.state is State.WAITING or verdict.unseen:
             return

@@ -48,7 +48,7 @@ def keep_names_in_logfire(logfire: ModuleType) -> None:
 
 
 def summary_of(verdict: Verdict) -> str:
-    """Under Logfire it leaves out the text given to `run.fail`, whose own attribute is still scrubbed."""
+    """Return the summary. Under Logfire, which does not scrub it, the text given to `run.fail` is left out."""
     if verdict.reason == "parent_failed" and "logfire" in sys.modules:
         return verdict.summary.replace(verdict.findings[0].message, "the parent failed")
     return verdict.summary

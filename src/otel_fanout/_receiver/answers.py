@@ -8,10 +8,10 @@ from hashlib import blake2b
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from .decoding import Refusal
-from .intake import Receipt
+from .intake import CommitResult
 
 _COMMIT_SECONDS = 8
-"""A sender stops waiting after ten."""
+"""How long a request waits for its commit. A sender gives up after ten seconds."""
 
 
 @lru_cache(maxsize=1024)
@@ -20,14 +20,14 @@ def sender_of(address: str, user_agent: str) -> str:
     return blake2b(f"{address}\0{user_agent}".encode(errors="backslashreplace"), digest_size=6).hexdigest()
 
 
-async def response_to(request: Future[Receipt]) -> ExportTraceServiceResponse:
+async def response_to(request: Future[CommitResult]) -> ExportTraceServiceResponse:
     """Wait for the commit. An empty response is also the right one for logs and metrics. Raises Refusal."""
     try:
-        receipt = await asyncio.wait_for(asyncio.wrap_future(request), _COMMIT_SECONDS)
+        result = await asyncio.wait_for(asyncio.wrap_future(request), _COMMIT_SECONDS)
     except asyncio.TimeoutError:
         raise Refusal(503, f"the receiver could not commit within {_COMMIT_SECONDS} s; try again") from None
     response = ExportTraceServiceResponse()
-    if receipt.rejected:
-        response.partial_success.rejected_spans = receipt.rejected
-        response.partial_success.error_message = receipt.message
+    if result.rejected:
+        response.partial_success.rejected_spans = result.rejected
+        response.partial_success.error_message = result.message
     return response

@@ -21,7 +21,7 @@ class Batch(msgspec.Struct, gc=False, omit_defaults=True):
 
     sender: str = ""
     spans: list[Span] = []
-    """They hold no content."""
+    """The spans, without their content."""
     logs: list[Span] = []
     """Stand-ins for spans, which hold only what log events add to them."""
     losses: list[Loss] = []

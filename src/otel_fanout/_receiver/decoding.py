@@ -51,11 +51,11 @@ DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
     "deflate": _inflate,
     "zstd": lambda body, most: zstd.ZstdFile(io.BytesIO(body)).read(most),
 }
-"""By `Content-Encoding`. Each stops once it has so many bytes."""
+"""The decompressor for each `Content-Encoding`. Each takes a body, and the most bytes that it may return."""
 
 
 class Payload(NamedTuple):
-    """Its methods raise Refusal, or TraceError for a body that is no OTLP."""
+    """The body of one request. Its methods raise Refusal, or TraceError for a body that is not OTLP."""
 
     body: bytes
     content_type: str = PROTOBUF

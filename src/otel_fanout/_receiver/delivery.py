@@ -54,7 +54,7 @@ class Destination(Protocol):
         """Return False to have all of them tried again later. It runs on its own thread, outside any transaction."""
 
 
-class Courier(threading.Thread):
+class DeliveryThread(threading.Thread):
     """The thread that serves one destination."""
 
     def __init__(self, destination: Destination, connection: Connection) -> None:
@@ -66,7 +66,7 @@ class Courier(threading.Thread):
         self._woken.set()
 
     def stop(self) -> None:
-        """It goes on until nothing is due or a send fails."""
+        """Ask the thread to stop. It first goes on until nothing is due or a send fails."""
         self._stopping.set()
         self.wake()
 

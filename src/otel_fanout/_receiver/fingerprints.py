@@ -36,7 +36,9 @@ def conditions_of(manifest: FrozenManifest) -> set[Condition]:
     for selector in (*manifest.selectors.values(), manifest.parent, manifest.join, *manifest.forbidden):
         if isinstance(selector, Selector):
             conditions.update((key, comparable(value)) for key, value in selector.attributes.items())
-            conditions.update((_NAME, name) for name in names_in(selector.span) if "*" in name or is_wordy(name))
+            conditions.update(
+                (_NAME, name) for name in names_in(selector.span) if "*" in name or may_hold_content(name)
+            )
     return conditions
 
 
@@ -44,7 +46,7 @@ def on_content(conditions: Iterable[Condition]) -> set[Condition]:
     return {condition for condition in conditions if _may_be_content(condition[0])}
 
 
-def is_wordy(name: str) -> bool:
+def may_hold_content(name: str) -> bool:
     """Return True if a span's name may hold a query or a prompt."""
     return len(name) > 80 or name.count(" ") > 2
 

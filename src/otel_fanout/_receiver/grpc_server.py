@@ -13,7 +13,7 @@ from .._model import limits
 from .access import TOKEN_VARIABLE, Address, SetupError, has_token
 from .answers import response_to, sender_of
 from .decoding import Payload, Refusal
-from .intake import RETRY_AFTER, Intake, Receipt
+from .intake import RETRY_AFTER, CommitResult, Intake
 
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
@@ -22,7 +22,7 @@ _CODES = {
     500: grpc.StatusCode.INTERNAL,
     503: grpc.StatusCode.UNAVAILABLE,
 }
-_Submit = Callable[[Payload, str], Future[Receipt]]
+_Submit = Callable[[Payload, str], Future[CommitResult]]
 
 
 class GrpcServer:
@@ -58,7 +58,7 @@ class GrpcServer:
     async def _export(
         self, submit: _Submit | None, requests: object, context: "grpc.aio.ServicerContext[bytes, bytes]"
     ) -> bytes:
-        """It is served as a stream of one message, so that the token is checked before the message is read."""
+        """Serve `Export` as a stream of one message, so that the token is checked before the message is read."""
         metadata = {key: str(value) for key, value in context.invocation_metadata() or ()}
         try:
             if self._token and not has_token(metadata.get("authorization", ""), self._token):

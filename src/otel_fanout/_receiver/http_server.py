@@ -23,7 +23,7 @@ from .access import TOKEN_VARIABLE, Address, has_token, is_own_name
 from .answers import response_to, sender_of
 from .decoding import DECOMPRESSORS, JSON, PROTOBUF, Payload, Refusal, too_large
 from .delivery import warn_of_ledger
-from .intake import RETRY_AFTER, Intake, Receipt
+from .intake import RETRY_AFTER, CommitResult, Intake
 from .site import HEADERS, Site
 from .telemetry import Telemetry
 
@@ -104,7 +104,9 @@ class HttpServer:
         elif request.method != "POST" and not is_own_name(request.host, self._site.address):
             raise Refusal(403, f"ask for localhost or an IP address, or set {TOKEN_VARIABLE}")
 
-    async def _export(self, submit: Callable[[Payload, str], Future[Receipt]], request: web.Request) -> web.Response:
+    async def _export(
+        self, submit: Callable[[Payload, str], Future[CommitResult]], request: web.Request
+    ) -> web.Response:
         # Behind a proxy, every request comes from the proxy's address.
         address = request.headers.get("X-Forwarded-For", "").partition(",")[0] or request.remote or ""
         sender = sender_of(address, request.headers.get("User-Agent", ""))

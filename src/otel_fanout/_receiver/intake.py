@@ -25,12 +25,12 @@ from .telemetry import Telemetry
 from .trace_store import TraceStore
 
 RETRY_AFTER = 2
-"""Seconds. An SDK's exporter gives a batch ten in all."""
+"""How many seconds a refused sender should wait. An SDK's exporter tries a batch for ten seconds in all."""
 _BYTES_PER_COMMIT = 2 * 2**20
 _MOST_QUEUED_BYTES = 2 * limits.REQUEST_BYTES
 
 
-class Receipt(NamedTuple):
+class CommitResult(NamedTuple):
     rejected: int
     message: str
 
@@ -41,13 +41,13 @@ class _Request(NamedTuple):
     size: int
     has_spans: bool
     """Refused log events only leave content unknown, which a verdict then says."""
-    answer: Future[Receipt]
+    answer: Future[CommitResult]
 
 
 class Intake:
     """Any thread may submit. The worker then reads the requests that have queued up, and commits them together.
 
-    Each future gives a receipt once the request is on disk, or raises Refusal.
+    Each future gives a result once the request is on disk, or raises Refusal.
     """
 
     def __init__(
@@ -59,28 +59,28 @@ class Intake:
         self.last_span_at = 0
         self._refusals = Refusals()
         self._lock = threading.Lock()
-        """It guards the next three."""
+        """This lock guards the next three attributes."""
         self._queue: deque[_Request] = deque()
         self._queued_bytes = 0
         self._has_turn = False
 
-    def submit_spans(self, payload: Payload, sender: str) -> Future[Receipt]:
+    def submit_spans(self, payload: Payload, sender: str) -> Future[CommitResult]:
         return self._submit(sender, lambda reader: reader.read_spans(payload.spans(reader.reject)), len(payload.body))
 
-    def submit_logs(self, payload: Payload, sender: str) -> Future[Receipt]:
+    def submit_logs(self, payload: Payload, sender: str) -> Future[CommitResult]:
         return self._submit(sender, lambda it: it.read_logs(payload.log_events()), len(payload.body), has_spans=False)
 
-    def submit_polled(self, items: Sequence[Item]) -> Future[Receipt]:
+    def submit_polled(self, items: Sequence[Item]) -> Future[CommitResult]:
         return self._submit(POLLED, lambda reader: reader.read_items(items))
 
-    def submit_refused(self, refusal: Refusal, sender: str) -> Future[Receipt]:
+    def submit_refused(self, refusal: Refusal, sender: str) -> Future[CommitResult]:
         """Take note of a request with spans that is refused before its body has been read."""
         return self._submit(sender, _refusing(refusal))
 
     def _submit(
         self, sender: str, read: Callable[[RequestReader], None], size: int = 0, *, has_spans: bool = True
-    ) -> Future[Receipt]:
-        answer: Future[Receipt] = Future()
+    ) -> Future[CommitResult]:
+        answer: Future[CommitResult] = Future()
         answer.set_running_or_notify_cancel()  # The request goes on even if its sender stops waiting.
         with self._lock:
             if self._queued_bytes + size > _MOST_QUEUED_BYTES:
@@ -103,8 +103,8 @@ class Intake:
                 self._worker.submit(self._take_turn)
 
     def _commit_some(self) -> None:
-        read: dict[Future[Receipt], RequestReader] = {}
-        refused: dict[Future[Receipt], Refusal] = {}
+        read: dict[Future[CommitResult], RequestReader] = {}
+        refused: dict[Future[CommitResult], Refusal] = {}
         size = 0
         while self._queue and size < _BYTES_PER_COMMIT:
             with self._lock:
@@ -146,11 +146,12 @@ class Intake:
         return refusal
 
     def record_refusals(self) -> bool:
-        """Tell the ledger what was refused while it was away, and return whether it knows. This is for the worker."""
+        """Store what was refused while the ledger was down, and return whether that worked. Only the worker calls
+        it."""
         return self._commit([]) is None
 
     def _commit(self, readers: list[RequestReader]) -> str | None:
-        """Return the reason if it fails."""
+        """Commit what the readers have read. Return None, or the reason why that failed."""
         if not (self._refusals or any(reader.batches for reader in readers)):
             return None
         try:
@@ -174,7 +175,7 @@ class Intake:
         add_outages(transaction, self._refusals.outages.values())
         self.redactor.share(transaction)
 
-    def _answer(self, answer: Future[Receipt], reader: RequestReader, failure: str | None) -> None:
+    def _answer(self, answer: Future[CommitResult], reader: RequestReader, failure: str | None) -> None:
         count, now = sum(len(each.span_ids) for each in reader.accepted), self._connection.now()
         self._telemetry.count_spans(count, "refused" if failure else "accepted")
         self._telemetry.count_spans(len(reader.rejected), "rejected")
@@ -184,7 +185,7 @@ class Intake:
             return
         if count:
             self.last_span_at = now
-        answer.set_result(Receipt(len(reader.rejected), reader.message))
+        answer.set_result(CommitResult(len(reader.rejected), reader.message))
 
 
 def _refusing(refusal: Refusal) -> Callable[[RequestReader], None]:

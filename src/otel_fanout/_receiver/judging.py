@@ -1,4 +1,4 @@
-"""Has stored traces judged as `check` would, with what only a receiver knows: the time, and what it lacks."""
+"""Judges stored traces as `check` would, adding what only a receiver knows: the time, and which spans it lacks."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from .families import LoadedFamily, SpanKey
 from .fingerprints import Condition, conditions_of, restore, unanswered
 from .live_verdict import live_verdict
 from .losses import FINDINGS, Cause
-from .notes import Earlier
+from .notes import EarlierVerdict
 from .outages import Outage
 from .redaction import has_manifest, inline_manifests
 
@@ -35,7 +35,7 @@ _NOT_SELECTED = Finding(
 class Judged(NamedTuple):
     run: JudgedRun
     spans: list[Span]
-    """Its parents and the spans that belong to it."""
+    """The run's parents, and the spans that belong to the run."""
     outage: Cause | None = None
     """The outage that may have cost it spans."""
     is_auto: bool = False
@@ -45,7 +45,7 @@ class Judged(NamedTuple):
         return self.run.trace_id or 0, self.run.span_id or 0
 
 
-class Judge:
+class FamilyJudge:
     """Judges one claim of families. `earlier` holds the verdicts that their traces already have."""
 
     def __init__(
@@ -53,7 +53,7 @@ class Judge:
         catalog: Catalog,
         now: int,
         give_up: int,
-        earlier: Mapping[LoadedFamily, Mapping[SpanKey, Earlier]],
+        earlier: Mapping[LoadedFamily, Mapping[SpanKey, EarlierVerdict]],
         outages: Sequence[Outage],
         lost_calls: list[Span],
     ) -> None:
@@ -149,17 +149,17 @@ class Judge:
         )
 
 
-def is_for_a_loss(verdict: Verdict) -> bool:
+def is_due_to_loss(verdict: Verdict) -> bool:
     """Return True if the verdict is uncertain for spans that the receiver knows it may lack."""
     return bool(verdict.findings) and verdict.findings[0] in (*FINDINGS.values(), _NOT_SELECTED)
 
 
 def _amended(verdict: Verdict, parent: Span) -> Verdict:
     if wire.STATE in parent.attributes:
-        cannot_judge = isinstance(verdict.findings[0], NotLoaded) or is_for_a_loss(verdict)
+        cannot_judge = isinstance(verdict.findings[0], NotLoaded) or is_due_to_loss(verdict)
         live = live_verdict(parent) if cannot_judge else None
         return verdict if live is None else live
     is_inline = "{" in str(parent.attributes.get(wire.MANIFEST))
-    if verdict.reason == "content_unavailable" and is_inline and not is_for_a_loss(verdict):
+    if verdict.reason == "content_unavailable" and is_inline and not is_due_to_loss(verdict):
         return replace(verdict, summary=verdict.summary + _CAME_LATE)
     return verdict

@@ -11,9 +11,9 @@ from .losses import Cause
 
 class Notes(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     seen_until: int
-    """The verdict took in the batches that had come by then."""
+    """The verdict is based on the batches that had arrived by this time."""
     open_until: int
-    """A span that comes later changes nothing."""
+    """A span that arrives after this time no longer changes the verdict."""
     outage: Cause | None = None
     placeholders: tuple[str, ...] = ()
     """The branches for which a placeholder span has been exported."""
@@ -22,10 +22,10 @@ class Notes(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 _decode_notes = msgspec.json.Decoder(Notes).decode
 
 
-class Earlier(NamedTuple):
+class EarlierVerdict(NamedTuple):
     run: JudgedRun
     notes: Notes
 
     @classmethod
-    def of(cls, stored: StoredVerdict) -> "Earlier":
+    def of(cls, stored: StoredVerdict) -> "EarlierVerdict":
         return cls(stored.run, _decode_notes(stored.notes))

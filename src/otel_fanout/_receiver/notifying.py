@@ -21,7 +21,7 @@ from .delivery import Announcement
 QUIET_PERIOD = 600 * SECOND
 
 
-class _Tally(msgspec.Struct):
+class _PendingCount(msgspec.Struct):
     count: int = 0
     """The runs that no message has told of yet."""
     example: Failure | None = None
@@ -50,12 +50,12 @@ class Notifier:
             groups.setdefault(self._key_of(failure), []).append(failure)
         # Every receiver locks the keys in the same order.
         for key, failures in sorted(groups.items()):
-            tally = _read(transaction, key)
+            pending = _read(transaction, key)
             # A reminder that is long overdue may have been given up.
-            if not tally.count or transaction.now > tally.due_at + QUIET_PERIOD:
-                tally.due_at = max(tally.due_at, transaction.now)
-                outbox.enqueue(transaction, self.kind, [key], tally.due_at)
-            _write(transaction, key, _Tally(tally.count + len(failures), failures[-1], tally.due_at))
+            if not pending.count or transaction.now > pending.due_at + QUIET_PERIOD:
+                pending.due_at = max(pending.due_at, transaction.now)
+                outbox.enqueue(transaction, self.kind, [key], pending.due_at)
+            _write(transaction, key, _PendingCount(pending.count + len(failures), failures[-1], pending.due_at))
 
     def _key_of(self, failure: Failure) -> str:
         names = to_json([failure.service, failure.manifest, failure.reason])
@@ -74,17 +74,17 @@ class Notifier:
             return False
         with self._connection().transaction() as transaction:
             # More runs may have failed while the message was on its way.
-            tally = _read(transaction, key)
-            rest, due_at = max(tally.count - told.count, 0), transaction.now + QUIET_PERIOD
-            _write(transaction, key, _Tally(rest, tally.example if rest else None, due_at))
+            pending = _read(transaction, key)
+            rest, due_at = max(pending.count - told.count, 0), transaction.now + QUIET_PERIOD
+            _write(transaction, key, _PendingCount(rest, pending.example if rest else None, due_at))
             if rest:
                 outbox.enqueue(transaction, self.kind, [key], due_at)
         return True
 
 
-def _read(transaction: Transaction, key: str) -> _Tally:
-    return msgspec.json.decode(read_state(transaction, key) or "{}", type=_Tally)
+def _read(transaction: Transaction, key: str) -> _PendingCount:
+    return msgspec.json.decode(read_state(transaction, key) or "{}", type=_PendingCount)
 
 
-def _write(transaction: Transaction, key: str, tally: _Tally) -> None:
-    write_state(transaction, key, to_json(tally).decode())
+def _write(transaction: Transaction, key: str, pending: _PendingCount) -> None:
+    write_state(transaction, key, to_json(pending).decode())

@@ -19,7 +19,7 @@ _FAULTS_READ = 5000
 _STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, 24 * HOUR)
 
 
-class History(NamedTuple):
+class RunsOverTime(NamedTuple):
     step: int
     starts: list[int]
     """The start of each period."""
@@ -28,7 +28,7 @@ class History(NamedTuple):
 
 
 class Overview(NamedTuple):
-    history: History
+    history: RunsOverTime
     faults: list[Fault]
     """The commonest ones. `first_seen` goes by all stored runs, whatever the range."""
     more_faults: bool
@@ -49,7 +49,7 @@ def read_overview(verdicts: VerdictStore, wanted: RunFilter, stored: tuple[int, 
     return Overview(_history(verdicts, wanted, stored), commonest, len(failures) > MOST_FAULTS, gaps, serial_runs)
 
 
-def _history(verdicts: VerdictStore, wanted: RunFilter, stored: tuple[int, int]) -> History:
+def _history(verdicts: VerdictStore, wanted: RunFilter, stored: tuple[int, int]) -> RunsOverTime:
     last = wanted.until - 1 if wanted.until < FOREVER else max(stored[1], time.time_ns() if wanted.since else 0)
     first = wanted.since or max(min(stored[0], last - HOUR), 0)
     least_step = max(last - first, 0) // (_MOST_PERIODS - 1)
@@ -57,7 +57,9 @@ def _history(verdicts: VerdictStore, wanted: RunFilter, stored: tuple[int, int])
     step = next((step for step in _STEPS if step >= least_step), least_step - least_step % day + day)
     starts = list(range(first - first % step, max(last, first) + 1, step))
     counts = {(start, status): runs for start, status, runs in verdicts.counts(wanted, step)}
-    return History(step, starts, {status: [counts.get((at, status), 0) for at in starts] for status in STATUS_ORDER})
+    return RunsOverTime(
+        step, starts, {status: [counts.get((at, status), 0) for at in starts] for status in STATUS_ORDER}
+    )
 
 
 def _since_first_seen(verdicts: VerdictStore, wanted: RunFilter, faults: list[Fault]) -> list[Fault]:

@@ -46,7 +46,7 @@ class Position(msgspec.Struct):
 
 
 def sweep_distances(settings: Settings) -> list[int]:
-    """The longest comes first. None reaches back to runs that the ledger may have forgotten."""
+    """Return how far behind the present each sweep reads, longest first. No sweep reaches runs that may be pruned."""
     settle, give_up, keep = settings.settle, settings.give_up, settings.keep
     last_correction = give_up * 3 // 4
     distances = {settle, max(settle, last_correction), max(settle, min(max(_LAST_SWEEP, give_up), keep // 2))}

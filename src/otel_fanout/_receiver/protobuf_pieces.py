@@ -18,7 +18,7 @@ _FIXED_SIZES = {1: 8, 5: 4}
 
 
 class TooManyObjectsError(Exception):
-    """Its text is the limit."""
+    """The request is over a limit, which the error's text names."""
 
 
 def pieces(content: bytes, descriptor: Any) -> Iterator[bytes]:

@@ -35,7 +35,7 @@ class Accepted(NamedTuple):
 
 
 class RequestReader:
-    """What it keeps holds no content. Its methods raise TraceError or Refusal if the whole request is at fault."""
+    """Reads one request, and keeps no content. Its methods raise TraceError or Refusal if all of it is at fault."""
 
     def __init__(self, sender: str, catalog: Catalog, redactor: Redactor) -> None:
         self.sender, self._catalog, self._redactor = sender, catalog, redactor
@@ -46,7 +46,7 @@ class RequestReader:
         self.rejected: list[int | None] = []
         """The trace of each span that could not be read, if that is known."""
         self.message = ""
-        """Why the first of them could not."""
+        """Why the first rejected span could not be read."""
 
     def reject(self, trace: int | None, error: TraceError) -> None:
         self.rejected.append(trace)

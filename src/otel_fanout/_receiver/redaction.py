@@ -20,7 +20,7 @@ from .._model.values import read_list
 from .._runs.catalog import Catalog
 from .._runs.evaluation import OUTCOMES, outcomes_of
 from .._runs.membership import may_be_parent
-from .fingerprints import Fingerprinter, conditions_of, is_wordy, on_content
+from .fingerprints import Fingerprinter, conditions_of, may_hold_content, on_content
 
 _REMEMBERED = 32
 _REMEMBERED_LENGTH = 2**18
@@ -32,9 +32,9 @@ class Redactor:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._remembered: dict[object, FrozenManifest] = {}
-        """Those that were seen last come last."""
+        """The inline manifests that read content, the most recently seen one last."""
         self._shared: dict[object, int] = {}
-        """When each was last written to the ledger."""
+        """When each of those manifests was last written to the ledger."""
         self._unshared: set[object] = set()
         self._stored: set[str] = set()
         """The keys that the ledger had at the last look."""
@@ -50,7 +50,7 @@ class Redactor:
         self._fingerprinter.mark(copy, span)
         if self._evaluated and (outcomes := outcomes_of(span, self._evaluated)):
             copy.attributes[OUTCOMES] = outcomes
-        if is_wordy(span.name) and read_record(span).is_plain and not may_be_parent(span, self._catalog):
+        if may_hold_content(span.name) and read_record(span).is_plain and not may_be_parent(span, self._catalog):
             self._fingerprinter.withhold_name(copy)
         return copy
 

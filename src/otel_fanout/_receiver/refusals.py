@@ -13,7 +13,7 @@ _MOST_SENDERS = 1000
 
 
 class Refusals:
-    """A poller's spans are left out, since its backend keeps them."""
+    """The refusals that the ledger has yet to be told of. Polled spans are left out, since their backend keeps them."""
 
     def __init__(self) -> None:
         self.batches: list[EncodedBatch] = []

@@ -18,9 +18,9 @@ from .._runs.corrections import ReportedState, is_correction
 from .._runs.replay import JudgedRun
 from .delivery import Announcement
 from .families import LoadedFamily, SpanKey
-from .judging import Judged, is_for_a_loss
+from .judging import Judged, is_due_to_loss
 from .losses import Loss
-from .notes import Earlier, Notes
+from .notes import EarlierVerdict, Notes
 from .redaction import has_manifest
 from .settings import Settings
 from .trace_store import HeldTrace
@@ -34,7 +34,7 @@ class Review:
         self,
         family: LoadedFamily,
         judged: list[Judged],
-        earlier: Mapping[SpanKey, Earlier],
+        earlier: Mapping[SpanKey, EarlierVerdict],
         now: int,
         settings: Settings,
     ) -> None:
@@ -110,16 +110,16 @@ class Review:
 
     def _has_gaps_that_may_close(self, judged: Judged) -> bool:
         verdict = judged.run.verdict
-        if verdict.reason != "trace_broken" or is_for_a_loss(verdict):
+        if verdict.reason != "trace_broken" or is_due_to_loss(verdict):
             return False
         return all(span.parent_id for span in self._family.traces[judged.key[0]].values())
 
-    def _may_have_changed(self, earlier: Earlier, run: JudgedRun, arrival: int) -> bool:
+    def _may_have_changed(self, earlier: EarlierVerdict, run: JudgedRun, arrival: int) -> bool:
         """Without a new span or a deadline, a verdict stands, even if this receiver has other manifests."""
         latest = arrival if self._family.is_trimmed else self._family.last_arrival
         return latest > earlier.notes.seen_until or (_may_resume(earlier.run) and not _may_resume(run))
 
-    def _revise(self, judged: Judged, notes: Notes, earlier: Earlier, *, has_new_spans: bool) -> None:
+    def _revise(self, judged: Judged, notes: Notes, earlier: EarlierVerdict, *, has_new_spans: bool) -> None:
         run, before = judged.run, earlier.run.verdict
         is_news = is_correction(ReportedState.of(before), run.verdict) or _has_expired(earlier.run) != _has_expired(run)
         if before.corrected or (is_news and before.outcome != "suspended"):
@@ -128,7 +128,7 @@ class Review:
             self.removed.append(earlier.run)
             self._store(judged, notes, earlier, is_news=is_news)
 
-    def _store(self, judged: Judged, notes: Notes, earlier: Earlier | None, *, is_news: bool) -> None:
+    def _store(self, judged: Judged, notes: Notes, earlier: EarlierVerdict | None, *, is_news: bool) -> None:
         run, parent = judged.run, self._family.span(judged.key)
         by_processor = parent is not None and wire.STATE in parent.attributes
         exported = earlier.notes.placeholders if earlier else ()

@@ -14,10 +14,10 @@ from .activity import note_last_span
 from .delivery import Destination, warn_of_ledger
 from .families import LoadedFamily, SpanKey
 from .intake import Intake
-from .judging import Judge
+from .judging import FamilyJudge
 from .losses import Loss
 from .lost_calls import find_lost_calls, prune_lost_calls
-from .notes import Earlier
+from .notes import EarlierVerdict
 from .outages import beat, find_outages, prune_outages
 from .review import Review
 from .settings import Settings
@@ -27,7 +27,7 @@ from .trace_store import TRACES_PER_CLAIM, HeldTrace, TraceStore
 _BEAT_SECONDS = 1.0
 _PAUSE_AFTER_FAILURE = 1.0
 _PAUSE_PER_BYTE = 500
-"""Nanoseconds. A large trace in which runs keep settling would otherwise take all of a receiver's time."""
+"""How many nanoseconds per byte a trace waits to be judged again, so that a large one cannot take all the time."""
 _FAULTY_TRACES_WAIT = 10 * MINUTE
 _LOST_CALLS_ARE_KEPT = 24 * HOUR
 
@@ -48,7 +48,7 @@ class Scheduler:
         self._connection, self._catalog, self._settings = connection, catalog, settings
         self._intake, self._telemetry, self._destinations, self._on_news = intake, telemetry, destinations, on_news
         self._next_beat = self._resume_at = 0.0
-        self._has_chores = True
+        self._needs_maintenance = True
         self._claim_size = TRACES_PER_CLAIM
 
     def take_turn(self, seconds: float) -> bool:
@@ -75,8 +75,8 @@ class Scheduler:
         if not self._intake.record_refusals():
             return False
         has_judged = self._judge_around_faults()
-        self._has_chores = self._has_chores and self._do_chores()
-        return has_judged or self._has_chores
+        self._needs_maintenance = self._needs_maintenance and self._do_maintenance()
+        return has_judged or self._needs_maintenance
 
     def beat(self) -> None:
         """Raises LedgerError."""
@@ -90,9 +90,9 @@ class Scheduler:
             prune_lost_calls(transaction, transaction.now - max(self._settings.give_up, _LOST_CALLS_ARE_KEPT))
             dropped = outbox.expire(transaction, transaction.now - self._settings.keep)
         self._telemetry.count_dropped(dropped)
-        self._next_beat, self._has_chores = time.monotonic() + _BEAT_SECONDS, True
+        self._next_beat, self._needs_maintenance = time.monotonic() + _BEAT_SECONDS, True
 
-    def _do_chores(self) -> bool:
+    def _do_maintenance(self) -> bool:
         """Return True if more may be left."""
         with self._connection.transaction() as transaction:
             has_copied = copy_verdicts(transaction)
@@ -131,7 +131,7 @@ class Scheduler:
             for destination in self._destinations if announcements else ():
                 destination.enqueue(transaction, announcements)
             copy_again(transaction, [each.run.verdict.run_id for each in stored if each.by_processor])
-        self._has_chores |= any(each.by_processor for each in stored)
+        self._needs_maintenance |= any(each.by_processor for each in stored)
         self._telemetry.count_spans(sum(it.late_spans for it in reviews.values() if it.due_at is None), "late")
         if announcements:
             self._telemetry.count_verdicts(announcements)
@@ -145,7 +145,7 @@ class Scheduler:
             since, until = min([span.start for span in spans]), max([span.end or span.start for span in spans])
             outages = find_outages(transaction, {sender for family in families for sender in family.senders}, since)
             lost_calls = find_lost_calls(transaction, {span.process for span in spans}, since, until)
-        judge = Judge(self._catalog, transaction.now, self._settings.give_up, earlier, outages, lost_calls)
+        judge = FamilyJudge(self._catalog, transaction.now, self._settings.give_up, earlier, outages, lost_calls)
         return {
             family: Review(family, judged, earlier[family], transaction.now, self._settings)
             for family, judged in judge.runs_by_family().items()
@@ -177,14 +177,14 @@ class Scheduler:
 
 def _earlier_verdicts(
     transaction: Transaction, families: list[LoadedFamily]
-) -> dict[LoadedFamily, dict[SpanKey, Earlier]]:
+) -> dict[LoadedFamily, dict[SpanKey, EarlierVerdict]]:
     found = verdicts_of(transaction, [trace for it in families if not it.is_trimmed for trace in it.traces])
     # A trace that never ends has ever more verdicts, of which only the latest still have their spans.
     for family in (each for each in families if each.is_trimmed):
         found += verdicts_of(transaction, family.traces, family.first_arrival)
-    earlier: dict[LoadedFamily, dict[SpanKey, Earlier]] = {family: {} for family in families}
+    earlier: dict[LoadedFamily, dict[SpanKey, EarlierVerdict]] = {family: {} for family in families}
     by_trace = {trace: earlier[family] for family in families for trace in family.traces}
     for stored in (each for each in found if each.notes):
         trace, span = stored.run.trace_id or 0, stored.run.span_id or 0
-        by_trace[trace][trace, span] = Earlier.of(stored)
+        by_trace[trace][trace, span] = EarlierVerdict.of(stored)
     return earlier

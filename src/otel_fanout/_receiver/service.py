@@ -19,7 +19,7 @@ from .._sources.backends.links import TraceUrl
 from .._sources.traces import Item
 from .access import Address
 from .decoding import Refusal
-from .delivery import Courier, Destination
+from .delivery import DeliveryThread, Destination
 from .exports import Export
 from .http_server import HttpServer
 from .intake import Intake
@@ -53,13 +53,13 @@ class Receiver:
         pushing_metrics = [name for signal, name in exporters if signal == "metrics"]
         self._telemetry = Telemetry(pushing_metrics, resource, catalog, self._verdicts)
         exports = [Export(signal, name, resource) for signal, name in exporters if signal != "metrics"]
-        everywhere: list[Destination] = [*exports, *destinations]
-        self._couriers = [Courier(destination, self.connect()) for destination in everywhere]
+        all_destinations: list[Destination] = [*exports, *destinations]
+        self._deliveries = [DeliveryThread(destination, self.connect()) for destination in all_destinations]
 
         self._worker = ThreadPoolExecutor(1, "otel-fanout worker")
         self._intake = Intake(self._worker, self._connection, catalog, settings, self._telemetry)
         self._scheduler = Scheduler(
-            self._connection, catalog, settings, self._intake, self._telemetry, everywhere, self._wake_couriers
+            self._connection, catalog, settings, self._intake, self._telemetry, all_destinations, self._wake_deliveries
         )
         self._scheduler.beat()
 
@@ -79,9 +79,9 @@ class Receiver:
         except Refusal as refusal:
             raise LedgerError(str(refusal)) from None
 
-    def _wake_couriers(self) -> None:
-        for courier in self._couriers:
-            courier.wake()
+    def _wake_deliveries(self) -> None:
+        for delivery in self._deliveries:
+            delivery.wake()
 
     async def run(
         self, http: Address, grpc: Address | None, token: str | None, ready: Callable[[Address, Address | None], None]
@@ -99,8 +99,8 @@ class Receiver:
                 grpc_server = GrpcServer(grpc, token, self._intake)
                 grpc = await grpc_server.start()
                 servers.push_async_callback(grpc_server.stop)
-            for courier in self._couriers:
-                courier.start()
+            for delivery in self._deliveries:
+                delivery.start()
             ready(http, grpc)
             await self._schedule(stop)
         self._finish()
@@ -126,9 +126,9 @@ class Receiver:
         give_up = time.monotonic() + _STOP_SECONDS
         flushing = threading.Thread(target=self._telemetry.flush, daemon=True)
         flushing.start()
-        for courier in self._couriers:
-            courier.stop()
-        for thread in (*self._couriers, flushing):
+        for delivery in self._deliveries:
+            delivery.stop()
+        for thread in (*self._deliveries, flushing):
             thread.join(max(give_up - time.monotonic(), 0))
         # SQLite then moves its log into the main file, which can be copied alone.
         for connection in (self._verdicts.connection, self._connection):

@@ -4,7 +4,7 @@ import msgspec
 
 
 class Settings(msgspec.Struct, frozen=True):
-    """All are nanoseconds."""
+    """The receiver's waiting times, in nanoseconds."""
 
     settle: int
     """A run is judged once its spans have been quiet for this long."""

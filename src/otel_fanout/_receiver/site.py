@@ -19,7 +19,7 @@ HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-"""For every answer that shows runs."""
+"""These headers go on every response that shows runs."""
 
 
 class Site:

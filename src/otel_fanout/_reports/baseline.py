@@ -13,7 +13,7 @@ from .wording import show_ms, show_shares
 # Times vary from run to run, so a rise counts only if it is above both of these.
 SLOWER_FACTOR = 1.2
 SLOWER_MS = 10
-# So does what a model chooses to call. A fall counts if it is above both of these, or goes from every run to none.
+# A model's choice of calls varies too. A fall counts if it is above both of these, or is from every run to none.
 RARER_SHARE = 0.2
 RARER_RUNS = 5
 
@@ -87,7 +87,7 @@ class _Changes(NamedTuple):
 
     def commoner(self, measure: str, subject: str, before: _Share, after: _Share) -> Iterator[Regression]:
         if after.value > before.value:
-            yield self._told(measure, subject, before, after, "up")
+            yield self._regression(measure, subject, before, after, "up")
 
     def rarer(
         self, measure: str, subject: str, before: _Share, after: _Share, always: bool = False
@@ -95,13 +95,13 @@ class _Changes(NamedTuple):
         fall = before.value - after.value
         is_large = fall > RARER_SHARE * before.value and fall * min(before.runs, after.runs) >= RARER_RUNS
         if after.runs and (always or is_large or fall == 1):
-            yield self._told(measure, subject, before, after, "down")
+            yield self._regression(measure, subject, before, after, "down")
 
     def slower(self, measure: str, subject: str, before: float | None, after: float | None) -> Iterator[Regression]:
         if before is not None and after is not None and after > max(before * SLOWER_FACTOR, before + SLOWER_MS):
             yield Regression(*self, measure, before, after, f"{subject} {show_ms(after)}, up from {show_ms(before)}")
 
-    def _told(self, measure: str, subject: str, before: _Share, after: _Share, direction: str) -> Regression:
+    def _regression(self, measure: str, subject: str, before: _Share, after: _Share, direction: str) -> Regression:
         then, now = show_shares(before.value, after.value)
         text = f"{subject} in {after.count:,} of {plural(after.runs, 'run')} ({now}), {direction} from {then}"
         return Regression(*self, measure, before.value, after.value, text)

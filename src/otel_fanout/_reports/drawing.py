@@ -82,7 +82,7 @@ def extent(rows: Sequence[Row]) -> tuple[int, int]:
     return min(times, default=0), max(times, default=0)
 
 
-def most_telling(rows: Sequence[Row], most: int | None) -> set[int]:
+def rows_to_keep(rows: Sequence[Row], most: int | None) -> set[int]:
     """Return the places of at most so many rows, of which those that went wrong are the last to be left out."""
     return set(sorted(range(len(rows)), key=lambda place: not rows[place].wrong)[:most])
 

@@ -95,7 +95,7 @@ def _findings(verdict: Verdict) -> Iterator[str]:
 def _picture(sections: Sequence[drawing.Section], origin: int, most_rows: int) -> Entry:
     """Return each section's heading, and each row with the place of its section. Times are whole microseconds."""
     rows = [(place, row) for place, section in enumerate(sections) for row in section.rows]
-    kept = drawing.most_telling([row for _, row in rows], most_rows)
+    kept = drawing.rows_to_keep([row for _, row in rows], most_rows)
     has_turns = any(section.batch and section.batch.model_span_id is not None for section in sections)
     drawn = {rows[number][0] for number in kept}
     return {

@@ -66,19 +66,19 @@ def _finding_line(finding: Finding) -> Line:
 def _branch_lines(verdict: Verdict, tally: Tally, whole: bool) -> Iterator[Line]:
     for row in verdict.branches:
         owed = "required" if row.required else "not owed" if row.id in tally.not_owed else "optional"
-        facts = [owed, _standing(row.status, row.reasons), plural(len(row.attempts), "attempt")]
+        facts = [owed, _status_text(row.status, row.reasons), plural(len(row.attempts), "attempt")]
         if row.id in tally.terms and (count := tally.plans.of(row.id, "min_calls")):
             facts.append(f"{count.number:,} planned")
         yield [(quote(row.id), "bold"), (f": {', '.join(facts)}", "")]
         keys = list(tally.terms[row.id].items or ()) if row.id in tally.terms else []
         for key in keys if whole else keys[:_ITEMS]:
             status = (tally.statuses[row.id].by_key or {})[key]
-            yield [(f"  {name_items(tally, row.id, [key])}: {_standing(status.gap or 'covered', status.codes)}", "")]
+            yield [(f"  {name_items(tally, row.id, [key])}: {_status_text(status.gap or 'covered', status.codes)}", "")]
         if len(keys) > _ITEMS and not whole:
             yield [(f"  and {plural(len(keys) - _ITEMS, 'more item')}; --all shows them", "dim")]
 
 
-def _standing(status: str, reasons: Sequence[str]) -> str:
+def _status_text(status: str, reasons: Sequence[str]) -> str:
     return f"{status} ({', '.join(reasons)})" if reasons and reasons != (status,) else status
 
 

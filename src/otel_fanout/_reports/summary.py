@@ -72,7 +72,7 @@ class BranchSummary(msgspec.Struct, gc=False):
     """A call that was owed failed or returned an error, and no later call made up for it."""
     not_retried_calls: int = 0
     papered_over: int = 0
-    """Those of `not_retried` in which the parent's span shows no error."""
+    """The runs counted in `not_retried` whose parent span shows no error."""
     calls: int = 0
     total_ms: float = 0.0
     p50_ms: float | None = None
@@ -144,7 +144,7 @@ class ManifestSummary(Counts, kw_only=True):
     service: str | None
     agent: str | None
     branches: list[BranchSummary] = []
-    """Those with the most problems come first."""
+    """The branches, those with the most problems first."""
 
     @property
     def label(self) -> str:
@@ -162,7 +162,7 @@ class SetupGap(msgspec.Struct, frozen=True):
 class Summary(NamedTuple):
     total: Counts
     manifests: list[ManifestSummary]
-    """Those with the most failed runs come first."""
+    """The summary of each manifest, those with the most failed runs first."""
     gaps: list[SetupGap]
     groups: Counter[str]
     """How many overlap groups have each status, without those of runs that are unfinished or could not be seen."""
@@ -172,10 +172,10 @@ class Summary(NamedTuple):
 
 def summarize(runs: Iterable[JudgedRun], subject_of: Callable[[JudgedRun], Subject] = subject_of) -> Summary:
     total, gaps, groups, severities = Counts(), Counter[tuple[str, str]](), Counter[str](), []
-    tallies: dict[Subject, _Tally] = {}
+    tallies: dict[Subject, _SubjectTotals] = {}
     for run in runs:
         subject, verdict = subject_of(run), run.verdict
-        tally = tallies.get(subject) or tallies.setdefault(subject, _Tally(subject))
+        tally = tallies.get(subject) or tallies.setdefault(subject, _SubjectTotals(subject))
         total.add(verdict, *tally.add(verdict))
         if gap := setup_gap(verdict):
             gaps[gap] += 1
@@ -200,7 +200,7 @@ def duration(verdict: Verdict) -> int:
     return max(verdict.judged_at - verdict.frozen_at, 0)
 
 
-class _Tally:
+class _SubjectTotals:
     """Adds up the runs of one subject."""
 
     def __init__(self, subject: Subject) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from .._model.record import SpanRecord
 from .._model.text import plural, printable, show_duration
 from .._model.verdict import Verdict
-from .drawing import Row, extent, most_telling, rows_of_group, sections_of
+from .drawing import Row, extent, rows_of_group, rows_to_keep, sections_of
 from .terminal import Line
 
 WIDTH = 40
@@ -37,7 +37,7 @@ def of_group(members: Mapping[str, Sequence[SpanRecord]], most: int | None = MOS
 
 
 def _draw(rows: list[Row], start: int, end: int, most: int | None) -> Iterator[Line]:
-    kept = most_telling(rows, most)
+    kept = rows_to_keep(rows, most)
     shown = [row for place, row in enumerate(rows) if place in kept]
     labels = [short_label(row.label) for row in shown]
     width = max(map(len, labels), default=0)

@@ -48,14 +48,14 @@ class Gate:
         return tool in self._narrowing.whole_run.requested_tools
 
     def _ask(
-        self, spans: Sequence[SpanRecord], imagined: SpanRecord | None, running: Sequence[SpanRecord], now: int
+        self, spans: Sequence[SpanRecord], hypothetical: SpanRecord | None, running: Sequence[SpanRecord], now: int
     ) -> Permission:
-        ids = {imagined.id} if imagined else {span.id for span in spans}
-        tally = self._tally(self._snapshot(spans, running, now), imagined)
+        ids = {hypothetical.id} if hypothetical else {span.id for span in spans}
+        tally = self._tally(self._snapshot(spans, running, now), hypothetical)
         is_revised = tally.manifest is not self._manifest or tally.window.frozen_at != self._frozen_at
         if is_revised or not self._narrowing.holds(tally, ids):
             self._start_again()
-            return self._ask(spans, imagined, running, now)
+            return self._ask(spans, hypothetical, running, now)
         answer = permission(tally, ids, self._narrowing.settled)
         for id in self._narrowing.leave_out(tally):
             self._recent.pop(id, None)
@@ -71,13 +71,13 @@ class Gate:
         records = {id: record for id, record in snapshot.records.items() if id not in left_out}
         return replace(snapshot, records=records | {span.id: span for span in call})
 
-    def _tally(self, snapshot: Snapshot, imagined: SpanRecord | None) -> AttemptTally:
-        whole_run, assumed = self._narrowing.whole_run, [imagined] if imagined else []
+    def _tally(self, snapshot: Snapshot, hypothetical: SpanRecord | None) -> AttemptTally:
+        whole_run, assumed = self._narrowing.whole_run, [hypothetical] if hypothetical else []
         whole_run.observe(snapshot.records.values())
         if not whole_run.is_needed:
             return AttemptTally(snapshot, {**snapshot.records, **{call.id: call for call in assumed}})
-        if imagined and self._granted:
-            assumed += self._granted_in_this_turn(Calls(snapshot.records), imagined.tool)
+        if hypothetical and self._granted:
+            assumed += self._granted_in_this_turn(Calls(snapshot.records), hypothetical.tool)
         return Tally(snapshot, assumed=assumed)
 
     def _granted_in_this_turn(self, calls: Calls, tool: str | None) -> list[SpanRecord]:

@@ -72,7 +72,7 @@ def _put(span: trace.Span, attributes: sdk.AttributeDict, *, new_result: bool) -
     if earlier is not None and not read_boolean(earlier) and attributes.get(wire.OUTCOME_VERIFIED) is not False:
         attributes[wire.OUTCOME_VERIFIED] = earlier
     target.write(attributes)
-    target.has_result()
+    target.note_result()
 
 
 def verify(branch_id: str, passed: object, evidence: object = None) -> None:

@@ -1,4 +1,4 @@
-"""What an integration may tell the engine about a model's messages, so that they need not be recorded.
+"""What an integration may tell the processor about a model's messages, so that they need not be recorded.
 
 They are handed over only if the run's manifest has an expression that may read them, and dropped at the span's end.
 """

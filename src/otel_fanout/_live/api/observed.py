@@ -44,7 +44,7 @@ def set_arguments(span: trace.Span, arguments: object) -> None:
 
 
 def set_validated_arguments(span: trace.Span, validated: object) -> None:
-    """Put the values that the tool really gets in the place of the model's spelling of them.
+    """Replace the arguments that the model wrote by the validated values that the tool really gets.
 
     `validated` is a mapping, or an object with a field for each argument.
     """

@@ -28,7 +28,7 @@ from ..state.run import NOT_RECORDING, Run
 from ..tracking.tree import node_of
 from .current import current_span, start_span
 
-_IMAGINED = -1
+_HYPOTHETICAL = -1
 """The span id of a call that has not started."""
 
 
@@ -43,13 +43,13 @@ def permission_of(run: Run | Finding | None, name: str, args: object) -> Permiss
         if problem is not None:
             return _marked(call, _refused(problem))
         run.spans.await_futures(time.time_ns())
-        imagined = _imagined_call(run.assembly.manifests[-1], name, args, run.now())
+        hypothetical = _hypothetical_call(run.assembly.manifests[-1], name, args, run.now())
         if any(span.is_allowed for span in call):
             # The call has gone ahead, so a question about another key is about a further call.
-            if imagined.evaluation.key in (None, *(record.evaluation.key for record in _records(run, call))):
+            if hypothetical.evaluation.key in (None, *(record.evaluation.key for record in _records(run, call))):
                 return Permission()
             call = []
-        return _ask_inside(run, call, name, args) if call else _ask_before(run, imagined, name)
+        return _ask_inside(run, call, name, args) if call else _ask_before(run, hypothetical, name)
     except Exception:
         return _refused(log_fault("judging a call"))
 
@@ -73,26 +73,28 @@ def _records(run: Run, call: Sequence[OpenSpan]) -> list[SpanRecord]:
     return [record for span in call if (record := run.spans.running_record(span.id))]
 
 
-def _imagined_call(manifest: FrozenManifest, name: str, args: object, now: int) -> SpanRecord:
+def _hypothetical_call(manifest: FrozenManifest, name: str, args: object, now: int) -> SpanRecord:
     attributes: dict[str, object] = {OPERATION: TOOL_OPERATION, TOOL_NAME: name}
     if name in manifest.terms:
         attributes[wire.BRANCH_ID] = name
     if args is not None:
         attributes[ARGUMENTS] = copy_as_data(args)
-    return record_of(Span(0, _IMAGINED, None, name, "", now, None, False, attributes), manifest)
+    return record_of(Span(0, _HYPOTHETICAL, None, name, "", now, None, False, attributes), manifest)
 
 
-def _ask_before(run: Run, imagined: SpanRecord, name: str) -> Permission:
+def _ask_before(run: Run, hypothetical: SpanRecord, name: str) -> Permission:
     manifest = run.assembly.manifests[-1]
-    if not (manifest.fits(imagined) or manifest.forbids(imagined)) and (meant := _similar_branch(manifest, name)):
+    if not (manifest.fits(hypothetical) or manifest.forbids(hypothetical)) and (
+        meant := _similar_branch(manifest, name)
+    ):
         # A tool that the manifest does not name breaks no rule, but a typing error must not open a gate.
         return Permission("unknown_branch", f"{quote(name)} is no branch; did you mean {quote(meant)}?")
     _, decided = run.journal.decisions_on("") if run.journal and run.ledger.shared else (0, [])
     with run.deciding:
         gate = _gate_of(run)
-        answer = gate.ask_before(imagined, [*run.spans.running(), *decided], run.now())
+        answer = gate.ask_before(hypothetical, [*run.spans.running(), *decided], run.now())
         was_requested = gate.was_requested(name)
-    if _lacks_its_key(manifest, [imagined]):
+    if _lacks_its_key(manifest, [hypothetical]):
         answer = _key_unknown(name)
     if not answer and was_requested:
         # The model will get a reply, which must not be taken for a sign that the call ran.
@@ -162,7 +164,7 @@ def _key_unknown(name: str) -> Permission:
 
 
 def _marked(call: Sequence[OpenSpan], answer: Permission) -> Permission:
-    """Note the answer on the call's spans. A call that was allowed once has done its work, so it is never unmade."""
+    """Note the answer on the call's spans. A call that was once allowed has run, so it is never marked as refused."""
     if not any(span.is_allowed for span in call):
         for span in call:
             span.is_allowed = bool(answer)

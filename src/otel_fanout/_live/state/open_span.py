@@ -86,8 +86,8 @@ class OpenSpan:
         if hasattr(task, "cancelling"):
             self._task, self._cancellations = task, task.cancelling()
 
-    def has_result(self) -> None:
-        """The work went on to a result, so a cancellation so far did not cut it short."""
+    def note_result(self) -> None:
+        """Note that the work has reached a result, so that no earlier cancellation counts as having cut it short."""
         self.watch_task(self._task)
 
     def as_running(self) -> Span | None:

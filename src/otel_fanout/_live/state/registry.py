@@ -1,4 +1,4 @@
-"""The runs of one processor, and what happens at each turn of their lives: freeze, revision, deadline, end and loss."""
+"""The runs of one processor, and what happens at each step in their lives: freeze, revision, deadline, end and loss."""
 
 import os
 import time

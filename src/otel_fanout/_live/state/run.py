@@ -1,4 +1,4 @@
-"""One run as this process sees it: its stage, its dealings with the ledger, and its verdicts."""
+"""One run as this process sees it: its stage, its reads and writes in the ledger, and its verdicts."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -134,7 +134,7 @@ class Run:
 
     @property
     def journal(self) -> Journal | None:
-        """A run needs one only if the application gave it an id, if it is suspended, or if the ledger is shared."""
+        """The run's journal. It has one only if it was given an id, if it is suspended, or if the ledger is shared."""
         return self.spans.journal
 
     @property

@@ -25,7 +25,7 @@ _ATTEMPTS = 4
 _ATTEMPTS_AFTER_A_TIMEOUT = 2
 _ATTEMPTS_WHEN_TOLD_TO_WAIT = 10
 _LONGEST_WAIT = 120
-"""Seconds. A backend that asks for more is not waited for."""
+"""The longest wait before a retry, in seconds. A backend that asks for more is not retried."""
 _REDIRECTS = 5
 _TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
 _backoff = tenacity.wait_exponential(multiplier=0.5) + tenacity.wait_random(0, 0.25)

@@ -48,7 +48,7 @@ def _refuse(problem: str) -> None:
 
 
 class Fetcher:
-    """It yields each trace once, and holds only the answers that are under way."""
+    """Fetches traces concurrently. It yields each trace once, and holds only the answers that are under way."""
 
     def __init__(self, backend: Backend, on_unreadable: Callable[[str], None] = _refuse) -> None:
         """`on_unreadable` is told why a single trace cannot be had. If it returns, the trace is left out."""

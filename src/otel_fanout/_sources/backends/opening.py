@@ -13,7 +13,7 @@ _CLASSES = {"phoenix": "Phoenix", "langfuse": "Langfuse", "mlflow": "MLflow", "j
 
 
 def open_backend(text: str) -> "Backend":
-    """This sends no request yet."""
+    """Return the backend for an address. This sends no request yet."""
     address = parse_address(text)
     for module in ("requests", "tenacity"):
         require(module, "reading a backend", "backends")

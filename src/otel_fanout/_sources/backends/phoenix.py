@@ -71,7 +71,7 @@ class Phoenix(AnnotatingBackend):
                 self.write(results[1::2])
 
     def _annotate(self, kind: str, results: dict[str, Result]) -> None:
-        # They have no score, because Phoenix's page would show that in place of the label.
+        # The annotations have no score, because Phoenix's page would show that in place of the label.
         annotations = [
             {
                 f"{kind}_id": id,

@@ -1,1 +1,6 @@
-"""One reader for each format of trace file."""
+"""Reads trace files.
+
+`unpacking.py` takes off compression and text encodings. `pieces.py` splits a large file at the places that `cutting.py`
+finds. `formats.py` recognizes the format, and calls its reader. `documents.py` has what the readers of JSON share, and
+each other file is the reader of one format.
+"""

@@ -79,7 +79,7 @@ def _mend(content: bytes) -> bytes:
     return _ESCAPE.sub(lambda found: found[1] or rb"\ufffd", content)
 
 
-def refuse_strangers(content: bytes, keys: set[str]) -> None:
+def refuse_unknown_documents(content: bytes, keys: set[str]) -> None:
     """Refuse a document that has none of `keys`. Unknown fields are ignored, but a whole unknown document is not."""
     for number, document in enumerate(decode_all(content, _ANY), 1):
         if document and keys.isdisjoint(document):

@@ -11,7 +11,7 @@ from ..._dialects.resources import SERVICE_NAME, Origin, origin_of
 from ..._model.span import Span
 from ..._model.values import read_boolean, read_integer
 from ..traces import Partial, note_events, read_id
-from .documents import at, decode_all, refuse_strangers
+from .documents import at, decode_all, refuse_unknown_documents
 from .otlp_json import cut_by_jaeger, scope_in
 
 
@@ -65,7 +65,7 @@ _NO_ORIGIN = origin_of({})
 def read(content: bytes) -> Iterator[Span | Partial]:
     documents = decode_all(content, _DOCUMENTS)
     if _Trace() in documents:
-        refuse_strangers(content, set(_Trace.__struct_fields__))
+        refuse_unknown_documents(content, set(_Trace.__struct_fields__))
     traces = [trace for document in documents for trace in document.data or [document]]
     for number, trace in enumerate(traces, 1):
         origins = {id: _origin(process) for id, process in (trace.processes or {}).items()}

@@ -19,7 +19,7 @@ from ..._model.span import Span
 from ..._model.values import read_integer
 from ..traces import Partial, TraceError, note_events, read_id, read_links
 from . import otlp_json
-from .documents import as_attribute, at, decode_all, refuse_strangers
+from .documents import as_attribute, at, decode_all, refuse_unknown_documents
 
 _OWN_PREFIX = "mlflow."
 _SPAN_TYPE, _SIZE_STATS = "mlflow.spanType", "mlflow.trace.sizeStats"
@@ -86,7 +86,7 @@ _decode_spelling = msgspec.json.Decoder(_Spelling).decode
 def read(content: bytes) -> Iterator[Span | Partial]:
     documents = decode_all(content, _DOCUMENTS)
     if _Trace() in documents:
-        refuse_strangers(content, set(_Trace.__struct_fields__))
+        refuse_unknown_documents(content, set(_Trace.__struct_fields__))
     traces = [trace for document in documents for trace in document.traces or [document.trace or document]]
     for number, trace in enumerate(traces, 1):
         with at(f"trace {number}"):

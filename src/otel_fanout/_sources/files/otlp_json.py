@@ -14,7 +14,7 @@ from ..._dialects.resources import Origin, origin_of
 from ..._model.span import LogEvent, Span
 from ..._model.text import clip, printable
 from ..traces import Partial, Reject, TraceError, note_events, read_id, read_links
-from .documents import at, decode_all, explain, refuse_strangers
+from .documents import at, decode_all, explain, refuse_unknown_documents
 
 IS_REMOTE = 0x200
 _JAEGER_MARK = "internal.span.format"
@@ -163,7 +163,7 @@ def read_file(content: bytes) -> Iterator[Span | LogEvent | Partial]:
     documents = decode_all(content, _DOCUMENTS)
     if any(_Document(status=each.status, message=each.message) == each for each in documents):
         known = {*_Document.__struct_encode_fields__, "resourceMetrics", "scopeMetrics"} - {"status", "message"}
-        refuse_strangers(content, known)
+        refuse_unknown_documents(content, known)
     for document, span in _spans(documents, None):
         yield span
         if document.status in _PARTIAL:
