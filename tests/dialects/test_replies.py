@@ -31,7 +31,7 @@ from tests.dialects.conversations import (
     structured,
     without_repeated_calls,
 )
-from tests.support import App, manifest, otlp
+from tests.support import App, manifest, no_context, otlp
 
 ASKED = manifest(requested_calls=True)
 COMPLETE, DROPPED = ("complete", "covered"), ("false_complete", "request_dropped")
@@ -277,6 +277,25 @@ def test_a_denied_call_covers_no_branch_in_a_framework_that_traces_its_tools(app
 def test_a_blind_run_names_the_setting_of_its_own_instrumentation(app, scope, setting):
     assert play(app, CHAT, scope=scope) == ("unverified", "content_unavailable")
     assert setting in app.verdicts[0].summary
+
+
+@pytest.mark.parametrize("is_first_recorded", [True, False])
+def test_other_causes_are_named_only_if_content_capture_seems_to_be_on(app, is_first_recorded):
+    first = conventions(["go"], []) if is_first_recorded else CHAT
+    assert play(app, first, CHAT) == ("unverified", "content_unavailable")
+    assert ("whether this one was empty" in app.verdicts[0].summary) == is_first_recorded
+
+
+@pytest.mark.parametrize(("lost_tool", "words"), [("search", "without a parent"), ("another", "never ran")])
+def test_a_call_that_may_have_lost_its_context_is_not_said_never_to_have_run(app, lost_tool, words):
+    first, last = loop(conventions, REPLIES[:2])
+    with app.parent(ASKED):
+        model_call(app, first)
+        with no_context(), app.tool(lost_tool):
+            pass
+        model_call(app, last)
+    assert app.last == DROPPED
+    assert words in app.verdicts[0].summary
 
 
 def test_the_manual_has_the_setting_of_each_instrumentation():

@@ -14,12 +14,16 @@ from .._model.verdict import Finding
 from . import unread
 from .ancestry import NearestAncestor
 from .authority import GAPS, BranchStatus
-from .messages import proof_problem
+from .messages import CARRY_THE_CONTEXT, proof_problem
 from .owed import OwedWork
 from .retries import OwedCall, settle_retries
 from .tally import Tally
 
 _IGNORE = "or name it in `ignore` (--ignore) if it may fail"
+_MAY_HAVE_LOST_ITS_CONTEXT = (
+    "left no span in this trace and no reply, but a span of that tool started meanwhile without a parent; see whether "
+    f"its result reached the model, and {CARRY_THE_CONTEXT}"
+)
 # For each problem of a call: the reason that it gives the run, and what to say of the call.
 _PROBLEMS = {
     "request_dropped": ("request_dropped", "never ran; see where the model's tool calls are dispatched"),
@@ -107,6 +111,8 @@ class Requests:
     def _finding(self, code: str, calls: Sequence[OwedCall]) -> Finding:
         first, name = calls[0], calls[0].request.tool
         reason, problem = _PROBLEMS.get(code) or (code, proof_problem(code))
+        if code == "request_dropped" and any(lost.tool == name for lost in self._tally.snapshot.orphans):
+            problem = _MAY_HAVE_LOST_ITS_CONTEXT
         if "{remedy}" in problem:
             problem = problem.replace("{remedy}", unread.remedy_for([first.turn or first.last]))
         what = f"the sub-agent {quote(name)}" if first.is_agent else quote(name)

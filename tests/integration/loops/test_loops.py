@@ -89,6 +89,11 @@ def test_every_judge_gives_the_right_verdict(with_content, instrumentation, run)
         assert all("'code'" in summary for summary in summaries_of(with_content[run]))
 
 
+def test_a_call_that_ran_without_its_context_is_not_said_never_to_have_run(with_content):
+    verdicts = with_content[Loop("chat", tool_spans=True, faults="context_lost+result_lost")]
+    assert all("without a parent" in summary for summary in summaries_of(verdicts))
+
+
 @pytest.mark.parametrize("run", FEW_RUNS, ids=str)
 def test_without_content_a_run_is_neither_a_pass_nor_an_alarm(without_content, run):
     expect(without_content[run], NO_CONTENT)
