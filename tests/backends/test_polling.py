@@ -14,7 +14,7 @@ from otel_fanout._model.text import SECOND
 from otel_fanout._receiver.polling import Poller, sweep_distances
 from otel_fanout._receiver.settings import Settings
 from otel_fanout._sources.backends.address import BackendError, parse_address
-from otel_fanout._sources.backends.base import Backend, Page
+from otel_fanout._sources.backends.base import Backend, SearchPage
 from otel_fanout._sources.traces import TraceError
 
 START = 1_800_000_000
@@ -45,7 +45,7 @@ class World(Backend):
     def search(self, search):
         self.searches += 1
         starts = {trace: self.start_of(spans) for trace in self.arrivals if (spans := self._arrived(trace))}
-        return Page([f"{trace:032x}" for trace, start in starts.items() if search.window.includes(start)])
+        return SearchPage([f"{trace:032x}" for trace, start in starts.items() if search.window.includes(start)])
 
     def fetch(self, ids):
         if self.broken == "backend":

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from .._judge.states import UNSEEN
-from .._ledger.base import ENVIRONMENT_VARIABLE, FINAL, LedgerError, Listing
+from .._ledger.base import ENVIRONMENT_VARIABLE, FINAL, LedgerError, RunRow
 from .._ledger.opening import DEFAULT_LEDGER, is_memory, ledger_url
 from .._ledger.processor_runs import close_copies, judge_facts
 from .._ledger.store import DamagedFactError, Store
@@ -66,7 +66,7 @@ def runs(arguments: Namespace) -> int:
     return 0
 
 
-def _row_of_listing(store: Store, run: Listing) -> _Row:
+def _row_of_listing(store: Store, run: RunRow) -> _Row:
     row = _Row(run.run_id, run.manifest, run.version, run.state, run.reason, run.updated_at)
     # A worker may have died between storing a late fact and recording the correction.
     with suppress(DamagedFactError):

@@ -17,8 +17,8 @@ Start with `judge.py`, which takes these steps in order.
     calls that may not have run. `merge.py` checks the join. `requested.py` checks `requested_calls`, with `owed.py`,
     `retries.py` and `unread.py`.
 5. Look up the state in the table in `states.py`.
-    `blind_spots.py` keeps the verdict from saying more than was recorded. `blind_instrumentations.py` and
-    `revisions.py` find two causes of that.
+    `blind_spots.py` keeps the verdict from saying more than was recorded. `blind_instrumentations.py`,
+    `lost_requests.py` and `revisions.py` each find one way in which the record may be incomplete.
 6. Measure the overlap (`overlap.py`), which never changes the state.
     `timed_calls.py` puts calls into turns. `meter.py` measures a set of calls with `intervals.py`, `serial.py` and
     `hidden_serial.py`. `groups.py` and `group_limits.py` judge the manifest's groups.

@@ -7,14 +7,14 @@ from .._model.record import SpanRecord
 from .._model.snapshot import Snapshot
 from .._model.terms import Terms
 from .attempts import Attempt, assign_checks, attempts_of, with_checks
-from .authority import Window
+from .authority import ResultWindow
 from .below import Below
 from .borrowed import Conversations
 from .plans import with_plan_checks
 
 
-def window_of(manifest: FrozenManifest, frozen_at: int) -> Window:
-    return Window(frozen_at, frozen_at + manifest.deadline_ns, manifest.skew_ns)
+def window_of(manifest: FrozenManifest, frozen_at: int) -> ResultWindow:
+    return ResultWindow(frozen_at, frozen_at + manifest.deadline_ns, manifest.skew_ns)
 
 
 class AttemptTally:

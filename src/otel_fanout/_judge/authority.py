@@ -15,7 +15,7 @@ from .attempts import Attempt
 from .states import UNPROVEN
 
 
-class Window(msgspec.Struct, frozen=True, gc=False):
+class ResultWindow(msgspec.Struct, frozen=True, gc=False):
     """The time within which a result counts, and how far two hosts' clocks may differ."""
 
     frozen_at: int
@@ -42,7 +42,7 @@ class BranchStatus(msgspec.Struct, frozen=True, gc=False):
 NEVER_STARTED = BranchStatus("missing", ("never_started",))
 
 
-def assess(attempts: Sequence[Attempt], terms: Terms, window: Window) -> BranchStatus:
+def assess(attempts: Sequence[Attempt], terms: Terms, window: ResultWindow) -> BranchStatus:
     """Decide whether the attempts cover their work. No other function does that."""
     receipts = [attempt for attempt in attempts if attempt.end is not None and not attempt.paused]
     pending = pending_of(attempts, receipts) if len(receipts) < len(attempts) else []
@@ -89,7 +89,7 @@ def _choose(receipts: list[Attempt], pending: list[Attempt], terms: Terms) -> li
     return receipts
 
 
-def _judge(chosen: Sequence[Attempt], terms: Terms, window: Window) -> tuple[Gap | None, tuple[str, ...]]:
+def _judge(chosen: Sequence[Attempt], terms: Terms, window: ResultWindow) -> tuple[Gap | None, tuple[str, ...]]:
     if terms.authority != "each":
         if len(chosen) > 1 and len({True if receipt.failed else receipt.evidence.digest for receipt in chosen}) > 1:
             return "conflicting", ("conflicting_receipts",)
@@ -106,7 +106,7 @@ def _judge(chosen: Sequence[Attempt], terms: Terms, window: Window) -> tuple[Gap
     return ("unverified", unproven) if unproven else ("missing", ("late",))
 
 
-def deciding_receipts(receipts: list[Attempt], terms: Terms, window: Window) -> list[Attempt]:
+def deciding_receipts(receipts: list[Attempt], terms: Terms, window: ResultWindow) -> list[Attempt]:
     """Return a few of the receipts that `assess` judges just as it judges all, whichever attempts are added to them."""
     chosen = _choose(receipts, [], terms) or receipts[:1]
     # Each line is something that `_judge` tells apart, and how many different values of it can make a difference.
@@ -131,7 +131,7 @@ def distinct_calls(calls: Sequence[Attempt]) -> int:
     )
 
 
-def _shortcomings(result: Sequence[Attempt], terms: Terms, window: Window) -> set[str]:
+def _shortcomings(result: Sequence[Attempt], terms: Terms, window: ResultWindow) -> set[str]:
     """Return the reasons that keep these receipts, which agree on one result, from covering their work."""
     shortcomings: set[str] = set()
     fresh = in_time = checked = False

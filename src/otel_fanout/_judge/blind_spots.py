@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from .._model.faults import BROKEN_RULES
 from .._model.snapshot import Snapshot
 from .._model.text import quote
 from .._model.verdict import BranchRow, Finding, GroupOverlap, Overlap, State, Verdict, worst
 from .revisions import doubt_after_revision
-from .states import BROKEN, UNCOVERED, UNSEEN, Facts, decide
+from .states import UNCOVERED, UNSEEN, Facts, decide
 from .tally import Tally
 
 SPANS_LACKING = frozenset({"trace_broken", "context_lost", "limit_exceeded", "ledger_unavailable", "internal_error"})
@@ -26,7 +27,7 @@ _ABSENCES = frozenset(
 )
 """The findings which say only that something is not there."""
 _SEEN_FAULTS = frozenset(
-    {*BROKEN, "required_failed", "parent_failed", "check_failed", "error_result", "output_truncated"}
+    {*BROKEN_RULES, "required_failed", "parent_failed", "check_failed", "error_result", "output_truncated"}
 )
 _SEEN_IN_GROUPS = frozenset({"member_failed", "member_repeated", "member_unexpected"})
 

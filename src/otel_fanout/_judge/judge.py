@@ -10,12 +10,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from .._model.faults import BROKEN_RULES
 from .._model.manifest import FrozenManifest
 from .._model.outcomes import Unstored
 from .._model.record import SpanRecord
 from .._model.snapshot import Snapshot
 from .._model.text import spell_duration
-from .._model.verdict import Coverage, Finding, Outcome, Overlap, Verdict
+from .._model.verdict import Coverage, Finding, Overlap, ParentOutcome, Verdict
 from . import blind_spots, merge, rules
 from .authority import GAPS, BranchStatus
 from .feedback import todo_and_feedback
@@ -23,7 +24,7 @@ from .messages import summarize
 from .overlap import overlap_of
 from .requested import Requests
 from .rows import Rows
-from .states import BROKEN, REASONS, Facts, decide
+from .states import REASONS, Facts, decide
 from .tally import Tally
 from .timed_calls import TimedCalls
 
@@ -57,7 +58,7 @@ def _judge(snapshot: Snapshot, *, name_items: bool = False) -> Verdict:
     findings = _in_order(deciding, reason) + _in_order(rules.remarks(tally, gaps), None)
     calls = TimedCalls(tally, requests)
     overlap = overlap_of(tally, calls)
-    rows = Rows(tally, calls, requests, has_broken_rule=any(finding.code in BROKEN for finding in deciding))
+    rows = Rows(tally, calls, requests, has_broken_rule=any(finding.code in BROKEN_RULES for finding in deciding))
     todo, instructions = ((), "") if covered else todo_and_feedback(tally, requested)
     verdict = Verdict(
         state=state,
@@ -90,7 +91,7 @@ def _judge(snapshot: Snapshot, *, name_items: bool = False) -> Verdict:
     return replace(verdict, unseen=True) if blind_spots.is_unseen(facts, reason, verdict.overlap) else verdict
 
 
-def unjudged(run_id: str, outcome: Outcome, problem: Finding, manifest: FrozenManifest | None = None) -> Verdict:
+def unjudged(run_id: str, outcome: ParentOutcome, problem: Finding, manifest: FrozenManifest | None = None) -> Verdict:
     """The verdict of a run whose spans were never held against a manifest."""
     facts = Facts(False, outcome, False, frozenset({problem.code}))
     state, reason = decide(facts)

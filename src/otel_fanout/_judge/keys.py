@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from .._model.terms import Terms
 from .attempts import Attempt, is_receipt, is_success
-from .authority import GAPS, NEVER_STARTED, BranchStatus, Window, assess, lacks_content, pending_of
+from .authority import GAPS, NEVER_STARTED, BranchStatus, ResultWindow, assess, lacks_content, pending_of
 
 
 def by_key(attempts: Iterable[Attempt], terms: Terms) -> dict[str | None, list[Attempt]]:
@@ -35,7 +35,7 @@ def unknown_plan(gap: str) -> BranchStatus:
 
 
 def assess_branch(
-    attempts: Sequence[Attempt], terms: Terms, window: Window, owed: Iterable[str] | None = None
+    attempts: Sequence[Attempt], terms: Terms, window: ResultWindow, owed: Iterable[str] | None = None
 ) -> BranchStatus:
     """`owed` are the keys that must be covered. Default: the branch's `items`, or else every key that was called."""
     if terms.keyed:
@@ -47,7 +47,9 @@ def assess_branch(
     return replace(_worst_of([status, unknown_plan(terms.plan_gap)]), by_key=status.by_key)
 
 
-def _assess_keys(attempts: Sequence[Attempt], terms: Terms, window: Window, owed: Iterable[str] | None) -> BranchStatus:
+def _assess_keys(
+    attempts: Sequence[Attempt], terms: Terms, window: ResultWindow, owed: Iterable[str] | None
+) -> BranchStatus:
     fewest_keys = _fewest_keys(terms)
     if terms.items == {} and not fewest_keys:
         return BranchStatus(None, by_key={})

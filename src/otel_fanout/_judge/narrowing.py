@@ -17,7 +17,7 @@ from .._model.record import SpanRecord
 from .ancestry import NearestAncestor
 from .attempt_tally import AttemptTally
 from .attempts import Attempt, is_success, may_have_a_wrapper_beside
-from .authority import Window
+from .authority import ResultWindow
 from .calls import is_guessed
 from .order import is_made_of
 from .prerequisites import is_planned
@@ -40,7 +40,7 @@ class _LeftOut:
 
 
 class _SettledByBranch(dict[str, SettledCalls]):
-    def __init__(self, manifest: FrozenManifest, window: Window) -> None:
+    def __init__(self, manifest: FrozenManifest, window: ResultWindow) -> None:
         self._manifest, self._window = manifest, window
 
     def __missing__(self, branch: str) -> SettledCalls:
@@ -48,7 +48,7 @@ class _SettledByBranch(dict[str, SettledCalls]):
 
 
 class Narrowing:
-    def __init__(self, manifest: FrozenManifest, window: Window) -> None:
+    def __init__(self, manifest: FrozenManifest, window: ResultWindow) -> None:
         self._manifest = manifest
         self._prerequisites = {other for terms in manifest.terms.values() for other in terms.after}
         self._ruled = self._prerequisites | {

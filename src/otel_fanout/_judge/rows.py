@@ -6,12 +6,12 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from .._model.faults import BROKEN_RULES
 from .._model.record import SpanRecord
 from .._model.verdict import AttemptRow, BranchRow
 from .authority import BranchStatus, assess
 from .order import breaches
 from .requested import Requests
-from .states import BROKEN
 from .tally import Tally
 from .timed_calls import TimedCalls
 
@@ -113,7 +113,7 @@ class Rows:
                 calls = calls[self._tally.terms[name].max_calls :]
             elif code == "forbidden_call":
                 self._forbidden.setdefault(name, []).extend(calls)
-            if code in BROKEN:
+            if code in BROKEN_RULES:
                 self._faults.update((call.id, code) for call in calls)
 
 

@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from .._model.terms import Terms
 from .attempts import Attempt, is_receipt
-from .authority import NEVER_STARTED, Window, assess, deciding_receipts, pending_of
+from .authority import NEVER_STARTED, ResultWindow, assess, deciding_receipts, pending_of
 from .keys import by_key, unreadable
 
 
 class SettledCalls:
     """The settled calls of one branch."""
 
-    def __init__(self, terms: Terms, window: Window) -> None:
+    def __init__(self, terms: Terms, window: ResultWindow) -> None:
         self._terms, self._window = terms, window
         self.counts: Counter[str | None] = Counter()
         """How many calls each key has had. None stands for no key, as in `by_key`."""

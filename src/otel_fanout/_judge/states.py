@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from .._model.verdict import Outcome, State
+from .._model.faults import BROKEN_RULES
+from .._model.verdict import ParentOutcome, State
 
 
 class Facts(msgspec.Struct, frozen=True):
     covered: bool
-    outcome: Outcome
+    outcome: ParentOutcome
     deadline_passed: bool
     problems: frozenset[str]
     """The codes of the run's deciding findings."""
@@ -40,7 +41,6 @@ UNTRUSTED = (
     "internal_error",
     "context_lost",
 )
-BROKEN = ("forbidden_call", "too_many_calls", "out_of_order")
 UNPROVEN = (
     "stale_evidence",
     "content_unavailable",
@@ -74,8 +74,8 @@ _UNFINISHED = ("open", "suspended")
 # The first row whose condition holds and one of whose reasons applies decides, by its first such reason.
 RULES = (
     Row(None, State.UNCERTAIN, UNTRUSTED),
-    Row(lambda run: run.outcome == "success", State.FALSE_COMPLETE, BROKEN),
-    Row(None, State.INCOMPLETE, BROKEN),
+    Row(lambda run: run.outcome == "success", State.FALSE_COMPLETE, BROKEN_RULES),
+    Row(None, State.INCOMPLETE, BROKEN_RULES),
     Row(None, State.INCOMPLETE, ("required_failed",)),
     Row(None, State.UNVERIFIED, UNPROVEN),
     Row(lambda run: run.covered and run.outcome == "success", State.FALSE_COMPLETE, MERGE_FELL_SHORT),

@@ -13,10 +13,11 @@ from .unread import remedy_for, unread_outputs
 def rules_on_calls(tally: Tally) -> Iterator[Finding]:
     """A rule is broken only if it is broken whether or not the unsure calls ran."""
     manifest, found = tally.manifest, broken_rules(tally)
-    if tally.stand_ins.unread and (manifest.forbidden or manifest.rules_calls or manifest.conditional):
+    has_rules = manifest.forbidden or manifest.rules_calls or manifest.conditional
+    if tally.stand_ins.unread and has_rules:
         yield unread_outputs(tally.stand_ins.unread, ())
     unsure = [call for call in tally.stand_ins.unsure if not (call.failed or call.doubt == "error_result")]
-    if not unsure or not (manifest.forbidden or manifest.rules_calls or manifest.conditional):
+    if not unsure or not has_rules:
         yield from found
         return
     if_they_ran = Tally(tally.snapshot, assumed=unsure)

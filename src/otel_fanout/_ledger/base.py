@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from .._model.decisions import Decision
-from .._model.history import Fact, Freeze, Report
+from .._model.history import Fact, Freeze, ReportedVerdict
 from .._model.record import SpanRecord
 
 ENVIRONMENT_VARIABLE = "OTEL_FANOUT_LEDGER"
 FINAL = 2
-"""The last stage of a `Listing`."""
+"""The last stage of a `RunRow`."""
 
 Cursor = Any
 """How far a reader has got in a run. It starts at 0; any other value is the ledger's own."""
@@ -19,7 +19,7 @@ class LedgerError(Exception):
     """A ledger that cannot be used. The message never holds a password."""
 
 
-class Listing(NamedTuple):
+class RunRow(NamedTuple):
     """A run's row in the table of runs. It is derived from the run's facts."""
 
     run_id: str
@@ -36,8 +36,8 @@ class Listing(NamedTuple):
 class Entry(NamedTuple):
     """A fact with a key, and the run's row as it then stands. Of two facts with one key, only the first is kept."""
 
-    fact: Freeze | Report | Decision
-    listing: Listing | None = None
+    fact: Freeze | ReportedVerdict | Decision
+    listing: RunRow | None = None
 
 
 class Ledger(Protocol):

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 
 from .._background import native
 from .._model.decisions import Decision
-from .._model.history import FINALIZED, Fact, Freeze, History, Report, refusal
+from .._model.history import FINALIZED, Fact, Freeze, History, ReportedVerdict, refusal
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
 from .._model.text import printable
-from .._model.verdict import Finding, Outcome, Verdict
+from .._model.verdict import Finding, ParentOutcome, Verdict
 from .._runs.assembly import Assembly
 from .._runs.corrections import ReportedState, is_correction
 from .._runs.recorded import recorded_verdict
-from .base import FINAL, Cursor, Entry, Ledger, LedgerError, Listing
+from .base import FINAL, Cursor, Entry, Ledger, LedgerError, RunRow
 
 _STAGES = {"deadline": 1, "final": FINAL, "corrected": FINAL}
 
@@ -76,12 +76,12 @@ class Journal:
         return verdict if is_news and self.claim("corrected", verdict, self.now()) else None
 
     def _report(
-        self, occasion: str, reported: ReportedState, reason: str, summary: str, outcome: Outcome, at: int
+        self, occasion: str, reported: ReportedState, reason: str, summary: str, outcome: ParentOutcome, at: int
     ) -> bool:
         history, manifest = self.history, self.history.manifests[-1]
         number = len(history.corrections) + 1 if occasion == "corrected" else 0
         (state, status, overlap), author = reported, os.urandom(8).hex()
-        report = Report(
+        report = ReportedVerdict(
             occasion, manifest.version, state, reason, summary, outcome, at, author, number, status, overlap
         )
         stage = _STAGES.get(occasion, 1 if history.report("deadline") else 0)
@@ -147,9 +147,9 @@ def _identity(record: SpanRecord) -> tuple[object, ...]:
     return record.id, record.start + record.timing.offset
 
 
-def _listing(run_id: str, manifest: FrozenManifest, frozen_at: int, at: int) -> Listing:
+def _listing(run_id: str, manifest: FrozenManifest, frozen_at: int, at: int) -> RunRow:
     due_at = frozen_at + manifest.deadline_ns
-    return Listing(printable(run_id), printable(manifest.name), manifest.version, 0, "waiting", "open", due_at, at)
+    return RunRow(printable(run_id), printable(manifest.name), manifest.version, 0, "waiting", "open", due_at, at)
 
 
 def unavailable(error: LedgerError | str) -> Finding:

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from .._model.decisions import Decision
-from .._model.history import Fact, Freeze, Report
+from .._model.history import Fact, Freeze, ReportedVerdict
 from .._model.record import SpanRecord
 from .._model.stored_record import decode_record
 from .._model.text import to_json
-from .base import Cursor, Entry, LedgerError, Listing
+from .base import Cursor, Entry, LedgerError, RunRow
 from .connection import Connection
 from .databases import Role, Row, Statement
 
@@ -18,13 +18,13 @@ ROWS_PER_STATEMENT = 64
 
 _UPDATE_LISTING = (
     # Without a WHERE, SQLite would take the ON for a join's.
-    f"INSERT INTO fanout_runs SELECT ?{', ?' * len(Listing._fields)}, 0 FROM added WHERE true"
+    f"INSERT INTO fanout_runs SELECT ?{', ?' * len(RunRow._fields)}, 0 FROM added WHERE true"
     " ON CONFLICT (run) DO UPDATE SET copied = 0, "
-    + ", ".join(f"{field} = excluded.{field}" for field in Listing._fields)
+    + ", ".join(f"{field} = excluded.{field}" for field in RunRow._fields)
     + " WHERE (excluded.version, excluded.stage) >= (fanout_runs.version, fanout_runs.stage)"
 )
 _PRUNED_PER_COMMIT = 200
-_decode_keyed = msgspec.json.Decoder(Freeze | Report | Decision).decode
+_decode_keyed = msgspec.json.Decoder(Freeze | ReportedVerdict | Decision).decode
 
 
 class DamagedFactError(LedgerError):
@@ -77,7 +77,7 @@ class Store(Connection):
         )
         return [run for (run,) in self._select(statement, grace)]
 
-    def listings(self, states: Sequence[str], manifest: str | None, limit: int) -> list[Listing]:
+    def listings(self, states: Sequence[str], manifest: str | None, limit: int) -> list[RunRow]:
         """Return the runs that changed last. `manifest` is a name or `name@version`."""
         conditions, values = ["1 = 1"], [*states]
         if states:
@@ -85,8 +85,8 @@ class Store(Connection):
         if manifest:
             conditions.append("? IN (manifest, manifest || '@' || version)")
             values.append(manifest)
-        statement = f"SELECT {', '.join(Listing._fields)} FROM fanout_runs WHERE {' AND '.join(conditions)}"
-        return [Listing(*row) for row in self._select(f"{statement} ORDER BY updated_at DESC LIMIT ?", *values, limit)]
+        statement = f"SELECT {', '.join(RunRow._fields)} FROM fanout_runs WHERE {' AND '.join(conditions)}"
+        return [RunRow(*row) for row in self._select(f"{statement} ORDER BY updated_at DESC LIMIT ?", *values, limit)]
 
     def prune(self, before: int, *, dry_run: bool = False) -> int:
         """Delete the runs that were finalized, or reported at their deadline, before this time."""

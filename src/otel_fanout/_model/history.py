@@ -11,7 +11,7 @@ from .decisions import Decision, Decisions
 from .manifest import FrozenManifest
 from .record import SpanRecord
 from .text import quote, spell_duration
-from .verdict import Finding, Outcome
+from .verdict import Finding, ParentOutcome
 
 _TRANSITIONS = ("suspended", "lost", "resumed")
 
@@ -29,7 +29,7 @@ class Freeze(msgspec.Struct, frozen=True, gc=False, tag="freeze"):
         return f"freeze:{self.revision}"
 
 
-class Report(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag="report"):
+class ReportedVerdict(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag="report"):
     """A verdict as a ledger stores it. Each manifest version has at most one `final` and one `deadline`."""
 
     occasion: str
@@ -38,7 +38,7 @@ class Report(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag="rep
     state: str
     reason: str
     summary: str
-    outcome: Outcome
+    outcome: ParentOutcome
     at: int
     author: str
     """A token of the writer, by which it learns whether its own report won a race."""
@@ -54,7 +54,7 @@ class Report(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag="rep
         return f"{self.occasion}:{self.version}" + (f":{which}" if which else "")
 
 
-Fact = Freeze | Report | Decision | SpanRecord
+Fact = Freeze | ReportedVerdict | Decision | SpanRecord
 
 
 def run_key(run_id: str) -> str:
@@ -71,7 +71,7 @@ class History:
         self.freezes: dict[int, Freeze] = {}
         self.manifests: list[FrozenManifest] = []
         """The run's manifests, oldest first."""
-        self.reports: dict[str, Report] = {}
+        self.reports: dict[str, ReportedVerdict] = {}
         self._decisions: Decisions | None = None
 
     @property
@@ -85,7 +85,7 @@ class History:
         for fact in facts:
             if isinstance(fact, SpanRecord):
                 records.append(fact)
-            elif isinstance(fact, Report):
+            elif isinstance(fact, ReportedVerdict):
                 self.reports = self.reports | {fact.key: fact}  # other threads may be reading it
             elif isinstance(fact, Decision):
                 self.decisions.learn(fact)
@@ -100,12 +100,12 @@ class History:
     def first(self) -> Freeze:
         return self.freezes[0]
 
-    def report(self, occasion: str) -> Report | None:
+    def report(self, occasion: str) -> ReportedVerdict | None:
         """The `final` or `deadline` report under the manifest in force."""
         return self.reports.get(f"{occasion}:{self.manifests[-1].version}") if self.manifests else None
 
     @property
-    def corrections(self) -> list[Report]:
+    def corrections(self) -> list[ReportedVerdict]:
         """The corrections of the final verdict under the manifest in force, oldest first."""
         found = [it for it in self.reports.values() if it.number and it.version == self.manifests[-1].version]
         return sorted(found, key=lambda report: report.number)

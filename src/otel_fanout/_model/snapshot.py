@@ -6,7 +6,7 @@ import msgspec
 
 from .manifest import FrozenManifest
 from .record import SpanRecord
-from .verdict import Finding, Outcome
+from .verdict import Finding, ParentOutcome
 
 
 class Snapshot(msgspec.Struct, frozen=True, gc=False):
@@ -16,7 +16,7 @@ class Snapshot(msgspec.Struct, frozen=True, gc=False):
     frozen_at: int
     now: int
     """The parent's end or, while it is open, the present."""
-    outcome: Outcome
+    outcome: ParentOutcome
     records: Mapping[int, SpanRecord]
     """The spans that count, by id."""
     too_early: Sequence[SpanRecord] = ()

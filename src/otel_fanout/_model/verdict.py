@@ -1,4 +1,4 @@
-"""What a run comes to: immutable values for callers, telemetry and reports."""
+"""A run's verdict and its parts: immutable values for callers, telemetry and reports."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .outcomes import Unstored
 from .record import attempt_id
 from .text import MS, plural, printable, quote, show_duration
 
-Outcome = Literal["open", "suspended", "success", "failure"]
+ParentOutcome = Literal["open", "suspended", "success", "failure"]
 Status = Literal["pass", "inconclusive", "fail"]
 
 
@@ -149,7 +149,7 @@ NEVER_RAN = frozenset({"never_started", "request_dropped", "items_missing"})
 
 
 class BranchRow(msgspec.Struct, frozen=True, gc=False):
-    """How one branch stands, or one tool that the model asked for."""
+    """The status of one branch, or of one tool that the model asked for."""
 
     id: str
     status: Literal["covered", "missing", "failed", "unverified", "conflicting"]
@@ -188,7 +188,7 @@ class Verdict(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
     findings: tuple[Finding, ...]
     """Every problem, the one that decided the state first."""
     run_id: str
-    outcome: Outcome
+    outcome: ParentOutcome
     """Whether the parent is open or suspended, or has succeeded or failed."""
     manifest: str | None = None
     """`name@version`."""

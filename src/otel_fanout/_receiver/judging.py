@@ -13,7 +13,7 @@ from .._model.span import Span
 from .._model.verdict import Finding, Verdict
 from .._runs.catalog import Catalog, NotLoaded
 from .._runs.lost_context import LostSpans
-from .._runs.replay import Basis, JudgedRun, Watch, judge_runs
+from .._runs.replay import Basis, JudgedRun, ReceiverView, judge_runs
 from .._sources.traces import TraceError, Traces
 from .families import LoadedFamily, SpanKey
 from .fingerprints import Condition, conditions_of, restore, unanswered
@@ -106,7 +106,7 @@ class FamilyJudge:
             is_auto = basis.snapshot is not None and basis.snapshot.manifests[-1] is self._catalog.auto
             judged.append(Judged(run, basis.spans, self._causes.get((run.trace_id or 0, run.span_id or 0)), is_auto))
 
-        watch = Watch(self._now, self._possible_loss)
+        watch = ReceiverView(self._now, self._possible_loss)
         judge_runs(traces, self._catalog, watch=watch, lost=LostSpans(self._lost_calls), inspect=collect)
         for each in judged:
             if each.run.verdict.findings and (parent := self._family_of[each.key[0]].span(each.key)):

@@ -12,7 +12,7 @@ from .._model.record import COARSE_ERROR, SpanRecord
 from .._model.snapshot import Snapshot
 from .._model.text import clip, printable
 from .._model.values import Attributes
-from .._model.verdict import Finding, Outcome
+from .._model.verdict import Finding, ParentOutcome
 from .membership import groups_calls, name_of_parent
 
 
@@ -89,7 +89,7 @@ class Assembly:
 
     def snapshot(
         self,
-        outcome: Outcome,
+        outcome: ParentOutcome,
         now: int,
         *,
         until: int | None = None,
@@ -173,7 +173,7 @@ def with_outcome(snapshot: Snapshot, parent: SpanRecord, attributes: Attributes)
     return replace(snapshot, outcome=outcome, notes=notes, records=records, parent=parent, agent=name_of_parent(parent))
 
 
-def outcome_of(parent: SpanRecord, attributes: Attributes, records: Collection[SpanRecord]) -> Outcome:
+def outcome_of(parent: SpanRecord, attributes: Attributes, records: Collection[SpanRecord]) -> ParentOutcome:
     if parent.end is None:
         return "open"
     declared = str(attributes.get(wire.PARENT_OUTCOME, "success")).strip().lower()

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._model.history import Report
+from .._model.history import ReportedVerdict
 from .._model.verdict import Verdict
 
 
@@ -19,7 +19,7 @@ class ReportedState(NamedTuple):
         return cls(verdict.state.value, verdict.status, verdict.overlap.status)
 
     @classmethod
-    def on_record(cls, report: Report) -> "ReportedState":
+    def on_record(cls, report: ReportedVerdict) -> "ReportedState":
         return cls(report.state, report.status, report.overlap)
 
 

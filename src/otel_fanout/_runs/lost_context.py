@@ -59,14 +59,14 @@ class LostCalls:
     """Holds no content. One thread at a time may change it, while any thread reads it."""
 
     def __init__(self, kept_of_each_kind: int | None = None) -> None:
-        """Runs that only ever ask about the time up to the present need no more than the latest calls of a kind."""
+        """A live run asks only about the time up to now, so the processor keeps only the latest calls of each kind."""
         self._kept_of_each_kind = kept_of_each_kind
         self.forget_calls()
         self.forget_manifests()
 
     def forget_calls(self) -> None:
         self._failures: dict[object, list[_Call]] = {}
-        """By their kind. Each list is in the order of the calls' starts."""
+        """The failed calls, by their kind. Each list is in the order of the calls' starts."""
         self._successes: list[_Call] = []
 
     def forget_manifests(self) -> None:

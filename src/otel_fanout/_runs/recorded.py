@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from .._judge.judge import judge
 from .._model.history import History
-from .._model.verdict import Finding, Outcome, Verdict
+from .._model.verdict import Finding, ParentOutcome, Verdict
 from .assembly import Assembly
 from .corrections import ReportedState, is_correction
 
@@ -34,7 +34,7 @@ def recorded_verdict(history: History, assembly: Assembly, now: int) -> Verdict:
     )
 
 
-def _outcome(history: History) -> Outcome:
+def _outcome(history: History) -> ParentOutcome:
     expiry = history.report("deadline")
     if history.last_transition == "lost" or (expiry and expiry.outcome == "failure"):
         return "failure"

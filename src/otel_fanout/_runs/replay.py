@@ -22,10 +22,10 @@ from .implied_parents import implied_parents
 from .links import attach_links, link_targets
 from .lost_context import LostCalls, LostSpans, has_no_context
 from .membership import name_of_parent
-from .replayed_run import ReplayedRun, Watch, own_outcome, seen_live
+from .replayed_run import ReceiverView, ReplayedRun, own_outcome, seen_live
 from .trace_tree import Parent, TraceTree
 
-__all__ = ["Basis", "JudgedRun", "Watch", "judge_runs"]
+__all__ = ["Basis", "JudgedRun", "ReceiverView", "judge_runs"]
 
 
 class JudgedRun(msgspec.Struct):
@@ -55,7 +55,7 @@ def judge_runs(
     traces: Traces,
     catalog: Catalog,
     progress: Callable[[str], None] = lambda doing: None,
-    watch: Watch | None = None,
+    watch: ReceiverView | None = None,
     *,
     lost: LostSpans | None = None,
     inspect: Callable[[JudgedRun, Basis], None] | None = None,
@@ -138,7 +138,7 @@ _Accepted = list[tuple[Parent, list[FrozenManifest]]]
 class _Replay(msgspec.Struct, frozen=True):
     lost_calls: list[LostCalls]
     partial: Mapping[int, str]
-    watch: Watch | None
+    watch: ReceiverView | None
     inspect: Callable[[JudgedRun, Basis], None] | None
 
     def judge_run(self, parents: list[Parent]) -> Iterator[JudgedRun]:

@@ -13,7 +13,7 @@ from .._model.snapshot import Snapshot
 from .._model.span import Span
 from .._model.text import clip, printable, quote
 from .._model.values import read_integer
-from .._model.verdict import Finding, Outcome, State
+from .._model.verdict import Finding, ParentOutcome, State
 from .assembly import Assembly, declared_by, outcome_of, with_outcome
 from .cut_short import doubt_calls_cut_short
 from .evaluation import parent_record_of, record_of
@@ -22,7 +22,7 @@ from .recorded import SEEN_LIVE
 from .trace_tree import ROUNDING, Parent, running_at_end
 
 
-class Watch(msgspec.Struct, frozen=True):
+class ReceiverView(msgspec.Struct, frozen=True):
     """What a receiver knows beyond the spans."""
 
     now: int
@@ -37,7 +37,7 @@ class ReplayedRun(msgspec.Struct, frozen=True):
     parents: list[Parent]
     """All the parents that began or resumed the run, the first one first."""
 
-    def snapshot(self, lost_calls: list[LostCalls], partial: Mapping[int, str], watch: Watch | None) -> Snapshot:
+    def snapshot(self, lost_calls: list[LostCalls], partial: Mapping[int, str], watch: ReceiverView | None) -> Snapshot:
         """`partial` holds, by trace id, why a source says that it has left spans out."""
         parent, span, manifest = self.parent, self.parent.span, self.manifests[-1]
         own, was_judged_live = read_record(span), wire.STATE in span.attributes
@@ -176,7 +176,7 @@ def _may_be_a_failed_call(span: Span, manifest: FrozenManifest) -> bool:
     return record.has_failure and record.is_plain and not record.model and not manifest.selects(record)
 
 
-def own_outcome(parent: Parent) -> Outcome:
+def own_outcome(parent: Parent) -> ParentOutcome:
     """How this one parent ended, going by the spans below it alone."""
     own, records = read_record(parent.span), map(read_record, parent.spans)
     # Another host's clock does not tell whether a span ended after the parent.

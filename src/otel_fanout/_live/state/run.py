@@ -19,7 +19,7 @@ from ..._model.manifest import FrozenManifest
 from ..._model.record import SpanRecord
 from ..._model.snapshot import Snapshot
 from ..._model.text import MS, show_duration
-from ..._model.verdict import Finding, Outcome, State, Verdict
+from ..._model.verdict import Finding, ParentOutcome, State, Verdict
 from ..._runs.assembly import Assembly, declared_by, gave_up, outcome_of, with_outcome
 from ..._runs.corrections import ReportedState, is_correction
 from ..._runs.evaluation import parent_record_of
@@ -242,7 +242,7 @@ class Run:
         self,
         notes: Sequence[Finding] = (),
         *,
-        outcome: Outcome | None = None,
+        outcome: ParentOutcome | None = None,
         at_least: int = 0,
         asked_from: int | None = None,
     ) -> Verdict:
@@ -252,7 +252,7 @@ class Run:
             return unjudged(self.id, outcome, problem, self.assembly.manifest)
         return judge(replace(self.snapshot(outcome, max(self.now(), at_least), notes), asked_from=asked_from))
 
-    def snapshot(self, outcome: Outcome, now: int, notes: Sequence[Finding] = ()) -> Snapshot:
+    def snapshot(self, outcome: ParentOutcome, now: int, notes: Sequence[Finding] = ()) -> Snapshot:
         self.take_lost_calls(self.lost_calls)
         if self.journal and self.journal.history.report("final"):
             notes = (*notes, FINALIZED)
@@ -290,7 +290,7 @@ class Run:
         if self.stage in COLLECTING and self.assembly.add_lost_call(record) and record.has_failure:
             self.spans.store(record)
 
-    def _outcome_so_far(self) -> Outcome:
+    def _outcome_so_far(self) -> ParentOutcome:
         if self.conclusion is not None:
             return self.conclusion.verdict.outcome
         return "failure" if self.parent and self.parent.get(wire.PARENT_FAILURE) is not None else "open"
@@ -317,7 +317,7 @@ class Run:
         if self.refusal is not None:
             self.conclude_with(self.refusal, outcome_of(parent, self.parent.attributes, ()))
 
-    def conclude_with(self, problem: Finding, outcome: Outcome) -> None:
+    def conclude_with(self, problem: Finding, outcome: ParentOutcome) -> None:
         self.conclusion = Conclusion(unjudged(self.id, outcome, problem, self.assembly.manifest))
 
     def _conclusion(self, parent: SpanRecord) -> Conclusion:

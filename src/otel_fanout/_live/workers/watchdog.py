@@ -11,9 +11,9 @@ from ..._faults import log_fault
 from ..._judge.judge import judge
 from ..._ledger.base import LedgerError
 from ..._ledger.journal import Journal
-from ..._model.history import Fact, Report
+from ..._model.history import Fact, ReportedVerdict
 from ..._model.text import SECOND
-from ..._model.verdict import Outcome, Verdict
+from ..._model.verdict import ParentOutcome, Verdict
 from ..._runs.assembly import Assembly
 from ..._timer import TIMER
 from ..state.registry import RunRegistry
@@ -99,7 +99,9 @@ class Watchdog:
             return False
         # A parent that is alive in this process has reported its deadline already, while the ledger was away.
         is_alive = (registry := self._registry()) is not None and registry.has_reported_deadline(assembly.run_id)
-        outcome: Outcome = "open" if is_alive else "suspended" if history.last_transition == "suspended" else "failure"
+        outcome: ParentOutcome = (
+            "open" if is_alive else "suspended" if history.last_transition == "suspended" else "failure"
+        )
         verdict = judge(assembly.snapshot(outcome, now))
         if (won := journal.claim("deadline", verdict, now)) and not is_alive:
             self._report(verdict)
@@ -119,4 +121,4 @@ class Watchdog:
 
 
 def _is_final(facts: Sequence[Fact]) -> bool:
-    return any(isinstance(fact, Report) and fact.occasion == "final" for fact in facts)
+    return any(isinstance(fact, ReportedVerdict) and fact.occasion == "final" for fact in facts)

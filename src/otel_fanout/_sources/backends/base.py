@@ -40,7 +40,7 @@ class Search(NamedTuple):
     """Whether a larger window was split to give this one."""
 
 
-class Page(NamedTuple):
+class SearchPage(NamedTuple):
     """The answer to a search. Several pages may name the same trace."""
 
     ids: Sequence[str]
@@ -101,7 +101,7 @@ class Backend(ABC):
         return {}
 
     @abstractmethod
-    def search(self, search: Search) -> Page:
+    def search(self, search: Search) -> SearchPage:
         """Find at least the traces that start in the window."""
 
     @abstractmethod

@@ -10,7 +10,7 @@ from ..._model.span import Span
 from ..._model.text import printable
 from ..traces import Partial, TraceError
 from .address import BackendError
-from .base import REPEATED_PAGE, STILL_ARRIVING, Backend, Item, Page, Search
+from .base import REPEATED_PAGE, STILL_ARRIVING, Backend, Item, Search, SearchPage
 from .client import AnswerTooLargeError, StatusError
 from .concurrency import run_concurrently
 from .window import Window
@@ -103,15 +103,15 @@ class Fetcher:
         self._searched.update(searches)
         self._searches += searches
 
-    def _next_request(self) -> Callable[[], tuple[Page, list[FetchedTrace]]] | None:
+    def _next_request(self) -> Callable[[], tuple[SearchPage, list[FetchedTrace]]] | None:
         # Searches go first, so that the total is soon known.
         if self._searches:
             return partial(self._search, self._searches.pop())
         count = min(self._backend.batch_size, len(self._waiting))
         ids = [self._waiting.popleft() for _ in range(count)]
-        return (lambda: (Page([]), self._fetch(ids))) if ids else None
+        return (lambda: (SearchPage([]), self._fetch(ids))) if ids else None
 
-    def _search(self, search: Search) -> tuple[Page, list[FetchedTrace]]:
+    def _search(self, search: Search) -> tuple[SearchPage, list[FetchedTrace]]:
         asked_at = time.time_ns()
         page = self._backend.search(search)
         return page, _by_trace(page.items, asked_at)

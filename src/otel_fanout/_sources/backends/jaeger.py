@@ -7,7 +7,7 @@ import msgspec
 from ..._model.span import Span
 from ..._model.text import MS, quote
 from .address import Address, BackendError
-from .base import Item, Page, Search, ServiceBackend, after_full_answer, read_spans
+from .base import Item, Search, SearchPage, ServiceBackend, after_full_answer, read_spans
 from .client import AnswerTooLargeError, unexpected_answer
 from .window import rfc_3339
 
@@ -32,7 +32,7 @@ class Jaeger(ServiceBackend):
             raise BackendError(f"Jaeger finds traces by service; add its name, as in {address}/my-service")
         super().__init__(address)
 
-    def search(self, search: Search) -> Page:
+    def search(self, search: Search) -> SearchPage:
         window, limit = search.window, search.limit or _LIMIT
         # Jaeger 1 knows only these names, and Jaeger 2 still accepts them.
         query = {
@@ -47,9 +47,9 @@ class Jaeger(ServiceBackend):
         except AnswerTooLargeError:
             if window.length < 2 * MS:
                 raise
-            return Page([], after_full_answer(window, limit, MS))
+            return SearchPage([], after_full_answer(window, limit, MS))
         is_full = len({item.trace for item in items if isinstance(item, Span)}) >= limit
-        return Page([], after_full_answer(window, limit, MS) if is_full else [], items)
+        return SearchPage([], after_full_answer(window, limit, MS) if is_full else [], items)
 
     def fetch(self, ids: Sequence[str]) -> Iterator[Item]:
         for id in ids:

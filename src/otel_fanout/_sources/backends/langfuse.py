@@ -10,7 +10,7 @@ from ..._model import limits
 from ..._model.text import MS, SECOND
 from ..files.langfuse import id_of
 from .address import Address
-from .base import RESULT_NAME, AnnotatingBackend, Cursors, Item, Page, Result, Search, read_spans
+from .base import RESULT_NAME, AnnotatingBackend, Cursors, Item, Result, Search, SearchPage, read_spans
 from .client import StatusError, decode
 from .credentials import basic
 from .window import Window, rfc_3339
@@ -67,7 +67,7 @@ class Langfuse(AnnotatingBackend):
     def credentials(self) -> dict[str, str]:
         return basic("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
 
-    def search(self, search: Search) -> Page:
+    def search(self, search: Search) -> SearchPage:
         # Each window asks anew, since a server may be upgraded while it is polled.
         if search.cursor is None or not self._is_version_3:
             try:
@@ -85,7 +85,7 @@ class Langfuse(AnnotatingBackend):
         self._is_version_3 = self.lists_empty_traces = is_3
         self.batch_size = 1 if is_3 else Langfuse.batch_size
 
-    def _search_observations(self, search: Search) -> Page:
+    def _search_observations(self, search: Search) -> SearchPage:
         window = search.window
         # It lists all observations, since a trace whose process crashed has no root.
         query = {
@@ -96,9 +96,9 @@ class Langfuse(AnnotatingBackend):
             "cursor": search.cursor,
         }
         rows = decode(self.client.get(_OBSERVATIONS, query), _Rows)
-        return Page(list(rows.environments), _rest_of(search, rows.meta.cursor) if rows.meta.cursor else [])
+        return SearchPage(list(rows.environments), _rest_of(search, rows.meta.cursor) if rows.meta.cursor else [])
 
-    def _search_traces(self, window: Window, number: int) -> Page:
+    def _search_traces(self, window: Window, number: int) -> SearchPage:
         query = {
             "fromTimestamp": rfc_3339(window.since),
             "toTimestamp": rfc_3339(window.until + MS),
@@ -109,7 +109,7 @@ class Langfuse(AnnotatingBackend):
         }
         rows = decode(self.client.get(_TRACES, query), _Rows)
         self._remember(rows.environments)
-        return Page(
+        return SearchPage(
             list(rows.environments), [Search(window, str(number + 1))] if number < rows.meta.total_pages else []
         )
 

@@ -9,7 +9,7 @@ import msgspec
 from ..._model.span import Span
 from ..._model.text import MS
 from ..traces import Partial
-from .base import RESULT_NAME, STILL_ARRIVING, AnnotatingBackend, Item, Page, Result, Search, read_spans
+from .base import RESULT_NAME, STILL_ARRIVING, AnnotatingBackend, Item, Result, Search, SearchPage, read_spans
 from .client import StatusError, decode
 from .credentials import basic, bearer, setting
 from .window import rfc_3339
@@ -60,7 +60,7 @@ class MLflow(AnnotatingBackend):
             answer = self.client.get(f"{_EXPERIMENTS}/get", {"experiment_id": name})
         return decode(answer, _ExperimentAnswer).experiment.experiment_id
 
-    def search(self, search: Search) -> Page:
+    def search(self, search: Search) -> SearchPage:
         since, until = search.window.since // MS, search.window.until // MS
         request = {
             "locations": [{"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": self._experiment_id}}],
@@ -72,7 +72,7 @@ class MLflow(AnnotatingBackend):
             request["page_token"] = search.cursor
         page = decode(self.client.send("POST", f"{_TRACES}/search", request), _Traces)
         more = [Search(search.window, page.next_page_token)] if page.next_page_token else []
-        return Page([trace.trace_id for trace in page.traces], more)
+        return SearchPage([trace.trace_id for trace in page.traces], more)
 
     def fetch(self, ids: Sequence[str]) -> Iterator[Item]:
         batch = self.client.find(f"{_TRACES}/batchGet", {"trace_ids": ids}, absent=[b"not stored in tracking store"])

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import msgspec
 
 from ..._model.text import MS
-from .base import RESULT_NAME, AnnotatingBackend, Cursors, Item, Page, Result, Search, read_spans
+from .base import RESULT_NAME, AnnotatingBackend, Cursors, Item, Result, Search, SearchPage, read_spans
 from .client import StatusError, decode
 from .credentials import bearer, headers_in
 from .window import rfc_3339
@@ -40,7 +40,7 @@ class Phoenix(AnnotatingBackend):
     def _project(self) -> str:
         return f"/v1/projects/{quote(self.address.name or 'default', safe='')}"
 
-    def search(self, search: Search) -> Page:
+    def search(self, search: Search) -> SearchPage:
         query = {
             "start_time": rfc_3339(search.window.since),
             "end_time": rfc_3339(search.window.until + MS),
@@ -49,7 +49,7 @@ class Phoenix(AnnotatingBackend):
         }
         page = decode(self.client.get(f"{self._project}/traces", query), _Traces)
         more = [Search(search.window, page.next_cursor)] if page.next_cursor else []
-        return Page([trace.trace_id for trace in page.data], more)
+        return SearchPage([trace.trace_id for trace in page.data], more)
 
     def fetch(self, ids: Sequence[str]) -> Iterator[Item]:
         for cursor in (cursors := Cursors()):

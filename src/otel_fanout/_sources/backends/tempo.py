@@ -8,7 +8,7 @@ import msgspec
 
 from ..._model.text import SECOND
 from .address import BackendError
-from .base import Item, Page, Search, ServiceBackend, after_full_answer, read_spans
+from .base import Item, Search, SearchPage, ServiceBackend, after_full_answer, read_spans
 from .client import decode
 
 _LIMIT = 1000
@@ -33,10 +33,10 @@ class _Traces(msgspec.Struct):
 
 
 class Tempo(ServiceBackend):
-    def search(self, search: Search) -> Page:
+    def search(self, search: Search) -> SearchPage:
         window, limit = search.window, search.limit or _LIMIT
         if window.length > _LONGEST_SEARCH:
-            return Page([], after_full_answer(window, limit, _LONGEST_SEARCH // 2))
+            return SearchPage([], after_full_answer(window, limit, _LONGEST_SEARCH // 2))
         latest_start, service = time.time_ns() - _UNSEARCHABLE, self.address.name
         query = {
             "q": f"{{ resource.service.name = {json.dumps(service, ensure_ascii=False)} }}" if service else "{}",
@@ -50,11 +50,11 @@ class Tempo(ServiceBackend):
         ids = [trace.id.zfill(32) for trace in found.traces]
         if len(ids) >= limit:
             resolution = SECOND if window.since < latest_start else window.length
-            return Page(ids, after_full_answer(window, limit, resolution))
+            return SearchPage(ids, after_full_answer(window, limit, resolution))
         completed, total = found.metrics.completed_jobs, found.metrics.total_jobs
         if completed is not None and completed < total:
             raise BackendError(f"its search finished only {completed:,} of {total:,} jobs; try a shorter window")
-        return Page(ids)
+        return SearchPage(ids)
 
     def fetch(self, ids: Sequence[str]) -> Iterator[Item]:
         for id in ids:
