@@ -1,6 +1,6 @@
 """Picks out the root spans that could be some run's calls which lost their trace context.
 
-Every worker holds all of these in memory, so only those pass that some manifest of the input could speak of.
+Every worker holds all of these in memory, so a span is kept only if some manifest of the input could select it.
 """
 
 import msgspec
@@ -9,9 +9,8 @@ from .. import attributes as wire
 from .._dialects.reading import read_record
 from .._model.manifest import FrozenManifest
 from .._model.span import Span
-from .._model.values import read_list
 from .._model.verdict import Finding
-from .._runs.catalog import Catalog
+from .._runs.catalog import Catalog, inline_texts
 from .._runs.lost_context import has_no_context, may_be_requested
 
 
@@ -26,12 +25,11 @@ class InlineManifests(msgspec.Struct):
         attributes = span.attributes
         if wire.MANIFEST not in attributes and wire.REPLAY_MANIFESTS not in attributes:
             return
-        for text in (attributes.get(wire.MANIFEST), *read_list(attributes.get(wire.REPLAY_MANIFESTS, ()))):
-            if isinstance(text, str) and "{" in text:
-                self.are_present = True
-                # Compiling a manifest takes long, and most have neither key.
-                if '"span"' in text or '"attributes"' in text:
-                    self._note_selectors(catalog.resolve(text))
+        for text in inline_texts(attributes):
+            self.are_present = True
+            # Compiling a manifest takes long, and most have neither key.
+            if '"span"' in text or '"attributes"' in text:
+                self._note_selectors(catalog.resolve(text))
 
     def _note_selectors(self, manifest: FrozenManifest | Finding) -> None:
         if isinstance(manifest, FrozenManifest):

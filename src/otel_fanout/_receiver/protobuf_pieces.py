@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._model import limits
-from .._sources.traces import TraceError
+from .._sources.traces import invalid_protobuf
 
 _PIECE_BYTES = 2**19
 _LIST_FIELDS = (1, 2, 2)
@@ -95,9 +95,9 @@ class _Cutter:
                 value, end = _decode_varint(message, end)
                 size = value if kind == _LENGTH_DELIMITED else 0
             else:
-                raise _malformed()
+                raise invalid_protobuf()
             if (end := end + size) > len(message):
-                raise _malformed()
+                raise invalid_protobuf()
             yield tag >> 3, message[start:end], message[end - size : end]
 
 
@@ -107,12 +107,8 @@ def _decode_varint(message: memoryview, start: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << 7 * place
         if byte < 0x80:
             return value, start + place + 1
-    raise _malformed()
+    raise invalid_protobuf()
 
 
 def _encode_varint(value: int) -> bytes:
     return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _encode_varint(value >> 7)
-
-
-def _malformed() -> TraceError:
-    return TraceError("not a valid OTLP protobuf message; it may be cut short")

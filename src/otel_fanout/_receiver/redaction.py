@@ -5,7 +5,7 @@ latest inline ones that any receiver on the ledger has seen.
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from .. import attributes as wire
@@ -16,8 +16,7 @@ from .._ledger.connection import Transaction
 from .._model.manifest import FrozenManifest
 from .._model.span import Span
 from .._model.text import SECOND
-from .._model.values import read_list
-from .._runs.catalog import Catalog
+from .._runs.catalog import Catalog, inline_texts
 from .._runs.evaluation import OUTCOMES, outcomes_of
 from .._runs.membership import may_be_parent
 from .fingerprints import Fingerprinter, conditions_of, may_hold_content, on_content
@@ -105,10 +104,6 @@ def has_manifest(span: Span) -> bool:
 
 
 def inline_manifests(span: Span, catalog: Catalog) -> Iterator[FrozenManifest]:
-    texts: Iterable[object] = (
-        span.attributes.get(wire.MANIFEST),
-        *read_list(span.attributes.get(wire.REPLAY_MANIFESTS, ())),
-    )
-    for text in texts:
-        if isinstance(text, str) and "{" in text and isinstance(found := catalog.resolve(text), FrozenManifest):
+    for text in inline_texts(span.attributes):
+        if isinstance(found := catalog.resolve(text), FrozenManifest):
             yield found

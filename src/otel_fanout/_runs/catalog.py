@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
+from .. import attributes as wire
 from .._dialects.reading import IDENTITY_KEYS
 from .._dialects.table import AGENT_OPERATION, TOOL_OPERATION
 from .._model.manifest import FrozenManifest
@@ -10,7 +11,7 @@ from .._model.matching import Index
 from .._model.record import SpanRecord
 from .._model.schema import ManifestError, names_in, suggest
 from .._model.text import listing, quote
-from .._model.values import Attributes
+from .._model.values import Attributes, read_list
 from .._model.verdict import Finding
 
 # Longer inline manifests are mostly built for one run, and must not outlive it.
@@ -83,6 +84,12 @@ class Catalog:
         if names[0] == enclosing and not any(_calls_a_tool(each) for each in between):
             return None
         return self._latest[names[0]]
+
+
+def inline_texts(attributes: Attributes) -> list[str]:
+    """Return the JSON text of each manifest that a span carries inline."""
+    given = attributes.get(wire.MANIFEST), *read_list(attributes.get(wire.REPLAY_MANIFESTS, ()))
+    return [text for text in given if isinstance(text, str) and "{" in text]
 
 
 def _calls_a_tool(span: SpanRecord) -> bool:

@@ -98,6 +98,10 @@ def check_span(span: Span) -> None:
         raise TraceError(f"{span}: {_fault(span)}")
 
 
+def invalid_protobuf() -> TraceError:
+    return TraceError("not a valid OTLP protobuf message; it may be cut short")
+
+
 def too_many_spans() -> TraceError:
     return TraceError(f"more spans than the limit of {limits.LOADED_SPANS:,} that are held at once; give fewer")
 

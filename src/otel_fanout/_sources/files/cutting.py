@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..traces import TraceError
+from ..traces import TraceError, invalid_protobuf
 from .documents import byte_of, invalid_json
 from .unpacking import PlainFile, check_value_size, frames
 
@@ -266,7 +266,7 @@ class ProtobufCutter:
             else:
                 length = {1: 8, 5: 4}.get(tag & 7, end)
             if not tag or value_start + length > end:
-                raise _invalid_protobuf()
+                raise invalid_protobuf()
             yield tag, position, value_start, (position := value_start + length)
 
     def _varint(self, position: int) -> tuple[int, int]:
@@ -275,7 +275,7 @@ class ProtobufCutter:
             number |= (byte & 0x7F) << 7 * count
             if byte < 0x80:
                 return number, position + count + 1
-        raise _invalid_protobuf()
+        raise invalid_protobuf()
 
 
 def _as_field(tag: int, stretch: Stretch) -> Stretch:
@@ -284,7 +284,3 @@ def _as_field(tag: int, stretch: Stretch) -> Stretch:
         header.append(length & 0x7F | 0x80)
         length >>= 7
     return stretch.inside(bytes([*header, length]), b"")
-
-
-def _invalid_protobuf() -> TraceError:
-    return TraceError("not a valid OTLP protobuf message; it may be cut short")

@@ -11,7 +11,7 @@ from ..._dialects.resources import Origin, origin_of
 from ..._extras import require
 from ..._model import limits
 from ..._model.span import LogEvent, Span
-from ..traces import Reject, TraceError, note_events, too_many_spans
+from ..traces import Reject, TraceError, invalid_protobuf, note_events, too_many_spans
 from .otlp_json import CLIENT, CONSUMER, IS_REMOTE, SERVER
 
 _UNSET, _ERROR = 0, 2
@@ -56,7 +56,7 @@ def _parse(content: bytes, signal: str, message: str) -> Any:
     try:
         return getattr(messages, message).FromString(content)
     except require("google.protobuf.message", "reading protobuf").DecodeError:
-        raise TraceError("not a valid OTLP protobuf message; it may be cut short") from None
+        raise invalid_protobuf() from None
 
 
 def _span(given: Any, scope: str, origin: Origin) -> Span:
