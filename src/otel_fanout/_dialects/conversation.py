@@ -89,7 +89,7 @@ def _digest_of(call: Call | None) -> str | None:
 
 
 def _reply(exchange: Exchange, history: History) -> Reply:
-    answer, call, position = exchange
+    answer, call, position = exchange.answer, exchange.call, exchange.position
     call_id, tool = (call.id or answer.id, call.name) if call else (answer.id, answer.name)
     return Reply(call_id, tool, fingerprint([position, answer.content]), _digest_of(call), _outcome(answer, history))
 

@@ -5,7 +5,9 @@ calls that its last replies answer.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from .._model import limits
 from .._model.span import Span
@@ -35,7 +37,7 @@ class History:
         return bool(self.places and self.parts_at(self.places[-1]))
 
 
-class Exchange(NamedTuple):
+class Exchange(msgspec.Struct, frozen=True):
     """A reply, and the call that it answers if the history repeats that."""
 
     answer: Answer

@@ -5,7 +5,9 @@ mistaken for a call or a reply.
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from .._model.text import to_json
 from .._model.values import Attributes
@@ -16,13 +18,13 @@ Node = dict[str, Any]
 _DEEPEST_FLAT_KEY = 12
 
 
-class Text(NamedTuple):
+class Text(msgspec.Struct, frozen=True):
     role: str | None
     text: str
     """Empty for a message that has no text."""
 
 
-class Call(NamedTuple):
+class Call(msgspec.Struct, frozen=True):
     id: str | None
     name: str
     arguments: object
@@ -31,7 +33,7 @@ class Call(NamedTuple):
     failed: bool = False
 
 
-class Answer(NamedTuple):
+class Answer(msgspec.Struct, frozen=True):
     """A reply to a call, with its content."""
 
     id: str | None
@@ -113,8 +115,8 @@ def _identity(part: Part) -> object:
 
 def _first(node: Node, keys: Iterable[str]) -> object:
     for key in keys:
-        if (value := node.get(key)) is not None:
-            return value
+        if key in node and node[key] is not None:
+            return node[key]
     return ABSENT
 
 
@@ -131,7 +133,7 @@ def call_id_text(value: object) -> str | None:
     """Return a call's id as text. Agent Framework uses a list as an id, and writes it on a tool's span as JSON."""
     if value is ABSENT or value is None or value == "":
         return None
-    return to_json(value).decode() if isinstance(value, list | tuple) else str(value)
+    return to_json(value).decode() if isinstance(value, (list, tuple)) else str(value)
 
 
 def _call(node: Node, kind: str, holder: str) -> Call | None:
@@ -139,7 +141,7 @@ def _call(node: Node, kind: str, holder: str) -> Call | None:
     is_named_by_type = is_hosted or kind in shapes.UNNAMED_CALL_TYPES
     if not (is_named_by_type or kind in shapes.CALL_TYPES or holder in shapes.CALL_HOLDERS):
         return None
-    function = next((node[key] for key in ("function", "custom") if isinstance(node.get(key), dict)), node)
+    function = _function_of(node)
     name, id = _name_of(function) or (kind if is_named_by_type else None), _id_of(node)
     if name is None:
         return None
@@ -148,8 +150,18 @@ def _call(node: Node, kind: str, holder: str) -> Call | None:
     return Call(id, name, _first(function, shapes.CALL_ARGUMENTS), is_hosted, has_failed)
 
 
+def _function_of(call: Node) -> Node:
+    """Some APIs put a call's name and arguments one level down."""
+    for key in ("function", "custom"):
+        if isinstance(inner := call.get(key), dict):
+            return inner
+    return call
+
+
 def _is_flagged_as_hosted(node: Node) -> bool:
-    return any(node.get(flag) is True for flag in shapes.HOSTED_FLAGS)
+    return not node.keys().isdisjoint(shapes.HOSTED_FLAGS) and any(
+        node.get(flag) is True for flag in shapes.HOSTED_FLAGS
+    )
 
 
 def _is_answer(kind: str, holder: str) -> bool:
@@ -170,7 +182,7 @@ def _answers_in(message: Node) -> list[Part]:
 
 def _answer(node: Node, holder: str) -> Answer:
     content = _first(node, shapes.REPLY_CONTENTS)
-    failed = any(node.get(key) == value for key, value in shapes.REPLY_FAILURES)
+    failed = not node.items().isdisjoint(shapes.REPLY_FAILURES)
     is_hosted = _type_of(node).endswith(shapes.HOSTED_REPLY_SUFFIXES) or _is_flagged_as_hosted(node)
     if isinstance(content, list):
         content = [_as_text_block(block) for block in content]

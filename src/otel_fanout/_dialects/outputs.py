@@ -3,6 +3,8 @@
 import re
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from .._model.record import RequestKind
 from .._model.span import Span
 from .._model.text import to_json
@@ -98,7 +100,7 @@ def calls_in(parts: list[Part]) -> list[Call]:
     """A call whose answer is in the same output was carried out by the provider."""
     answers = {part.id: part for part in parts if isinstance(part, Answer) and part.id}
     return [
-        call._replace(hosted=True, failed=call.failed or answers[call.id].failed) if call.id in answers else call
+        replace(call, hosted=True, failed=call.failed or answers[call.id].failed) if call.id in answers else call
         for call in parts
         if isinstance(call, Call)
     ]

@@ -100,7 +100,7 @@ def _is_too_deep(data: object) -> bool:
             inner
             for outer in level
             for inner in (outer.values() if isinstance(outer, dict) else outer)
-            if isinstance(inner, dict | list)
+            if type(inner) is dict or type(inner) is list
         ]
         if not level:
             return False
