@@ -55,6 +55,8 @@ class Below:
 
     def _carries_out_the_call_above(self, record: SpanRecord) -> bool:
         """Whether the span is a protocol's request, such as MCP's, or has the call id of the call above it."""
+        if record.call_id is None and not record.traits.protocol_call:
+            return False
         if (call := self._call_above(record)) is None or call.agent:
             return False
         if record.call_id is not None and record.call_id == call.call_id and record.tool != call.tool:
@@ -76,6 +78,8 @@ class Below:
                 self.changed[id] = replace(self._current(id), failed=True)
 
     def _pass_up_truncated_outputs(self, model_calls: Sequence[SpanRecord]) -> None:
+        if not any(each.model and each.model.finish == "length" for each in model_calls):
+            return
         last: dict[int, SpanRecord] = {}
         for model_call in model_calls:
             if (agent := self._call_above(model_call)) is not None and agent.agent:

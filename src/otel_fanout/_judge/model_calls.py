@@ -133,6 +133,8 @@ def _merge_logged_outputs(turns: dict[int, Turn]) -> None:
 
 def _merge_restated(turns: dict[int, Turn], records: Mapping[int, SpanRecord]) -> None:
     """An integration's list of requests belongs to the model's span before it. It knows which calls are owed."""
+    if not any(turn.span.name == REQUESTS_SPAN for turn in turns.values()):
+        return
     call_above = NearestAncestor(records, lambda record: record.agent or record.tool)
     latest: dict[int | None, Turn] = {}
     for id, turn in list(turns.items()):

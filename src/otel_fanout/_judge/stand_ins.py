@@ -74,14 +74,16 @@ class StandIns:
 
 def _turns_that_hide_calls(snapshot: Snapshot, calls: Calls) -> list[Turn]:
     unread = [turn for turn in calls.turns if not (turn.is_read or turn.span.failed)]
-    if not unread or snapshot.outcome != "success" or calls.are_traced:
-        return []
-    if any(record.branch is not None and not record.refused for record in snapshot.records.values()):
+    if not unread or snapshot.outcome != "success":
         return []
     following = calls.next_turn
-    return [
+    asking = [
         it for it in unread if it.output.finish == "tool_calls" or (it in following and following[it].input.replies)
     ]
+    if not asking or calls.are_traced:
+        return []
+    has_branch_spans = any(record.branch is not None and not record.refused for record in snapshot.records.values())
+    return [] if has_branch_spans else asking
 
 
 def _branches_without_tool_spans(records: Mapping[int, SpanRecord], manifest: FrozenManifest) -> set[str]:
