@@ -227,3 +227,52 @@ cases:
     manifest: {<<: *asked, proof: status, optional: [a]}
     spans: [{agent: a, error: true, at: [5, 300], spans: [{tool: search, error: true, at: [10, 100]}]}, *done]
     expect: {state: complete}
+
+  # A model call that failed while the work around it reported success
+  - case: a-step-went-on-without-its-models-answer
+    manifest: *asked
+    spans:
+      - {span: section, at: [5, 200], spans: [{chat: {}, prompt: alpha, at: [10, 190]}]}
+      - {span: section, at: [5, 200], spans: [{chat: {}, prompt: beta, error: true, at: [10, 100]}]}
+      - {span: write, at: [700, 950], spans: [{<<: *done, prompt: write}]}
+    expect: {state: unverified, reason: call_ambiguous, status: inconclusive}
+  - case: one-of-several-model-calls-at-once-failed
+    manifest: *asked
+    spans: [{chat: {}, prompt: alpha, at: [10, 190]}, {chat: {}, prompt: beta, error: true, at: [10, 100]}]
+    expect: {state: unverified, reason: call_ambiguous, status: inconclusive}
+  - case: the-parents-last-model-call-failed
+    manifest: *asked
+    spans: [*ask, *c1, *c2, {<<: *answer, prompt: go, error: true}]
+    expect: {state: unverified, reason: call_ambiguous, status: inconclusive}
+  - case: the-only-model-call-failed
+    manifest: *asked
+    spans: [{<<: *done, error: true}]
+    expect: {state: unverified, reason: call_ambiguous, status: inconclusive}
+  - case: a-step-was-run-again-with-the-same-prompt
+    manifest: *asked
+    spans:
+      - {span: section, error: true, at: [5, 200], spans: [{chat: {}, prompt: beta, error: true, at: [10, 100]}]}
+      - {span: section, at: [700, 950], spans: [{<<: *done, prompt: beta}]}
+    expect: {state: complete}
+  - case: a-step-tried-again-with-a-shorter-prompt
+    manifest: *asked
+    spans: [{span: section, at: [5, 950], spans: [{chat: {}, prompt: long, error: true, at: [10, 100]}, {<<: *done, prompt: short}]}]
+    expect: {state: complete}
+  - case: a-model-call-lost-a-race-for-the-same-prompt
+    manifest: *asked
+    spans: [{chat: {}, prompt: go, at: [10, 100]}, {<<: *cancelled, chat: {}, prompt: go, at: [10, 101]}]
+    expect: {state: complete}
+  - case: a-tool-answers-for-the-model-calls-inside-it
+    manifest: *asked
+    spans: [*ask, *c1, {<<: *c2, spans: [{chat: {}, prompt: shorten, error: true, at: [120, 200]}]}, *answer]
+    expect: {state: complete}
+  - case: a-branch-answers-for-the-model-calls-inside-it
+    manifest: {<<: *asked, proof: status, required: [{id: title, span: title}]}
+    spans: [{span: title, at: [5, 200], spans: [{chat: {}, prompt: title, error: true, at: [10, 100]}]}, {<<: *done, prompt: go}]
+    expect: {state: complete}
+  - case: a-sub-agent-whose-model-call-failed-was-retried
+    manifest: *asked
+    spans:
+      - {agent: a, error: true, at: [5, 200], spans: [{chat: {}, prompt: go, error: true, at: [10, 100]}]}
+      - {agent: a, at: [700, 950], spans: [{<<: *done, prompt: go}]}
+    expect: {state: complete}

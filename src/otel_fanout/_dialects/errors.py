@@ -3,6 +3,8 @@
 import re
 
 _ERROR = "rror"
+# These name a topic, as in the title "Error handling in Go: a guide", and not something that a tool was doing.
+_TOPICS = "handling|reporting|tracking|logging|monitoring|correcting|checking|budgeting|proofing|modell?ing|rating"
 # Each row has words that the opening always holds, by which most texts are ruled out quickly, and then its pattern.
 OPENINGS = (
     (_ERROR, r"[Ee]rror:"),
@@ -11,6 +13,10 @@ OPENINGS = (
     ("Exception", r"[\w.]{0,200}Exception(?::(?!:)|\([\"')])"),
     ("Traceback", r"Traceback \(most recent call last\)"),
     (_ERROR, r"\{'error': ['\"][^'\"]"),  # a dict, as Python prints it
+    # What tools return from their `except` blocks: what they were doing, a colon, and the exception.
+    (_ERROR, rf"Error (?:(?!(?:{_TOPICS})\b)[a-z]{{2,20}}ing|while|during|occurred)\b[^\n]{{0,200}}?:(?:\s|$)"),
+    (_ERROR, r"(?:An (?:unexpected |unknown )?|Unexpected )error(?: has)?(?: occurred[^\n.]{0,200}?)?:(?:\s|$)"),
+    ("Failed to ", r"Failed to [a-z][^\n]{0,200}?:(?:\s|$)"),
     # What frameworks answer a model with when its call has failed.
     (_ERROR, r"An error occurred while (?:running the tool|parsing tool arguments)"),  # OpenAI Agents SDK
     ("Multiple handoffs", r"Multiple handoffs detected, ignoring this one"),  # OpenAI Agents SDK

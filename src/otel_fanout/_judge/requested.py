@@ -6,6 +6,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate
 
 from .._model.record import SpanRecord
@@ -15,6 +16,7 @@ from . import unread
 from .ancestry import NearestAncestor
 from .authority import GAPS, BranchStatus
 from .messages import CARRY_THE_CONTEXT, proof_problem
+from .model_failures import unrepeated_failures
 from .owed import OwedWork
 from .retries import OwedCall, settle_retries
 from .tally import Tally
@@ -23,6 +25,10 @@ _IGNORE = "or name it in `ignore` (--ignore) if it may fail"
 _MAY_HAVE_LOST_ITS_CONTEXT = (
     "left no span in this trace and no reply, but a span of that tool started meanwhile without a parent; see whether "
     f"its result reached the model, and {CARRY_THE_CONTEXT}"
+)
+_MODEL_FAILED = (
+    "failed, and no later call had the same prompt, so a step may have gone on without its answer; see the span for "
+    "the cause, and make that step a branch with an `expect` if it may do without"
 )
 # For each problem of a call: the reason that it gives the run, and what to say of the call.
 _PROBLEMS = {
@@ -101,6 +107,9 @@ class Requests:
     def findings(self) -> Iterator[Finding]:
         if self._tally.snapshot.outcome != "failure" and (unrecorded := self._unrecorded_output()):
             yield unrecorded
+        if failures := self._failed_model_calls:
+            message = f"{plural(len(failures), 'model call')} {_MODEL_FAILED}"
+            yield Finding("call_ambiguous", None, message, span_id=failures[-1].span_id)
         alike: defaultdict[tuple[str, str, bool, bool], list[OwedCall]] = defaultdict(list)
         for call in (*self.calls, *self.unrequested):
             for code in call.problems:
@@ -120,12 +129,32 @@ class Requests:
         message = f"{plural(len(calls), 'call')} of {what}{asked} {problem}"
         return Finding(reason, name, message, span_id=first.last.span_id)
 
+    @cached_property
+    def _failed_model_calls(self) -> list[SpanRecord]:
+        """Those that were not repeated. A tool, a branch or an agent that failed answers for the calls inside it."""
+        tally = self._tally
+        if tally.snapshot.outcome != "success":
+            return []
+        if not (failures := list(unrepeated_failures(tally.calls.turns, tally.calls.scope_of))):
+            return []
+        answering = {span.id for spans in tally.spans.values() for span in spans}
+        answering |= {call.last.id for call in (*self.calls, *self.unrequested) if call.status.gap}
+        answering_above = NearestAncestor(tally.records, lambda record: record.id in answering)
+        return [
+            span
+            for span in failures
+            if not ((caller := tally.calls.caller_of(span)) and caller.tool)
+            and not (span.id in answering or answering_above(span) or self._work.is_ignored(span))
+        ]
+
     def _unrecorded_output(self) -> Finding | None:
         tally, is_over = self._tally, self._tally.snapshot.outcome == "success"
         turns = [turn for turn in tally.calls.turns if not turn.span.failed]
         wanted = [it for it in turns if (it.span.end is not None or is_over) and not self._work.is_ignored(it.span)]
         if lacking := [turn for turn in wanted if not turn.is_read]:
             return unread.unread_outputs(lacking, tally.records.values())
+        if not turns and self._failed_model_calls:
+            return None
         if not any(turn.is_read for turn in turns):
             is_otherwise_done = tally.covered and not any(call.status.gap for call in self.unrequested)
             spans = filter(None, [tally.snapshot.parent, *tally.records.values()])
