@@ -220,3 +220,27 @@ def test_a_frameworks_plumbing_is_left_out(learn):
         spans.append(raw_span(id, 1, name, MS, 2 * MS, {"openinference.span.kind": "AGENT"}))
     keys = learn(spans)
     assert (keys["required"], keys.get("optional", [])) == (["search"], [])
+
+
+def broadcast(trace, members):
+    spans = run(trace, ("ask_the_team", 0, 500))
+    for id, member in enumerate(members, 3):
+        name, attributes = describe({"agent": member}, 0)
+        spans.append(raw_span(id, 2, name, id * MS, 400 * MS, attributes, trace))
+    return spans
+
+
+def test_the_agents_of_a_tool_that_asks_several_are_branches(cli, learn):
+    keys = learn(broadcast(1, ["web", "news", "trends"]))
+    assert keys["required"] == ["ask_the_team", "web", "news", "trends"]
+    assert status_of(cli, broadcast(2, ["web", "news"])) == 1
+
+
+def test_the_one_agent_behind_a_tool_is_no_branch_of_its_own(learn):
+    assert learn(broadcast(1, ["web"]))["required"] == ["ask_the_team"]
+
+
+def test_calls_that_overlapped_in_part_are_not_said_to_have_overlapped_for_no_time(cli, learn):
+    calls = [("a", 0, 50), ("b", 0, 50), ("c", 70, 90)]
+    learn(run(1, *calls), run(2, ("a", 0, 5), ("b", 5, 9), ("c", 9, 20)))
+    assert "  overlap: peak 2\n" in cli("check", document(*run(1, *calls)), "-m", "m.yaml")[1]

@@ -166,3 +166,30 @@ def test_the_steps_of_a_graph_whose_own_span_is_lost_are_no_complete_runs():
     (crew,) = (each for each in spans if each.name.startswith("Crew"))
     runs = check(otlp(each for each in spans if each is not crew), manifests=Manifest.auto())["runs"]
     assert [(run["reason"], run["status"]) for run in runs] == [("trace_broken", "inconclusive")] * 2
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_run_is_not_complete_if_the_span_of_its_sub_agent_is_lost(fails):
+    def a_lead_and_its_helper(app):
+        with span(app, {"agent": "lead"}):
+            with span(app, {"agent": "helper"}), span(app, {"span": "Step 1", "attributes": CHAIN, "error": fails}):
+                leaf(app, chat={}, error=fails)
+            leaf(app, chat={})
+
+    spans = [each for each in played(a_lead_and_its_helper).spans if each.name != "invoke_agent helper"]
+    runs = check(otlp(spans), manifests=Manifest.auto())["runs"]
+    statuses = {run["agent"]: run["status"] for run in runs}
+    assert statuses == {"lead": "inconclusive", "Step 1": "fail" if fails else "inconclusive"}
+
+
+@pytest.mark.parametrize(("tools", "words"), [([], "unchecked without a manifest"), (["search"], "that ran finished")])
+def test_a_run_without_requests_says_what_was_checked(tools, words):
+    def an_agent(app):
+        with span(app, {"agent": "lead"}):
+            leaf(app, chat={})
+            for tool in tools:
+                leaf(app, tool=tool)
+
+    (run,) = check(otlp(played(an_agent).spans), manifests=Manifest.auto())["runs"]
+    assert run["state"] == "complete"
+    assert words in run["summary"]

@@ -84,6 +84,11 @@ class Sample:
         # An agent whose tools have no spans is no deeper than the tools that its model asks for.
         return found or ([] if only_named or self.record in records else self._requested())
 
+    def team(self, call: SpanRecord) -> list[SpanRecord]:
+        """The agents of a tool that hands its task to several. It succeeds even if it leaves one of them out."""
+        agents = [each for each in self.nearest([call]) if each.agent] if call.tool else []
+        return agents if len({each.agent for each in agents}) > 1 else []
+
     def steps(self) -> list[SpanRecord]:
         """Return the plain spans to use if no call is recognized: those at the first level that has several."""
         first = level = self._below(self.record)
@@ -132,7 +137,7 @@ class Samples:
             each.branch or each.tool or each.agent
             for sample, calls in self._below_the_leads().items()
             for call in calls
-            for each in (call.branch is None and sample.nearest([call], only_named=True)) or [call]
+            for each in (call.branch is None and sample.nearest([call], only_named=True)) or [call, *sample.team(call)]
         )
         return {id: {"id": id} for id in ids if id}
 

@@ -313,6 +313,9 @@ def _what_finished(tally: Tally, requested: int | None) -> str:
     parts = [f"{' and '.join(counts)} branches"] if counts else []
     if requested:
         parts.append(f"the {plural(requested, 'call')} that the model asked for")
-    if not parts:
-        return "nothing was owed, and no rule was broken" if requested is None else "the model asked for no call"
+    if not parts and requested is None:
+        return "nothing was owed, and no rule was broken"
+    if not parts and not tally.unmatched:
+        return "the model asked for no call and no tool ran, so steps that code starts are unchecked without a manifest"
+    parts = parts or ["the model asked for no call, and the tools and sub-agents that ran"]
     return f"{' and '.join(parts)} finished{_PROVEN_BY[manifest.proof_label]}"

@@ -274,7 +274,10 @@ def with_item_names(verdict: Verdict) -> Verdict:
 
 
 def describe_overlap(figures: Figures, status: Status | None) -> str:
+    peak = f"overlap{f' {status}' if status else ''}: peak {figures.peak}{' (unproven)' if figures.unproven else ''}"
+    # The calls of a whole run are seldom all in progress at once, and "0 ms" would read as if none had overlapped.
+    if status is None and figures.peak > 1 and not figures.duration_ms:
+        return peak
     return (
-        f"overlap{f' {status}' if status else ''}: peak {figures.peak}{' (unproven)' if figures.unproven else ''}, "
-        f"all together for {show_duration(figures.duration_ms * MS)} of {show_duration(figures.group_ms * MS)}"
+        f"{peak}, all together for {show_duration(figures.duration_ms * MS)} of {show_duration(figures.group_ms * MS)}"
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -63,16 +63,37 @@ def _tie_by_run_key(tree: TraceTree, by_key: dict[str, Parent]) -> Iterator[tupl
 def _mark_fragments(tree: TraceTree) -> None:
     """Several `auto` runs below one missing span of their own service are most likely the steps of a run that is lost.
 
-    A single one is taken for a run, since many sources do not say whether a span's parent is in another service.
+    A single one is taken for a run, since many sources do not say whether a span's parent is in another service. But
+    if it began during another run of its service and trace, it may be a part of that run, and both are in doubt.
     """
     below: dict[MissingSpan, list[Parent]] = {}
     for parent in tree.parents:
         is_local = not (parent.span.remote or parent.span.entry)
         if is_local and parent.span.id in tree.implied and (gap := tree.gaps.get(parent.span.parent_id or 0)):
             below.setdefault(gap, []).append(parent)
-    for gap, parents in below.items():
-        for parent in parents if len(parents) > 1 else ():
-            parent.notes += (Finding("trace_broken", None, _describe(gap, parent.span), parent.span.id),)
+    notes = {
+        parent.span.id: Finding("trace_broken", None, _describe(gap, parent.span), parent.span.id)
+        for gap, parents in below.items()
+        for parent in parents
+    }
+    in_doubt = {parent.span.id: parent.span.id for parents in below.values() if len(parents) > 1 for parent in parents}
+    for outer, fragment in _runs_around(tree, [parent.span for parents in below.values() for parent in parents]):
+        in_doubt[outer.id] = in_doubt[fragment.id] = fragment.id
+    for parent in tree.parents:
+        if parent.span.id in in_doubt:
+            parent.notes += (notes[in_doubt[parent.span.id]],)
+
+
+def _runs_around(tree: TraceTree, fragments: list[Span]) -> Iterator[tuple[Span, Span]]:
+    """Yield the parent of each `auto` run with the first fragment of its service that began during that run."""
+    by_service: dict[str | None, list[Span]] = {}
+    for fragment in sorted(fragments, key=lambda span: span.start):
+        by_service.setdefault(fragment.service, []).append(fragment)
+    for span in (parent.span for parent in tree.parents if parent.span.id in tree.implied):
+        own = by_service.get(span.service, [])
+        place = bisect_right(own, span.start, key=lambda fragment: fragment.start)
+        if place < len(own) and (span.end is None or own[place].start < span.end):
+            yield span, own[place]
 
 
 class _DetachedSpans:
