@@ -15,7 +15,7 @@ from .._model.record import ModelCall, Reply, ReplyOutcome, Request
 from .._model.span import Span
 from .envelopes import result_from
 from .errors import may_hold_error
-from .inputs import Exchange, History, first_user_text, last_user_text, newest_exchanges, read_history
+from .inputs import Exchange, MessageHistory, first_user_text, last_user_text, newest_exchanges, read_history
 from .messages import Answer, Call, Text
 from .outputs import calls_in, kinds_of, read_finish, read_output
 from .payloads import ABSENT, as_data
@@ -38,7 +38,7 @@ def fingerprint(data: object) -> str | None:
 
 
 def read_model_call(span: Span) -> ModelCall:
-    """What a processor or a receiver wrote down of the span goes before its content, which may have been cut since."""
+    """Read a model's span. A stored `fanout.replay.turn` is preferred to the content, which may have been cut."""
     found: ModelCall | None = _decoded(span.attributes.get(wire.REPLAY_TURN), ModelCall)
     if found is not None:
         return found
@@ -88,18 +88,18 @@ def _digest_of(call: Call | None) -> str | None:
     return fingerprint(_arguments(call))
 
 
-def _reply(exchange: Exchange, history: History) -> Reply:
+def _reply(exchange: Exchange, history: MessageHistory) -> Reply:
     answer, call, position = exchange.answer, exchange.call, exchange.position
     call_id, tool = (call.id or answer.id, call.name) if call else (answer.id, answer.name)
     return Reply(call_id, tool, fingerprint([position, answer.content]), _digest_of(call), _outcome(answer, history))
 
 
-def _outcome(answer: Answer, history: History) -> ReplyOutcome:
+def _outcome(answer: Answer, history: MessageHistory) -> ReplyOutcome:
     content = answer.content
     if answer.failed:
         return "failed"
     if isinstance(content, str):
-        # In attributes of their own, a limit on length may have cut the reply, and a limit on number lost it.
+        # If each message has its own attributes, the SDK's limits may have cut the reply or dropped it.
         may_be_cut = history.request is None and (as_data(content) is ABSENT or (history.is_damaged and not content))
         if may_be_cut or content.startswith(PLACEHOLDERS):
             return "unread"

@@ -16,7 +16,7 @@ from .messages import Answer, Call, Part, Text, parts_of, unflatten
 from .payloads import ABSENT, as_data, first_recorded
 
 
-class History:
+class MessageHistory:
     def __init__(self, messages: Sequence[Any], request: object = None, *, is_damaged: bool = False) -> None:
         self.request = request
         """All that was sent to the model, if the span has it."""
@@ -46,15 +46,15 @@ class Exchange(msgspec.Struct, frozen=True):
     """The place of that call's message in the history. It tells a new reply from an equal one of an earlier turn."""
 
 
-def read_history(span: Span) -> History | None:
+def read_history(span: Span) -> MessageHistory | None:
     """Return None if the input was not recorded, is cut short or makes no sense."""
     attributes = span.attributes
     for key in filter(attributes.__contains__, shapes.INPUT_KEYS):
         if first_recorded(attributes, (key,)):
             request = as_data(attributes[key])
-            if (history := History(_messages_in(request), request)).ends_in_a_message:
+            if (history := MessageHistory(_messages_in(request), request)).ends_in_a_message:
                 return history
-    history = History(unflatten(attributes, shapes.FLAT_INPUT_PREFIXES), is_damaged=span.dropped)
+    history = MessageHistory(unflatten(attributes, shapes.FLAT_INPUT_PREFIXES), is_damaged=span.dropped)
     return history if history.ends_in_a_message else None
 
 
@@ -69,7 +69,7 @@ def _messages_in(request: object) -> list[Any]:
     return request if isinstance(request, list) else []
 
 
-def first_user_text(history: History, places: Iterable[int]) -> object:
+def first_user_text(history: MessageHistory, places: Iterable[int]) -> object:
     """Return the text of the first user message at these places that has any, or ABSENT."""
     for place in places:
         texts = [part.text for part in history.parts_at(place) if isinstance(part, Text) and part.role == "user"]
@@ -78,11 +78,11 @@ def first_user_text(history: History, places: Iterable[int]) -> object:
     return ABSENT
 
 
-def last_user_text(history: History) -> object:
+def last_user_text(history: MessageHistory) -> object:
     return first_user_text(history, reversed(history.places))
 
 
-def newest_exchanges(history: History) -> tuple[list[Exchange], bool]:
+def newest_exchanges(history: MessageHistory) -> tuple[list[Exchange], bool]:
     """Return the replies that may be new, oldest first, and whether a limit left earlier ones out.
 
     A loop may append each call of a turn together with its reply. That looks just like turns of one call each, so in
@@ -103,7 +103,7 @@ def newest_exchanges(history: History) -> tuple[list[Exchange], bool]:
     return exchanges, False
 
 
-def _rounds_backwards(history: History) -> Iterator[tuple[list[Answer], list[Call], int | None]]:
+def _rounds_backwards(history: MessageHistory) -> Iterator[tuple[list[Answer], list[Call], int | None]]:
     """Yield each series of replies with the calls just before it, back to the user's message before those calls."""
     answers: list[Answer] = []
     calls: list[Call] = []

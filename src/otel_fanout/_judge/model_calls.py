@@ -43,11 +43,6 @@ class Turn(msgspec.Struct, eq=False):
             self.input_span = other.input_span
 
 
-def model_calls(records: Mapping[int, SpanRecord]) -> list[SpanRecord]:
-    """Return one span for each call of a model that has ended and did not fail, in the order of their starts."""
-    return [turn.span for turn in turns_of(records) if turn.span.end is not None and not turn.span.failed]
-
-
 def turns_of(records: Mapping[int, SpanRecord]) -> list[Turn]:
     """Return the calls of a model in the order of their starts, also those that failed or still run."""
     spans = sorted((each for each in records.values() if each.model), key=lambda each: (each.start, -(each.end or 0)))
