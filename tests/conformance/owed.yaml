@@ -276,3 +276,23 @@ cases:
       - {agent: a, error: true, at: [5, 200], spans: [{chat: {}, prompt: go, error: true, at: [10, 100]}]}
       - {agent: a, at: [700, 950], spans: [{<<: *done, prompt: go}]}
     expect: {state: complete}
+  - case: a-sub-agent-reports-success-though-its-only-model-call-failed
+    manifest: *asked
+    spans: [{agent: a, at: [5, 200], spans: [{chat: {}, prompt: go, error: true, at: [10, 100]}]}, {<<: *done, prompt: go}]
+    expect: {state: incomplete, reason: required_failed}
+  - case: an-agent-branch-whose-model-call-failed-after-its-tools-has-failed
+    manifest: {proof: status, required: [a]}
+    spans: [{agent: a, at: [5, 950], spans: [*ask, *c1, *c2, {<<: *answer, error: true}]}]
+    expect: {state: incomplete, reason: required_failed}
+  - case: an-agent-whose-model-call-failed-and-was-repeated-has-not-failed
+    manifest: {<<: *asked, proof: status, required: [a]}
+    spans: [{agent: a, at: [5, 950], spans: [{chat: {}, error: true, at: [10, 100]}, *done]}]
+    expect: {state: complete}
+  - case: an-agent-whose-model-call-failed-after-its-answer-has-not-failed
+    manifest: {proof: status, required: [a]}
+    spans: [{agent: a, at: [5, 950], spans: [{chat: {}, at: [10, 100]}, {<<: *done, error: true}]}]
+    expect: {state: complete}
+  - case: an-agent-whose-model-call-failed-may-prove-its-result
+    manifest: {required: [a]}
+    spans: [{agent: a, digest: x, verified: true, at: [5, 950], spans: [{<<: *done, error: true}]}]
+    expect: {state: complete}

@@ -10,6 +10,7 @@ from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
 from .ancestry import NearestAncestor, ancestor_ids
 from .attempts import is_success, take_evidence
+from .model_failures import left_without_answer
 from .pauses import awaits_approval
 
 
@@ -35,6 +36,7 @@ class Below:
         self._pass_up_protocol_failures([each for each in ended if self._carries_out_the_call_above(each)])
         self._pass_up_truncated_outputs([each for each in ended if each.model and not each.failed])
         self._pass_up_pauses([each for each in propagating if each.paused])
+        self._pass_up_model_failures([each for each in ended if each.model])
         self._pass_up_inner_runs([each for each in propagating if each.inner is False])
 
     def _holds_evidence(self, record: SpanRecord) -> bool:
@@ -90,6 +92,19 @@ class Below:
         for id, model_call in last.items():
             if model_call.model and model_call.model.finish == "length":
                 self.changed[id] = replace(self._current(id), doubt="output_truncated")
+
+    def _pass_up_model_failures(self, model_calls: Sequence[SpanRecord]) -> None:
+        """An agent whose model failed before it gave an answer has failed, unless its result passed a check."""
+        if not any(each.failed for each in model_calls):
+            return
+        by_agent: defaultdict[int, list[SpanRecord]] = defaultdict(list)
+        for model_call in model_calls:
+            if (agent := self._call_above(model_call)) is not None and agent.agent and not agent.traits.workflow:
+                by_agent[agent.id].append(model_call)
+        for id, own in by_agent.items():
+            agent = self._current(id)
+            if is_success(agent) and not agent.evidence.verified and left_without_answer(own):
+                self.changed[id] = replace(agent, failed=True, cancelled=own[-1].cancelled)
 
     def _pass_up_pauses(self, paused: Sequence[SpanRecord]) -> None:
         """A sub-agent whose tool waits for approval returns like one that is done."""
