@@ -193,3 +193,14 @@ def test_a_run_without_requests_says_what_was_checked(tools, words):
     (run,) = check(otlp(played(an_agent).spans), manifests=Manifest.auto())["runs"]
     assert run["state"] == "complete"
     assert words in run["summary"]
+
+
+@pytest.mark.parametrize("given", [{}, {"prompt": "go"}])
+def test_only_a_run_that_lacks_the_models_input_is_told_to_record_it(given):
+    def an_agent(app):
+        with span(app, {"agent": "lead"}):
+            leaf(app, chat={"c1": "wikipedia"}, **given)
+
+    (run,) = check(otlp(played(an_agent).spans), manifests=Manifest.auto())["runs"]
+    assert run["reason"] == "call_ambiguous"
+    assert ("record the model's next input" in run["summary"]) == (not given)

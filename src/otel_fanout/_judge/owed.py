@@ -69,10 +69,14 @@ class OwedWork:
             elif call not in unowed:
                 owed.status = _DROPPED
                 if self._is_over and not self._calls.was_dropped(call):
-                    owed.mark_ambiguous("nothing_recorded")
+                    owed.mark_ambiguous("nothing_recorded" if self._lacks_an_input else "unanswered")
             owed.caller, owed.asked_in = self._caller_of(call), call.turn.input.opening
             owed.answered_in = call.answered_in.input.opening if call.answered_in else None
             yield call, owed
+
+    @cached_property
+    def _lacks_an_input(self) -> bool:
+        return any(turn.input.replies is None or turn.input.history == "damaged" for turn in self._calls.turns)
 
     def _was_turned_down(self, call: Call) -> bool:
         """Whether a reply without a span is the framework's own: a rejection after a pause, or an unknown tool."""

@@ -49,6 +49,11 @@ _PROBLEMS = {
         "left no span and no recorded reply, and so may or may not have run; give each tool a span, or record the "
         "model's next input: {remedy}",
     ),
+    "unanswered": (
+        "call_ambiguous",
+        "left no span and no recorded reply, and so may or may not have run; see whether the agent has a tool of that "
+        "name, and give each tool a span",
+    ),
     "retry": (
         "call_ambiguous",
         "did not succeed, and a later call with other or unknown arguments may or may not have been its retry; make "
