@@ -120,7 +120,7 @@ def _unwrap(value: Any, sources: tuple[str, ...], holds_blocks: bool) -> tuple[A
         elif blocks := _as_blocks(value, holds_blocks):
             value, holds_blocks = _content_of_blocks(blocks), False
         else:
-            return value, failed or fields.get(shapes.MCP_FAILURE) is True
+            return value, failed or any(fields.get(mark) is True for mark in shapes.FAILURE_MARKS)
         sources = ()
     return value, failed
 

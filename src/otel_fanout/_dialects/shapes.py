@@ -125,8 +125,9 @@ RESULT_ENVELOPES = (
 )
 # An envelope with one of these says that the call failed.
 ENVELOPE_FAILURES = (("isError", True), ("is_error", True), ("status", "error"))
+# These say so in any result.
+FAILURE_MARKS = ("isError", "is_error")
 # MCP's result: a list of blocks under `content`, and perhaps the same as data.
-MCP_FAILURE = "isError"
 MCP_STRUCTURED = ("structuredContent", "structured_content")
 MCP_KEYS = frozenset({"content", "isError", "is_error", "_meta", "meta", "resultType", "result_type", *MCP_STRUCTURED})
 BLOCK_KEYS = frozenset({"type", "text", "json", "annotations", "_meta", "meta", "id"})

@@ -21,13 +21,41 @@ def joins_of(tally: Tally) -> list[SpanRecord]:
 
 def join_findings(tally: Tally, joins: Sequence[SpanRecord]) -> Iterator[Finding]:
     if joins:
-        first = min(joins, key=lambda join: join.start)
-        for branch in _lacking(tally, joins, lambda it: None if _ran_beside(it, first) else as_of(it, first.start)):
-            message = f"the join started before {subject(tally, branch)} had finished; make it wait for every path"
-            yield Finding("joined_early", branch, message, first.span_id)
-    if tally.snapshot.outcome == "success" and not any(map(is_success, joins)):
+        yield from _early_joins(tally, joins)
+    if tally.snapshot.outcome != "success" or any(map(is_success, joins)):
+        return
+    index = tally.manifest.join_index
+    unsure = (call for call in tally.stand_ins.unsure if not (call.failed or call.doubt == "error_result"))
+    if call := next((call for call in unsure if index and index.fits(call)), None):
+        message = "the model asked for the join, but it left no span and may or may not have run; give it a span"
+        yield Finding("call_ambiguous", None, message, call.span_id)
+    else:
         message = "no span that fits `join` succeeded; run that step or correct the selector"
         yield Finding("join_missing", None, message, latest_span(joins))
+
+
+def _early_joins(tally: Tally, joins: Sequence[SpanRecord]) -> Iterator[Finding]:
+    """A call without a span, be it the join or a branch's, ran at some time between two model calls."""
+    first = min(joins, key=lambda join: join.start)
+    latest_start = min(join.end or join.start if join.stand_in else join.start for join in joins)
+
+    def as_recorded(attempt: Attempt) -> Attempt | None:
+        return None if _ran_beside(attempt, first) else as_of(attempt, first.start)
+
+    def at_best(attempt: Attempt) -> Attempt | None:
+        if attempt.stand_in and attempt.start < latest_start:
+            return attempt
+        return None if _ran_beside(attempt, first) else as_of(attempt, latest_start)
+
+    unproven = _lacking(tally, joins, as_recorded)
+    surely_late = set(_lacking(tally, joins, at_best)) if unproven else set()
+    for branch in unproven:
+        if branch in surely_late:
+            message = f"the join started before {subject(tally, branch)} had finished; make it wait for every path"
+            yield Finding("joined_early", branch, message, first.span_id)
+        else:
+            message = f"nothing shows whether the join waited for {subject(tally, branch)}; give each tool a span"
+            yield Finding("call_ambiguous", branch, message, first.span_id)
 
 
 def _ran_beside(attempt: Attempt, join: SpanRecord) -> bool:

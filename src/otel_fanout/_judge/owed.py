@@ -166,6 +166,10 @@ class OwedWork:
             owed.is_excused = owed.is_excused or bool(in_branch)
         owed.attempts, owed.last = shown, runs[-1]
         owed.status = assess(counting, _BY_STATUS, self._tally.window)
+        # One request was sent several times at once, and the slower ones were cancelled.
+        not_cancelled = [attempt for attempt in counting if not attempt.cancelled]
+        if len(runs) > 1 and owed.status.gap and not assess(not_cancelled, _BY_STATUS, self._tally.window).gap:
+            owed.mark_ambiguous("raced")
 
     @cached_property
     def _branch_attempts(self) -> dict[int, list[Attempt]]:

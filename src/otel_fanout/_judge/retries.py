@@ -77,6 +77,8 @@ class _Series:
         self._by_arguments: defaultdict[str | None, OrderedDict[OwedCall, None]] = defaultdict(OrderedDict)
         self._open_to_any: OrderedDict[OwedCall, None] = OrderedDict()
         """The failures that a call with other arguments may make good."""
+        self._guessed_retries: dict[OwedCall, OwedCall] = {}
+        """For each ambiguous failure, the call with other arguments that may have been its retry."""
 
     def settle(self) -> None:
         ending: list[tuple[int, int]] = []
@@ -100,9 +102,18 @@ class _Series:
             self._repeats.add(retry)
         elif (failure := _first_of_another_turn(self._open_to_any, retry)) is None:
             return
+        freed = self._guessed_retries.pop(failure, None)
+        self._take_the_place(retry, failure)
+        # The call that was taken for this failure's retry was none, so it may be that of another.
+        other = _first_of_another_turn(self._open_to_any, freed) if freed else None
+        if freed and other and other.last.ended_by(_start(freed)):
+            self._take_the_place(freed, other)
+
+    def _take_the_place(self, retry: OwedCall, failure: OwedCall) -> None:
         self._open_to_any.pop(failure, None)
         if self._may_be_other_work(retry, failure):
             failure.mark_ambiguous("retry")  # A later call with its own arguments can still settle it.
+            self._guessed_retries[failure] = retry
         else:
             failure.is_excused = True
             del self._by_arguments[failure.request.arguments][failure]

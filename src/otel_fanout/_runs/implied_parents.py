@@ -54,6 +54,9 @@ def _concerns(manifest: FrozenManifest, span: Span) -> bool:
     record = read_record(span, manifest.attribute_keys)
     if manifest.requested_calls and is_call(record):
         return True
+    # A model that only claims to have called a branch leaves no span that fits it.
+    if record.model and manifest.parent_queries:
+        return True
     if record.branch in manifest.terms or record.check in manifest.terms or manifest.selects(record):
         return True
     # Where tools are not traced, a model's request is all that there is of a call.
