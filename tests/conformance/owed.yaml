@@ -247,7 +247,7 @@ cases:
   - case: the-only-model-call-failed
     manifest: *asked
     spans: [{<<: *done, error: true}]
-    expect: {state: unverified, reason: call_ambiguous, status: inconclusive}
+    expect: {state: unverified, reason: content_unavailable, status: inconclusive}
   - case: a-step-was-run-again-with-the-same-prompt
     manifest: *asked
     spans:

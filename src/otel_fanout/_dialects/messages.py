@@ -146,8 +146,13 @@ def _call(node: Node, kind: str, holder: str) -> Call | None:
     if name is None:
         return None
     is_hosted = is_hosted or _is_flagged_as_hosted(node) or (id or "").startswith(shapes.HOSTED_ID_PREFIXES)
-    has_failed = is_hosted and (node.get("status") == "failed" or bool(node.get("error")))
-    return Call(id, name, _first(function, shapes.CALL_ARGUMENTS), is_hosted, has_failed)
+    return Call(id, name, _first(function, shapes.CALL_ARGUMENTS), is_hosted, is_hosted and _is_marked_failed(node))
+
+
+def _is_marked_failed(hosted: Node) -> bool:
+    """The GenAI conventions put the provider's own fields under a key that is named like the part's type."""
+    holders = (it for it in (hosted, hosted.get(_type_of(hosted))) if isinstance(it, dict))
+    return any(it.get("status") == "failed" or it.get("error") for it in holders)
 
 
 def _function_of(call: Node) -> Node:
@@ -194,6 +199,7 @@ def _answer(node: Node, holder: str) -> Answer:
             content = content[keys[0]]
         elif is_hosted:
             failed = failed or kind.endswith("_error")
+    failed = failed or (is_hosted and _is_marked_failed(node))
     return Answer(_id_of(node), _name_of(node), "" if content is ABSENT else content, failed, is_hosted)
 
 

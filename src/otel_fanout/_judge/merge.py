@@ -11,6 +11,7 @@ from .._model.verdict import Finding
 from .attempts import Attempt, as_of, is_success
 from .keys import assess_branch
 from .messages import gap_findings, latest_span, subject
+from .stand_ins import is_error
 from .tally import Tally
 
 
@@ -22,16 +23,20 @@ def joins_of(tally: Tally) -> list[SpanRecord]:
 def join_findings(tally: Tally, joins: Sequence[SpanRecord]) -> Iterator[Finding]:
     if joins:
         yield from _early_joins(tally, joins)
-    if tally.snapshot.outcome != "success" or any(map(is_success, joins)):
+    if tally.snapshot.outcome != "success" or any(map(_has_joined, joins)):
         return
     index = tally.manifest.join_index
-    unsure = (call for call in tally.stand_ins.unsure if not (call.failed or call.doubt == "error_result"))
+    unsure = filter(_has_joined, tally.stand_ins.unsure)
     if call := next((call for call in unsure if index and index.fits(call)), None):
         message = "the model asked for the join, but it left no span and may or may not have run; give it a span"
         yield Finding("call_ambiguous", None, message, call.span_id)
     else:
         message = "no span that fits `join` succeeded; run that step or correct the selector"
         yield Finding("join_missing", None, message, latest_span(joins))
+
+
+def _has_joined(join: SpanRecord) -> bool:
+    return is_success(join) and not (join.stand_in and is_error(join))
 
 
 def _early_joins(tally: Tally, joins: Sequence[SpanRecord]) -> Iterator[Finding]:

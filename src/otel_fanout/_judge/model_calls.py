@@ -36,6 +36,10 @@ class Turn(msgspec.Struct, eq=False):
     def is_read(self) -> bool:
         return self.output.requests is not None and not self.span.failed
 
+    def precedes(self, other: "Turn") -> bool:
+        """Two calls that were in progress at once belong to two conversations, and neither precedes the other."""
+        return self is not other and self.span.ended_by(other.span.start)
+
     def absorb(self, other: "Turn") -> None:
         """Take what is lacking from another span of the same call."""
         self.other_spans += [other.span, *other.other_spans]

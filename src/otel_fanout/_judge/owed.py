@@ -93,7 +93,9 @@ class OwedWork:
     def _faults_of_a_success(self, call: Call) -> Iterator[str]:
         if call.request.kind == "tool" and self._calls.lost_its_result(call):
             yield "result_dropped"
-        successes = [span for span in self._tally.enriched(call.spans) if is_success(span) and not span.refused]
+        # How often a branch may be called is for its `max_calls` to say.
+        spans = self._tally.enriched([span for span in call.spans if span.id not in self._branch_attempts])
+        successes = [span for span in spans if is_success(span) and not span.refused]
         if any(one.ended_by(other.start) and not one.doubt for one, other in pairwise(successes)):
             yield "too_many_calls"
 

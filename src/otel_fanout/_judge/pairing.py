@@ -106,7 +106,7 @@ def _pair_by_key(turn: Turn, scope: Scope, waiting: _Waiting, held: Mapping[Turn
         seen[reply] += 1
         call = waiting.find(*key)
         # An id alone may have been used again for other work. So it never reaches back beyond its latest use.
-        if call is None or (len(key) == 2 and call.turn is not waiting.latest[key].turn):
+        if call is None or (len(key) == 2 and call.turn.precedes(waiting.latest[key].turn)):
             continue
         if seen[reply] > held[call.turn][reply]:
             call.reply, call.answered_in, call.reply_index = reply, turn, index

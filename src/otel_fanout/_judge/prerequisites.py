@@ -48,7 +48,7 @@ class Prerequisite:
             return False
         latest_start = call.end if call.stand_in and call.end is not None else call.start
         return any(
-            is_success(it) and not it.ended_by(call.start) and (it.start if it.stand_in else it.end or 0) < latest_start
+            _may_cover(it) and not it.ended_by(call.start) and (it.start if it.stand_in else it.end or 0) < latest_start
             for it in (self._by_key.get(key, ()) if key and self.is_keyed else self._attempts)
         )
 
@@ -74,6 +74,11 @@ class Prerequisite:
             return _PlannedTimeline(self._tally, self.branch)
         earlier, terms = self._earlier.of_branch(self._by_key)
         return _Timeline(self._tally, [*earlier, *self._attempts], terms)
+
+
+def _may_cover(attempt: Attempt) -> bool:
+    verified = attempt.evidence.verified
+    return is_success(attempt) and (attempt.doubt != "error_result" if verified is None else verified)
 
 
 def is_planned(terms: Terms) -> bool:

@@ -114,7 +114,9 @@ class Requests:
             yield unrecorded
         if failures := self._failed_model_calls:
             message = f"{plural(len(failures), 'model call')} {_MODEL_FAILED}"
-            yield Finding("call_ambiguous", None, message, span_id=failures[-1].span_id)
+            has_output = any(not turn.span.failed for turn in self._tally.calls.turns)
+            reason = "call_ambiguous" if has_output else "content_unavailable"
+            yield Finding(reason, None, message, span_id=failures[-1].span_id)
         alike: defaultdict[tuple[str, str, bool, bool], list[OwedCall]] = defaultdict(list)
         for call in (*self.calls, *self.unrequested):
             for code in call.problems:

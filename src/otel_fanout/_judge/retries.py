@@ -127,6 +127,8 @@ class _Series:
         # One agent may hold several conversations at once.
         if mine != theirs and failure.answered_in and retry.asked_in not in (None, failure.answered_in):
             return True
+        if mine != theirs and failure.turn and retry.turn and not failure.turn.ended_by(retry.turn.start):
+            return True
         is_one_of_several = self._batch_sizes[failure.batch] > 1
         return is_one_of_several and (mine != theirs or (mine is None and failure.turn is not None))
 

@@ -15,6 +15,7 @@ from .._model.terms import Terms
 from .attempts import Attempt, is_success
 from .borrowed import with_outcomes
 from .calls import Calls
+from .keys import by_key
 from .model_calls import Turn
 from .pairing import Call
 
@@ -127,13 +128,25 @@ def _stand_in(call: Call, number: int, manifest: FrozenManifest) -> SpanRecord:
     return with_outcomes(record, manifest, (asked_in, number - 1), reply)
 
 
+def is_error(call: SpanRecord) -> bool:
+    return call.failed or call.doubt == "error_result"
+
+
 def with_unsure(attempts: Sequence[Attempt], unsure: Sequence[SpanRecord], terms: Terms) -> list[Attempt]:
     """Add those unsure calls to a branch's attempts that would make a difference if they had run."""
-    doubted = [call if call.failed or call.doubt == "error_result" else _as_ambiguous(call) for call in unsure]
+    doubted = [call if is_error(call) else _as_ambiguous(call) for call in unsure]
     if terms.authority != "each":
-        tried = {attempt.evaluation.key for attempt in attempts}
-        doubted = [call for key, call in {it.evaluation.key: it for it in doubted}.items() if key not in tried]
+        tried = by_key(attempts, terms)
+        latest = {call.evaluation.key: call for call in doubted}
+        doubted = [call for key, call in latest.items() if key not in tried or _could_decide(call, tried[key], terms)]
     return [*attempts, *doubted]
+
+
+def _could_decide(call: SpanRecord, attempts: Sequence[Attempt], terms: Terms) -> bool:
+    """Whether an unsure call could be the retry that counts in place of these attempts."""
+    if terms.authority == "last_attempt":
+        return is_error(call) or is_error(max(attempts, key=lambda attempt: attempt.start))
+    return terms.authority == "first_success" and not is_error(call) and all(attempt.failed for attempt in attempts)
 
 
 def _as_ambiguous(call: SpanRecord) -> SpanRecord:

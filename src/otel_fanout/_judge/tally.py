@@ -13,7 +13,7 @@ from .authority import NEVER_STARTED, BranchStatus
 from .calls import Calls
 from .keys import assess_branch, unknown_plan
 from .plans import Plans
-from .stand_ins import StandIns, with_unsure
+from .stand_ins import StandIns, is_error, with_unsure
 
 
 class Tally(AttemptTally):
@@ -87,4 +87,6 @@ class Tally(AttemptTally):
     def _is_owed(self, branch: str) -> bool:
         if when := self.plans.of(branch, "when"):
             return bool(when.number or when.gap)
+        if self.manifest.terms[branch].when == branch and any(map(is_error, self._unsure.get(branch, ()))):
+            return True
         return any(not call.paused for call in self.attempts.get(self.manifest.terms[branch].when or "", ()))

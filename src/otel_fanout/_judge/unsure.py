@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .._model.text import quote
 from .._model.verdict import Finding
 from .order import broken_rules
-from .stand_ins import AMBIGUOUS
+from .stand_ins import AMBIGUOUS, is_error
 from .tally import Tally
 from .unread import remedy_for, unread_outputs
 
@@ -16,7 +16,7 @@ def rules_on_calls(tally: Tally) -> Iterator[Finding]:
     has_rules = manifest.forbidden or manifest.rules_calls or manifest.conditional
     if tally.stand_ins.unread and has_rules:
         yield unread_outputs(tally.stand_ins.unread, ())
-    unsure = [call for call in tally.stand_ins.unsure if not (call.failed or call.doubt == "error_result")]
+    unsure = [call for call in tally.stand_ins.unsure if not is_error(call)]
     if not unsure or not has_rules:
         yield from found
         return
