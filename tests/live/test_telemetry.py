@@ -244,7 +244,7 @@ def test_one_thread_keeps_all_deadlines_and_ended_runs_are_not_reported_again(ap
         return app.tracer.start_span("p", attributes={"fanout.manifest": manifest("a", deadline=deadline).to_json()})
 
     spans, threads = [start("1h")], threading.active_count()
-    spans += [start(0.3 + number / 1000) for number in range(100)]
+    spans += [start(1.5 + number / 1000) for number in range(100)]
     assert threading.active_count() <= threads
     for span in spans[1:61]:
         span.end()

@@ -9,6 +9,7 @@ import pytest
 
 from otel_fanout._ledger import databases
 from otel_fanout._model import limits
+from otel_fanout._receiver import lost_calls
 from otel_fanout._sources.files import otlp_json
 from otel_fanout.testing import check
 from tests.receiver.serving import inline
@@ -169,6 +170,15 @@ def test_a_call_that_failed_without_context_puts_runs_of_its_process_in_doubt(re
         receiver.send(*spans, resource={"service.name": "shop", "host.name": "here", "process.pid": sender})
         receiver.wait(SETTLE * 2)
     assert receiver.reasons(trace) == [reason]
+
+
+def test_a_lost_failure_that_a_flood_of_others_crowds_out_does_not_leave_the_run_complete(receiver, monkeypatch):
+    monkeypatch.setitem(lost_calls._MOST_READ, lost_calls._FAILED_CALL, 2)
+    trace = receiver.trace()
+    strays = [receiver.trace().tool(name, above=None, failed=True) for name in ("x", "y", "z")]
+    receiver.send(*strays, *whole(trace, "a", "b"))
+    receiver.wait(SETTLE * 2)
+    assert receiver.reasons(trace) == ["limit_exceeded"]
 
 
 @pytest.mark.parametrize(("seconds", "reason"), [(9, "covered"), (11, "trace_broken"), (GIVE_UP * 5, "trace_broken")])

@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 from opentelemetry.trace import StatusCode
 
 from otel_fanout import FanoutProcessor, attest, branch
+from otel_fanout._ledger.processor_runs import judge_facts
+from otel_fanout._model.history import Freeze, ReportedVerdict
+from otel_fanout._model.record import SpanRecord
 from otel_fanout.testing import check
 from tests.conformance.player import record
 from tests.strategies import cases
@@ -303,3 +306,26 @@ def test_a_failed_expectation_without_a_trace_context_touches_only_the_runs_that
         spans += [raw_span(id, None, "run", id, 100, {"fanout.manifest": given}), call(id + 1, id, "1")]
     reasons = {int(run["span_id"], 16): run["reason"] for run in check(document(*spans))["runs"]}
     assert reasons == {1: "context_lost", 3: "covered"}
+
+
+AGENT = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "helper"}
+
+
+@pytest.mark.parametrize(
+    ("rules", "attributes"),
+    [
+        ({"forbidden": ["wipe"]}, {"fanout.branch.id": "wipe"}),
+        ({"requested_calls": True}, AGENT),
+        ({"requested_calls": True}, {"gen_ai.operation.name": "chat"}),
+    ],
+)
+def test_anything_that_a_run_could_owe_or_forbid_marks_it_from_below_a_gap(rules, attributes):
+    parent = raw_span(1, None, "p", 10, 99, {"fanout.manifest": manifest("a", proof="status", **rules).to_json()})
+    assert judged(parent, tool(2, 1), raw_span(3, 77, "x", 40, 50, attributes)) == ["trace_broken"]
+
+
+def test_a_verdict_that_lacked_spans_does_not_read_back_from_a_ledger_as_complete():
+    final = ReportedVerdict("final", 1, "uncertain", "trace_broken", "same ids", "success", 99, "x", 0, "inconclusive")
+    call = SpanRecord(2, 1, "a", 20, 30, tool="a")
+    _, verdict = judge_facts([Freeze("r", manifest("a", proof="status").to_json(), 10), call, final], 200)
+    assert (verdict.reason, verdict.corrected) == ("trace_broken", False)

@@ -55,6 +55,8 @@ def ties_of(spans: Iterable[Span]) -> frozenset[str]:
         attributes = span.attributes
         if span.links:
             ties += (trace_key(trace) for trace, _ in span.links if trace)
+        if wire.REPLAY_RUN in attributes:
+            ties.append(f"run:{attributes[wire.REPLAY_RUN]}")
         # A processor gives every run an id, but marks those that can be resumed.
         if attributes.get(wire.RUN_ID) not in (None, "") and (
             wire.STATE not in attributes or wire.REPLAY_FROZEN_AT in attributes

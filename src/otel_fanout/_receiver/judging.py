@@ -19,12 +19,19 @@ from .families import LoadedFamily, SpanKey
 from .fingerprints import Condition, conditions_of, restore, unanswered
 from .live_verdict import live_verdict
 from .losses import FINDINGS, Cause
+from .lost_calls import FoundCalls
 from .notes import EarlierVerdict
 from .outages import Outage
 from .redaction import has_manifest, inline_manifests
 
 _REMEDY = "give `serve` a --manifest with the same branches and expressions"
 _CAME_LATE = f". If it was recorded, it came before this inline manifest, and a receiver keeps no content: {_REMEDY}"
+_TOO_MANY_LOST = Finding(
+    "limit_exceeded",
+    None,
+    "too many calls came without any trace context during the run to tell whether one of them was its own; give such "
+    "spans a parent",
+)
 _NOT_SELECTED = Finding(
     "content_unavailable",
     None,
@@ -55,7 +62,7 @@ class FamilyJudge:
         give_up: int,
         earlier: Mapping[LoadedFamily, Mapping[SpanKey, EarlierVerdict]],
         outages: Sequence[Outage],
-        lost_calls: list[Span],
+        lost_calls: FoundCalls,
     ) -> None:
         self._catalog, self._now, self._give_up = catalog, now, give_up
         self._earlier, self._outages, self._lost_calls = earlier, outages, lost_calls
@@ -98,7 +105,7 @@ class FamilyJudge:
         spans = [span for trace in traces.by_id.values() for span in trace.values()]
         inline = [it for span in filter(has_manifest, spans) for it in inline_manifests(span, self._catalog)]
         conditions = {each for it in (*self._catalog.manifests, *inline) for each in self._conditions_of(it)}
-        restore([*spans, *self._lost_calls], conditions)
+        restore([*spans, *self._lost_calls.spans], conditions)
 
         judged: list[Judged] = []
 
@@ -107,7 +114,7 @@ class FamilyJudge:
             judged.append(Judged(run, basis.spans, self._causes.get((run.trace_id or 0, run.span_id or 0)), is_auto))
 
         watch = ReceiverView(self._now, self._possible_loss)
-        judge_runs(traces, self._catalog, watch=watch, lost=LostSpans(self._lost_calls), inspect=collect)
+        judge_runs(traces, self._catalog, watch=watch, lost=LostSpans(self._lost_calls.spans), inspect=collect)
         for each in judged:
             if each.run.verdict.findings and (parent := self._family_of[each.key[0]].span(each.key)):
                 each.run.verdict = _amended(each.run.verdict, parent)
@@ -127,6 +134,8 @@ class FamilyJudge:
                 return FINDINGS[loss.cause]
         if cause:
             return FINDINGS[cause]
+        if manifest.terms and frozen_at <= self._lost_calls.cut_at:
+            return _TOO_MANY_LOST
         conditions = self._conditions_of(manifest)
         unselected = unanswered(family.spans(), conditions) if conditions else ()
         return _NOT_SELECTED if any(frozen_at - manifest.skew_ns <= span.start for span in unselected) else None

@@ -59,18 +59,28 @@ def traces_judged_without(transaction: Transaction, calls: Sequence[LostCall], s
     }
 
 
-def find_lost_calls(transaction: Transaction, processes: Collection[str | None], since: int, until: int) -> list[Span]:
+class FoundCalls(NamedTuple):
+    spans: Sequence[Span] = ()
+    cut_at: int = -1
+    """If there were too many failed calls to read, those that started at this time or earlier may be lacking."""
+
+
+def find_lost_calls(transaction: Transaction, processes: Collection[str | None], since: int, until: int) -> FoundCalls:
     """Return the calls of these processes that started in this time. A process that is None may be any."""
     sql = "SELECT body FROM fanout_lost_calls WHERE rank = ? AND started_at BETWEEN ? AND ?"
-    bodies = []
+    by_rank = {}
     for rank, most in _MOST_READ.items():
         order = f"ORDER BY started_at DESC LIMIT {most}"
         if None in processes:
-            bodies += transaction.select(f"{sql} {order}", rank, since, until)
+            rows = transaction.select(f"{sql} {order}", rank, since, until)
         else:
             keys = {"", *map(label, processes)}
-            bodies += transaction.select_in(f"{sql} AND process IN (...) {order}", keys, rank, since, until)
-    return [_decode_span(body) for (body,) in bodies]
+            rows = transaction.select_in(f"{sql} AND process IN (...) {order}", keys, rank, since, until)
+        by_rank[rank] = [_decode_span(body) for (body,) in rows]
+    starts, most = sorted(span.start for span in by_rank[_FAILED_CALL]), _MOST_READ[_FAILED_CALL]
+    return FoundCalls(
+        [span for spans in by_rank.values() for span in spans], starts[-most] if starts[most - 1 :] else -1
+    )
 
 
 def prune_lost_calls(transaction: Transaction, before: int) -> None:

@@ -16,7 +16,7 @@ from .families import LoadedFamily, SpanKey
 from .intake import Intake
 from .judging import FamilyJudge
 from .losses import Loss
-from .lost_calls import find_lost_calls, prune_lost_calls
+from .lost_calls import FoundCalls, find_lost_calls, prune_lost_calls
 from .notes import EarlierVerdict
 from .outages import beat, find_outages, prune_outages
 from .review import Review
@@ -140,7 +140,7 @@ class Scheduler:
 
     def _review(self, transaction: Transaction, families: list[LoadedFamily]) -> dict[LoadedFamily, Review]:
         earlier = _earlier_verdicts(transaction, families)
-        outages, lost_calls = [], []
+        outages, lost_calls = [], FoundCalls()
         if spans := [span for family in families for span in family.spans()]:
             since, until = min([span.start for span in spans]), max([span.end or span.start for span in spans])
             outages = find_outages(transaction, {sender for family in families for sender in family.senders}, since)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from .._judge.blind_spots import SPANS_LACKING
 from .._model.faults import reasons_of, rule_breakers, setup_gap, short_branches
 from .._model.text import MS
 from .._model.verdict import BranchRow, State, Status, Verdict
@@ -26,7 +27,6 @@ STATE_ORDER = (
     State.READY_TO_FINALIZE,
     State.COMPLETE,
 )
-_SPANS_LOST = ("trace_broken", "context_lost", "limit_exceeded", "ledger_unavailable")
 _FAILURES = ("failed", "error_result")
 _AUTO = "auto"
 
@@ -239,7 +239,7 @@ class _SubjectTotals:
     def _add_shortfall(self, row: BranchRow, verdict: Verdict) -> tuple[int, int]:
         branch = self._branches[row.id][0]
         setattr(branch, row.status, getattr(branch, row.status) + 1)
-        is_all_seen = verdict.outcome in ("success", "failure") and verdict.reason not in _SPANS_LOST
+        is_all_seen = verdict.outcome in ("success", "failure") and verdict.reason not in SPANS_LACKING
         absent = row.absent if is_all_seen else 0
         failures = sum(call.fault in _FAILURES for call in row.attempts) if row.required else 0
         branch.never_ran += absent > 0

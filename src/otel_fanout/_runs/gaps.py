@@ -17,6 +17,7 @@ from .._model.span import Span
 from .._model.text import quote
 from .._model.verdict import Finding, Verdict
 from .catalog import Catalog
+from .membership import is_call
 from .trace_tree import MissingSpan, Parent, TraceTree
 
 
@@ -153,9 +154,10 @@ def _bears_on_any_run(record: SpanRecord) -> bool:
 def _bears_on(manifest: FrozenManifest, record: SpanRecord) -> bool:
     return bool(
         (record.branch in manifest.terms if record.branch is not None else manifest.selects(record))
+        or manifest.forbids(record)
         or record.check in manifest.terms
         or _bears_on_any_run(record)
-        or (manifest.requested_calls and _shows_owed_work(record))
+        or (manifest.requested_calls and is_call(record))
     )
 
 

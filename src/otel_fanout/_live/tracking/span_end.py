@@ -11,6 +11,7 @@ from opentelemetry.sdk.trace import Span as SdkSpan
 from ... import _sdk as sdk
 from ... import attributes as wire
 from ..._dialects.content import digest_attributes
+from ..._dialects.reading import read_record
 from ..._dialects.table import EXCEPTION
 from ..._faults import log_fault
 from ..._model.record import SpanRecord
@@ -131,14 +132,13 @@ def _end_of_member(
 ) -> None:
     """`inner` says whether the span's own run is complete, if it is the parent of one."""
     ended = run.spans.read_ended(member, span, end, exception)
+    if ended.scope in UNSEEN_SCOPES and node.registry.integrations and read_record(ended).tool:
+        member.attributes[wire.REPLAY_DOUBT] = ended.attributes[wire.REPLAY_DOUBT] = "ending_unseen"
     manifest = run.assembly.manifest
     if manifest is not None or inner is not None or not run.spans.postpone(ended):
         record = record_of(ended, manifest or run.assembly.manifest)  # A worker may have got it just now.
         if inner is not None:
             record = replace(record, inner=inner)
-        if record.tool and ended.scope in UNSEEN_SCOPES and node.registry.integrations:
-            member.attributes[wire.REPLAY_DOUBT] = "ending_unseen"
-            record = replace(record, doubt="ending_unseen")
         if record.evaluation.name or record.readings or member.content:
             member.attributes.update(_findings_in_content(record, ended))
         if record.model or (record.arguments and member.content):
