@@ -296,3 +296,23 @@ cases:
     manifest: {required: [a]}
     spans: [{agent: a, digest: x, verified: true, at: [5, 950], spans: [{<<: *done, error: true}]}]
     expect: {state: complete}
+
+  # A pause that only pydantic-ai's final result shows
+  - case: an-agent-that-returns-its-deferred-requests-has-paused
+    manifest: *asked
+    parent:
+      attributes:
+        <<: &support {gen_ai.operation.name: invoke_agent, gen_ai.agent.name: support}
+        final_result: '{"calls":[],"approvals":[{"tool_name":"refund","tool_call_id":"c2"}]}'
+    spans: [*refund, *lookup]
+    expect: {state: waiting, reason: request_dropped, status: inconclusive}
+  - case: an-agent-that-waits-for-an-external-result-has-paused
+    manifest: *asked
+    parent: {attributes: {<<: *support, final_result: '{"calls":[{"tool_name":"refund","tool_call_id":"c2"}]}'}}
+    spans: [*refund, *lookup]
+    expect: {state: waiting, reason: request_dropped, status: inconclusive}
+  - case: an-answer-with-empty-lists-of-those-names-is-no-pause
+    manifest: *asked
+    parent: {attributes: {<<: *support, final_result: '{"calls":[],"approvals":[]}'}}
+    spans: [*refund, *lookup]
+    expect: {state: false_complete, reason: request_dropped, status: fail}

@@ -65,11 +65,13 @@ def without_content(span: Span, wanted: frozenset[str] = frozenset()) -> Span:
         kept[table.FINISH_KEYS[0]] = [record.model.finish]
     kept |= digest_attributes(with_digests(record, span))
     copy = msgspec.structs.replace(span, attributes=kept)
-    # Only the content may have shown that it is an agent, or that it failed.
+    # Only the content may have shown that it is an agent, or that it failed or paused.
     if record.agent is not None or record.failed:
         remains = read_record(copy)
         if remains.agent != record.agent:
             kept |= {table.OPERATION: table.AGENT_OPERATION, table.AGENT_NAME: record.agent}
         if record.failed and not remains.failed:
             kept[wire.REPLAY_ENDED_BY] = table.EXCEPTION
+        if record.paused and not remains.paused:
+            kept[wire.REPLAY_ENDED_BY] = table.PAUSE
     return copy

@@ -1,5 +1,6 @@
 """How a span really ended. Its status alone often does not tell."""
 
+import re
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -18,6 +19,8 @@ from .payloads import first_recorded
 from .table import CANCELLATION, HANDOFF, HANDWRITTEN, PAUSE, Dialect
 
 ENDING_KEYS = frozenset({ERROR_TYPE, wire.REPLAY_ENDED_BY, *table.FAILURES, *table.PAUSES})
+_DEFERRED_REQUESTS = re.compile(r'\{"calls": ?\[(\], ?"approvals": ?\[)?\{"tool_name":')
+"""How pydantic-ai's `DeferredToolRequests` opens. An agent returns it when calls wait for approval or for a result."""
 
 
 def with_marked_ending(record: SpanRecord, attributes: Attributes) -> SpanRecord:
@@ -51,6 +54,8 @@ def with_hidden_ending(record: SpanRecord, span: Span, dialect: Dialect) -> Span
         return replace(record, failed=True)
     if finished and finished not in attributes:
         return replace(record, failed=True, cancelled=True)
+    if record.agent and _DEFERRED_REQUESTS.match(str(attributes.get(shapes.AGENT_OUTPUT, ""))):
+        return replace(record, paused=True)
     if not record.tool and record.branch is None:
         if not record.model and shapes.RESULT in attributes:
             return _with_result(record, span, shapes.RESULT)
