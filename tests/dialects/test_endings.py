@@ -56,3 +56,37 @@ def test_cancel_run_of_llama_index_leaves_no_mark_but_an_agent_that_stops_with_i
     ]
     trace = document(*spans, scope="opentelemetry.instrumentation.genai.llama_index")
     assert [run["reason"] for run in check(trace, manifests=manifest("docs", proof="status"))["runs"]] == [reason]
+
+
+@pytest.mark.parametrize(
+    ("scope", "tool", "arguments", "result"),
+    [
+        (
+            "openinference.instrumentation.openai_agents",
+            {"openinference.span.kind": "TOOL", "tool.name": "pay"},
+            {"input.value": "{}"},
+            {"output.value": "paid"},
+        ),
+        (
+            "opentelemetry.instrumentation.genai.openai_agents",
+            tool_attributes("pay") | {"gen_ai.tool.type": "function"},
+            {"gen_ai.tool.call.arguments": "{}"},
+            {"gen_ai.tool.call.result": "paid"},
+        ),
+    ],
+    ids=["openinference", "otel"],
+)
+def test_an_openai_agents_tool_that_waits_for_approval_is_not_taken_for_done(scope, tool, arguments, result):
+    def reason(content, *turns):
+        spans = [
+            raw_span(1, None, "invoke_agent lead", 1, 900 * MS, {"gen_ai.operation.name": "invoke_agent"}),
+            raw_span(2, 1, "pay", 200 * MS, 300 * MS, tool | content, status={"code": 1}),
+            *(raw_span(at, 1, "chat", at * MS, (at + 50) * MS, {"gen_ai.operation.name": "chat"}) for at in turns),
+        ]
+        (run,) = check(document(*spans, scope=scope), manifests=manifest("pay", proof="status"))["runs"]
+        return run["reason"]
+
+    assert reason(arguments, 100) == "ending_unseen"
+    assert reason(arguments, 100, 400) == "covered"  # The tool returned None, and the model got that.
+    assert reason(arguments | result, 100) == "covered"  # The tool's result is the agent's answer.
+    assert reason({}, 100) == "covered"  # Content is off, so a lacking result means nothing.

@@ -307,7 +307,13 @@ DIALECTS = (
         bare_names=True,
         agent_metadata="lc_agent_name",
     ),
-    Dialect(("openinference.instrumentation.openai_agents",), _OPENINFERENCE, may_be_queued="all", bare_names=True),
+    Dialect(
+        ("openinference.instrumentation.openai_agents",),
+        _OPENINFERENCE,
+        may_be_queued="all",
+        bare_names=True,
+        hides_endings=True,
+    ),
     Dialect(
         ("@arizeai/openinference-instrumentation-langchain",),
         _OPENINFERENCE,
@@ -372,7 +378,9 @@ DIALECTS = (
     ),
     # OpenTelemetry's GenAI instrumentations have no attribute of their own, nor has an aborted tool of AI SDK 7.
     Dialect(("opentelemetry.instrumentation.genai.langchain",), _TYPED_TOOL, may_be_queued="all", exact_models=False),
-    Dialect(("opentelemetry.instrumentation.genai.openai_agents",), _TYPED_TOOL, may_be_queued="all"),
+    Dialect(
+        ("opentelemetry.instrumentation.genai.openai_agents",), _TYPED_TOOL, may_be_queued="all", hides_endings=True
+    ),
     Dialect(("gen_ai",), _TYPED_TOOL, may_be_queued="all", coarse=True, finished=_TOOL_DURATION),
     Dialect(("opentelemetry.instrumentation.genai.agno", "opentelemetry.instrumentation.genai.dspy"), _TYPED_TOOL),
     Dialect(("opentelemetry.instrumentation.genai.llama_index",), _TYPED_TOOL, hides_endings=True),

@@ -28,8 +28,7 @@ def doubt_calls_cut_short(parent: SpanRecord, records: list[SpanRecord], until: 
             last_turn[agent.id] = max(last_turn.get(agent.id, 0), record.start)
     doubted = set()
     for call in calls:
-        # A span that may be queued is of an unknown framework, which may return a tool's result as the agent's answer.
-        agent = agent_above(call) if call.tool and not call.timing.may_be_queued else None
+        agent = agent_above(call) if call.tool else None
         is_unanswered = agent is not None and _is_unanswered(call, agent, last_turn.get(agent.id))
         if is_unanswered or unfinished_above(call) is not None:
             doubted.add(call.id)
@@ -38,6 +37,10 @@ def doubt_calls_cut_short(parent: SpanRecord, records: list[SpanRecord], until: 
 
 def _is_unanswered(tool: SpanRecord, agent: SpanRecord, last_turn: int | None) -> bool:
     """Whether the agent seems not to have taken a result of the tool to its model. The tool's span has no result."""
+    if tool.timing.may_be_queued and (tool.arguments is None or last_turn is None):
+        # Such a framework may return a tool's result as the agent's answer. So the hint counts only if the result would
+        # have been recorded, as the arguments were, and the model's calls have spans.
+        return False
     if last_turn is not None:
         return last_turn < tool.start
     # Some instrumentations give a model's calls no spans. One that records arguments would also record a result.
