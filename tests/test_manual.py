@@ -95,6 +95,13 @@ def test_the_commands_that_check_a_folder(run, tmp_path):
     assert "review" in run("sh", "-c", with_manifests, code=1)
 
 
+def test_writing_a_trace_file(run, tmp_path):
+    agent = APPLICATION.replace("trace.set_tracer_provider(TracerProvider())", "")
+    run(sys.executable, "-c", snippets("command-line.md", "python")[0] + agent + "agent.run('Ready?')")
+    (tmp_path / "m.yaml").write_text("{name: m, deadline: 1m, proof: status, required: [tests]}")
+    assert run("otel-fanout", "check", "traces.json", "--manifest", "m.yaml").startswith("complete")
+
+
 def test_the_options_of_check_are_all_listed(run):
     listed = " ".join(row[0] for row in table("command-line.md", "check"))
     offered = run("otel-fanout", "check", "--help")
