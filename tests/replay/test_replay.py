@@ -14,7 +14,7 @@ from otel_fanout._ledger.processor_runs import judge_facts
 from otel_fanout._model.history import Freeze, ReportedVerdict
 from otel_fanout._model.record import SpanRecord
 from otel_fanout.testing import check
-from tests.conformance.player import record
+from tests.conformance.player import describe, record
 from tests.strategies import cases
 from tests.support import (
     APPROVAL,
@@ -191,6 +191,13 @@ def test_a_single_manifest_applies_to_each_root_with_a_span_that_fits_it_whateve
     assert judged(*unrelated, manifests=both) == []
     assert sorted(judged(*named, *entry, *unrelated, manifests=both)) == ["covered", "required_missing"]
     assert judged(*unrelated, manifests=manifest("other", parent={"agent": "lead"})) == []
+
+
+def test_a_single_manifest_applies_to_a_trace_whose_model_only_claims_the_work():
+    claimed = manifest({"id": "refund", "when": {"value": "result.contains('Refunded')"}}, proof="status")
+    name, attributes = describe({"chat": {}, "says": "Refunded in full."}, 0)
+    spans = raw_span(1, None, "server", 10, 99), raw_span(2, 1, name, 20, 90, attributes)
+    assert judged(*spans, manifests=claimed) == ["required_missing"]
 
 
 def test_a_replay_is_never_greener_than_the_live_run_for_lack_of_spans(app):
