@@ -266,9 +266,17 @@ cases:
     manifest: *asked
     spans: [*ask, *c1, {<<: *c2, spans: [{chat: {}, prompt: shorten, error: true, at: [120, 200]}]}, *answer]
     expect: {state: complete}
-  - case: a-branch-answers-for-the-model-calls-inside-it
-    manifest: {<<: *asked, proof: status, required: [{id: title, span: title}]}
-    spans: [{span: title, at: [5, 200], spans: [{chat: {}, prompt: title, error: true, at: [10, 100]}]}, {<<: *done, prompt: go}]
+  - case: a-branch-went-on-though-its-last-model-call-failed
+    manifest: {proof: status, required: [{id: title, span: title}]}
+    spans: [{span: title, at: [5, 950], spans: [{chat: {}, at: [10, 100]}, {<<: *done, error: true}]}]
+    expect: {state: unverified, reason: ending_unseen, status: inconclusive}
+  - case: a-branch-repeated-its-failed-model-call
+    manifest: {proof: status, required: [{id: title, span: title}]}
+    spans: [{span: title, at: [5, 950], spans: [{chat: {}, error: true, at: [10, 100]}, *done]}]
+    expect: {state: complete}
+  - case: a-branch-that-passes-its-expectation-may-do-without-its-model
+    manifest: {<<: *asked, required: [{id: title, span: title, expect: size(result) > 0}]}
+    spans: [{span: title, attributes: {output.value: Untitled}, at: [5, 200], spans: [{chat: {}, prompt: title, error: true, at: [10, 100]}]}, {<<: *done, prompt: go}]
     expect: {state: complete}
   - case: a-sub-agent-whose-model-call-failed-was-retried
     manifest: *asked

@@ -31,6 +31,8 @@ class Below:
         self.changed: dict[int, SpanRecord] = {}
         self.lost_evidence: list[SpanRecord] = []
         """Evidence that reached no branch."""
+        self.without_answer: set[int] = set()
+        """The ids of the steps that are in doubt because their last model call failed."""
         ended = sorted((each for each in propagating if each.end is not None), key=lambda each: (each.end, each.id))
         self._pass_up_evidence([each for each in ended if each.has_evidence and not self._holds_evidence(each)])
         self._pass_up_protocol_failures([each for each in ended if self._carries_out_the_call_above(each)])
@@ -94,17 +96,26 @@ class Below:
                 self.changed[id] = replace(self._current(id), doubt="output_truncated")
 
     def _pass_up_model_failures(self, model_calls: Sequence[SpanRecord]) -> None:
-        """An agent whose model failed before it gave an answer has failed, unless its result passed a check."""
+        """An agent whose model failed before it gave an answer has failed, unless its result passed a check.
+
+        Any other step whose last model call failed is in doubt, since it may have had a way to do without the answer.
+        """
         if not any(each.failed for each in model_calls):
             return
-        by_agent: defaultdict[int, list[SpanRecord]] = defaultdict(list)
+        by_caller: defaultdict[int, list[SpanRecord]] = defaultdict(list)
         for model_call in model_calls:
-            if (agent := self._call_above(model_call)) is not None and agent.agent and not agent.traits.workflow:
-                by_agent[agent.id].append(model_call)
-        for id, own in by_agent.items():
-            agent = self._current(id)
-            if is_success(agent) and not agent.evidence.verified and left_without_answer(own):
-                self.changed[id] = replace(agent, failed=True, cancelled=own[-1].cancelled)
+            if (caller := self._call_above(model_call)) is not None and not caller.tool:
+                by_caller[caller.id].append(model_call)
+        for id, own in by_caller.items():
+            call = self._current(id)
+            if not own[-1].failed or not is_success(call) or call.evidence.verified:
+                continue
+            if call.agent and not call.traits.workflow:
+                if left_without_answer(own):
+                    self.changed[id] = replace(call, failed=True, cancelled=own[-1].cancelled)
+            elif not (call.doubt or own[-1].cancelled):
+                self.changed[id] = replace(call, doubt="ending_unseen")
+                self.without_answer.add(id)
 
     def _pass_up_pauses(self, paused: Sequence[SpanRecord]) -> None:
         """A sub-agent whose tool waits for approval returns like one that is done."""

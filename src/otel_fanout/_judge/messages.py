@@ -103,6 +103,8 @@ def _problems(tally: Tally, branch: str, status: BranchStatus, hint: str) -> Ite
         for code in sorted(status.codes, key=UNPROVEN.index):
             calls = _calls_lacking(tally, branch, status, code)
             problem = _lack_of_proof(calls, tally.terms[branch], code)
+            if code == "ending_unseen" and tally.below and any(it.id in tally.below.without_answer for it in calls):
+                problem = "went on though its last model call failed; see that call's span, or give it an `expect`"
             if code == "call_ambiguous" and not tally.calls.are_traced:
                 problem += f", or record that input: {remedy_for(tally.calls.turns)}"
             yield code, problem, latest_span(calls)
