@@ -270,6 +270,16 @@ cases:
     manifest: {proof: status, required: [{id: title, span: title}]}
     spans: [{span: title, at: [5, 950], spans: [{chat: {}, at: [10, 100]}, {<<: *done, error: true}]}]
     expect: {state: unverified, reason: ending_unseen, status: inconclusive}
+  - case: a-sub-agent-closed-its-models-stream-after-a-tool-had-run
+    manifest: *asked
+    spans:
+      - {agent: a, at: [5, 300], spans: [{<<: *cancelled, chat: {}, prompt: go, at: [10, 250]}, {tool: transfer_to_agent, at: [100, 200]}]}
+      - *done
+    expect: {state: complete}
+  - case: a-sub-agents-model-was-cancelled-before-it-answered
+    manifest: *asked
+    spans: [{agent: a, at: [5, 300], spans: [{<<: *cancelled, chat: {}, prompt: go, at: [10, 250]}]}, *done]
+    expect: {state: incomplete}
   - case: a-branch-repeated-its-failed-model-call
     manifest: {proof: status, required: [{id: title, span: title}]}
     spans: [{span: title, at: [5, 950], spans: [{chat: {}, error: true, at: [10, 100]}, *done]}]

@@ -10,7 +10,7 @@ from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
 from .ancestry import NearestAncestor, ancestor_ids
 from .attempts import is_success, take_evidence
-from .model_failures import left_without_answer
+from .model_failures import closed_after_answering, left_without_answer
 from .pauses import awaits_approval
 
 
@@ -106,9 +106,10 @@ class Below:
         for model_call in model_calls:
             if (caller := self._call_above(model_call)) is not None and not caller.tool:
                 by_caller[caller.id].append(model_call)
+        answered = closed_after_answering(model_calls, self._records.values())
         for id, own in by_caller.items():
             call = self._current(id)
-            if not own[-1].failed or not is_success(call) or call.evidence.verified:
+            if not own[-1].failed or own[-1].id in answered or not is_success(call) or call.evidence.verified:
                 continue
             if call.agent and not call.traits.workflow:
                 if left_without_answer(own):

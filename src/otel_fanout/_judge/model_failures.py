@@ -4,10 +4,23 @@ Frameworks and applications often catch a provider's error and go on with an emp
 only one that shows the failure.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from .._model.record import SpanRecord
 from .model_calls import Turn
+
+
+def closed_after_answering(model_calls: Iterable[SpanRecord], records: Iterable[SpanRecord]) -> set[int]:
+    """Return the ids of the cancelled model calls whose answer a tool has acted on.
+
+    A framework may keep a model's stream open while the tools run, and close it early when one of them hands off.
+    """
+    if not (cancelled := [call for call in model_calls if call.cancelled]):
+        return set()
+    last_start: dict[int | None, int] = {}
+    for tool in (record for record in records if record.tool):
+        last_start[tool.parent_id] = max(tool.start, last_start.get(tool.parent_id, tool.start))
+    return {call.id for call in cancelled if call.id in last_start or last_start.get(call.parent_id, 0) > call.start}
 
 
 def left_without_answer(model_calls: Sequence[SpanRecord]) -> bool:

@@ -16,7 +16,7 @@ from . import unread
 from .ancestry import NearestAncestor
 from .authority import GAPS, BranchStatus
 from .messages import CARRY_THE_CONTEXT, proof_problem
-from .model_failures import unrepeated_failures
+from .model_failures import closed_after_answering, unrepeated_failures
 from .owed import OwedWork
 from .retries import OwedCall, settle_retries
 from .tally import Tally
@@ -146,12 +146,15 @@ class Requests:
             return []
         answering = {span.id for spans in tally.spans.values() for span in spans}
         answering |= {call.last.id for call in (*self.calls, *self.unrequested) if call.status.gap}
+        answered = closed_after_answering(failures, tally.records.values())
         answering_above = NearestAncestor(tally.records, lambda record: record.id in answering)
         return [
             span
             for span in failures
             if not ((caller := tally.calls.caller_of(span)) and caller.tool)
-            and not (span.id in answering or answering_above(span) or self._work.is_ignored(span))
+            and not (
+                span.id in answered or span.id in answering or answering_above(span) or self._work.is_ignored(span)
+            )
         ]
 
     def _unrecorded_output(self) -> Finding | None:

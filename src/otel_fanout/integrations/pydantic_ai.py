@@ -78,10 +78,10 @@ def _context_in(args: Args, kwargs: Kwargs) -> Any:
 async def _ask_model(handler: Handler, ctx: Any, hook: Kwargs, request: object) -> object:
     span, response = trace.get_current_span(), await handler(request)
     with guarded("reading the calls that a model asked pydantic-ai for"):
-        if span.is_recording() and observed.wants_requests(span):
+        if span.is_recording() and observed.in_run(span):
             not_owed = {tool.name for tool in ctx.tool_manager.tool_defs if tool.kind in _WITHOUT_SPAN}
             calls = (call for call in response.tool_calls if call.tool_name not in not_owed)
-            observed.set_requests(span, [Request(call.tool_call_id, call.tool_name) for call in calls])
+            observed.set_requests(span, [Request(call.tool_call_id, call.tool_name) for call in calls], always=True)
         if span.is_recording() and messages.wants_messages(span):
             _report_messages(span, ctx, request, response)
     return response
