@@ -51,7 +51,10 @@ def test_each_extra_brings_what_it_needs(source, extra, tmp_path):
         said = run(command, "runs", "--ledger", f"postgresql:///x?host={tmp_path}", cwd=tmp_path, code=2)
         assert "connection" in said
     if extra == "cli":
-        assert "<html" in run(command, "check", CAPTURE, "--auto", "--format", "html", cwd=tmp_path, code=1)
+        # The capture lacks a model's output, so its run is inconclusive.
+        report = run(command, "check", CAPTURE, "--auto", "--format", "html", cwd=tmp_path, code=2)
+        assert "<html" in report
+        assert "content_unavailable" in report
 
 
 def test_without_extras_it_runs_and_names_those_that_it_lacks(source, tmp_path):
