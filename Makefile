@@ -33,10 +33,11 @@ lock: | $(UV)
 # The oldest SDK, the last before the logs API and the limits changed, and the latest, on different Pythons.
 test-sdks: test-sdk-3.10-1.30.0 test-sdk-3.12-1.45.2 test-sdk-3.13-latest test-sdk-3.14-latest test-free-threaded
 
-# Only the tests that use threads. cel-expr-python and psycopg-binary have no wheels for this build.
+# Only the tests that use threads and no expressions. cel-expr-python and psycopg-binary have no wheels for this build.
 test-free-threaded: .venv/free-threaded/ready
-	PYTHON_GIL=0 .venv/free-threaded/bin/pytest tests/live tests/ledger --ignore tests/live/test_rules.py \
-		-k 'thread or concurrent or timer or at_once'
+	PYTHON_GIL=0 .venv/free-threaded/bin/pytest tests/live tests/ledger \
+		$(foreach name,rules gates plans,--ignore tests/live/test_$(name).py) \
+		-k '(thread or concurrent or timer or at_once) and not workers_that_ask'
 
 .venv/free-threaded/ready: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python "$$(.ci/find-python 3.14t)" $(@D)

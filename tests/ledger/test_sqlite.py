@@ -225,7 +225,8 @@ def test_a_bad_url_raises_at_start_up(bad):
     assert "hunter2" not in str(raised.value)
 
 
-def test_the_commands_neither_create_a_ledger_nor_touch_another_file(tmp_path, capsys):
+def test_the_commands_neither_create_a_ledger_nor_touch_another_file(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Without --ledger, the command opens the receiver's file in the working directory.
     shutil.copy(__file__, tmp_path / "text.db")
     sqlite3.connect(tmp_path / "empty.db").close()
     for name in ("absent.db", "text.db", "empty.db"):

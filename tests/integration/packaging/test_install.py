@@ -32,9 +32,9 @@ def installed(requirement, folder):
     return folder / "env/bin/otel-fanout"
 
 
-def serves(command, *options):
+def serves(command, *options, cwd):
     arguments = [command, "serve", "--auto", "--listen", "127.0.0.1:0", *options]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
+    with subprocess.Popen(arguments, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
         first_line = server.stdout.readline()
         server.terminate()
         return "127.0.0.1" in first_line + server.stdout.read() and server.wait() == 0
@@ -46,7 +46,7 @@ def test_each_extra_brings_what_it_needs(source, extra, tmp_path):
     if extra in ("cel", "cli"):
         assert "is valid" in run(command, "validate", ROOT / "manifests/refund.yaml", cwd=tmp_path)
     if extra in ("serve", "grpc", "cli"):
-        assert serves(command, *["--grpc", "127.0.0.1:0"] * (extra == "grpc"))
+        assert serves(command, *["--grpc", "127.0.0.1:0"] * (extra == "grpc"), cwd=tmp_path)
     if extra == "postgres":
         said = run(command, "runs", "--ledger", f"postgresql:///x?host={tmp_path}", cwd=tmp_path, code=2)
         assert "connection" in said
