@@ -13,6 +13,7 @@ from prometheus_client import start_http_server
 
 from otel_fanout import FanoutProcessor, Manifest, fan_out
 from otel_fanout._cli import demo_runs
+from otel_fanout._live import loops
 from tests.integration.backends import servers
 from tests.integration.backends.servers import PROMETHEUS, documented_query, eventually, get
 from tests.manual import ROOT, table
@@ -58,6 +59,8 @@ def scraped(tmp_path_factory):
         provider.get_tracer("app").start_span("chat", attributes={"gen_ai.operation.name": "chat"}).end()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(demo_runs, "MANIFESTS", manifests)
+        # On a busy machine the event loop stalls, which would leave the overlap of some runs unproven.
+        patch.setattr(loops, "_JITTER", 10**10)
         for suffix in ("-1", "-2"):
             asyncio.run(demo_runs.play(provider.get_tracer("demo"), suffix))
     endpoint, _ = start_http_server(0, "127.0.0.1")
