@@ -20,12 +20,13 @@ $(ENVIRONMENTS)/%/ready: $(FRAMEWORKS)/requirements/%.txt pyproject.toml | $(UV)
 	@$(REQUIREMENTS) | $(UV) pip install --quiet --python $(@D) --editable '.[cel]' --group test --requirement -
 	@touch $@
 
-# The same suites on the newest release of each framework, in environments that are made anew.
+# The same suites on the newest release of each framework, in environments that are made anew. The locked release is the
+# floor, or the resolver would go back to an old framework in order to take the newest SDK.
 .PHONY: test-newest-frameworks
 test-newest-frameworks: | $(UV)
 	rm -rf .venv/newest-frameworks
 	@$(MAKE) --no-print-directory test-frameworks ENVIRONMENTS=.venv/newest-frameworks \
-		'REQUIREMENTS=sed "s/==.*//" $$(<:.txt=.in)'
+		'REQUIREMENTS=sed "s/==/>=/" $$(<:.txt=.in)'
 
 # After a change to a requirements/<setup>.in.
 lock-frameworks: | $(UV)
