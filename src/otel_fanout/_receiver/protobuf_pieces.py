@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._model import limits
+from .._sources.protobuf_wire import LENGTH_DELIMITED, field_at, field_header
 from .._sources.traces import invalid_protobuf
 
 _PIECE_BYTES = 2**19
 _LIST_FIELDS = (1, 2, 2)
 """At each level, the number of the field that lists the next level's messages."""
-_LENGTH_DELIMITED = 2
-_FIXED_SIZES = {1: 8, 5: 4}
 
 
 class TooManyObjectsError(Exception):
@@ -63,7 +62,7 @@ class _Cutter:
                 group += whole
                 continue
             for piece in self.cut(value, descriptor, level + 1):
-                yield bytes([number << 3 | _LENGTH_DELIMITED]) + _encode_varint(len(piece)) + piece
+                yield field_header(number << 3 | LENGTH_DELIMITED, len(piece)) + piece
         if group:
             yield group
 
@@ -87,28 +86,7 @@ class _Cutter:
             self._fields_left -= 1
             if self._fields_left < 0:
                 raise TooManyObjectsError(f"{limits.REQUEST_FIELDS:,} fields")
-            tag, end = _decode_varint(message, start)
-            size, kind = 0, tag & 7
-            if kind in _FIXED_SIZES:
-                end += _FIXED_SIZES[kind]
-            elif kind in (0, _LENGTH_DELIMITED):
-                value, end = _decode_varint(message, end)
-                size = value if kind == _LENGTH_DELIMITED else 0
-            else:
+            tag, value_start, end = field_at(message, start)
+            if end > len(message):
                 raise invalid_protobuf()
-            if (end := end + size) > len(message):
-                raise invalid_protobuf()
-            yield tag >> 3, message[start:end], message[end - size : end]
-
-
-def _decode_varint(message: memoryview, start: int) -> tuple[int, int]:
-    value = 0
-    for place, byte in enumerate(message[start : start + 10]):
-        value |= (byte & 0x7F) << 7 * place
-        if byte < 0x80:
-            return value, start + place + 1
-    raise invalid_protobuf()
-
-
-def _encode_varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _encode_varint(value >> 7)
+            yield tag >> 3, message[start:end], message[value_start:end]

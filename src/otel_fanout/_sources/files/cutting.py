@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ..protobuf_wire import HEADER_BYTES, field_at, field_header
 from ..traces import TraceError, invalid_protobuf
 from .documents import byte_of, invalid_json
 from .unpacking import PlainFile, check_value_size, frames
@@ -259,28 +260,12 @@ class ProtobufCutter:
     def _fields(self, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
         """Each field's tag, its start, the start of its value, and its end."""
         while position < end:
-            tag, value_start = self._varint(position)
-            if tag & 7 in (0, 2):
-                number, value_start = self._varint(value_start)
-                length = number if tag & 7 == 2 else 0
-            else:
-                length = {1: 8, 5: 4}.get(tag & 7, end)
-            if not tag or value_start + length > end:
+            tag, value_offset, length = field_at(self._window.at(position, HEADER_BYTES), 0)
+            if not tag or position + length > end:
                 raise invalid_protobuf()
-            yield tag, position, value_start, (position := value_start + length)
-
-    def _varint(self, position: int) -> tuple[int, int]:
-        number = 0
-        for count, byte in enumerate(self._window.at(position, 10)[:10]):
-            number |= (byte & 0x7F) << 7 * count
-            if byte < 0x80:
-                return number, position + count + 1
-        raise invalid_protobuf()
+            yield tag, position, position + value_offset, position + length
+            position += length
 
 
 def _as_field(tag: int, stretch: Stretch) -> Stretch:
-    length, header = len(stretch.before) + stretch.end - stretch.start, bytearray([tag])
-    while length >= 0x80:
-        header.append(length & 0x7F | 0x80)
-        length >>= 7
-    return stretch.inside(bytes([*header, length]), b"")
+    return stretch.inside(field_header(tag, len(stretch.before) + stretch.end - stretch.start), b"")
