@@ -17,9 +17,7 @@ def closed_after_answering(model_calls: Iterable[SpanRecord], records: Iterable[
     """
     if not (cancelled := [call for call in model_calls if call.cancelled]):
         return set()
-    last_start: dict[int | None, int] = {}
-    for tool in (record for record in records if record.tool):
-        last_start[tool.parent_id] = max(tool.start, last_start.get(tool.parent_id, tool.start))
+    last_start = _last_start_by_parent(record for record in records if record.tool)
     return {call.id for call in cancelled if call.id in last_start or last_start.get(call.parent_id, 0) > call.start}
 
 
@@ -44,11 +42,12 @@ def unrepeated_failures(turns: Sequence[Turn], scope_of: Callable[[SpanRecord], 
     if not failures:
         return
     last_end: dict[object, int] = {}
-    last_start: dict[int | None, int] = {}
+    last_start = _last_start_by_parent(
+        turn.span for turn in turns if not turn.span.failed and turn.span.end is not None
+    )
     for turn in turns:
         span = turn.span
         if not span.failed and span.end is not None:
-            last_start[span.parent_id] = max(span.start, last_start.get(span.parent_id, span.start))
             # A failure whose prompt was not recorded looks itself up under None, and so finds every call.
             for key in ((scope_of(span), turn.input.prompt), (scope_of(span), None)):
                 last_end[key] = max(span.end, last_end.get(key, span.end))
@@ -58,3 +57,10 @@ def unrepeated_failures(turns: Sequence[Turn], scope_of: Callable[[SpanRecord], 
         is_followed = span.parent_id in last_start and span.ended_by(last_start[span.parent_id])
         if not (is_repeated or is_followed):
             yield span
+
+
+def _last_start_by_parent(spans: Iterable[SpanRecord]) -> dict[int | None, int]:
+    last_start: dict[int | None, int] = {}
+    for span in spans:
+        last_start[span.parent_id] = max(span.start, last_start.get(span.parent_id, span.start))
+    return last_start
