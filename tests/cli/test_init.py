@@ -244,3 +244,23 @@ def test_calls_that_overlapped_in_part_are_not_said_to_have_overlapped_for_no_ti
     calls = [("a", 0, 50), ("b", 0, 50), ("c", 70, 90)]
     learn(run(1, *calls), run(2, ("a", 0, 5), ("b", 5, 9), ("c", 9, 20)))
     assert "  overlap: peak 2\n" in cli("check", document(*run(1, *calls)), "-m", "m.yaml")[1]
+
+
+JUDGED_UNDER_AUTO = {"fanout.run.manifest": "auto@1"}
+
+
+def test_runs_that_were_judged_under_auto_are_still_told_apart(cli):
+    answers = [span for trace in (1, 2) for span in run(trace, *TOGETHER, attributes=JUDGED_UNDER_AUTO)]
+    _, out, err = cli(
+        "init", document(*answers, *run(3, ("ping", 0, 1), parent="health", attributes=JUDGED_UNDER_AUTO))
+    )
+    assert "parent: {span: answer}\n" in out
+    assert "required:\n  - docs\n  - code\n  - tests\n" in out
+    assert "left out 1 run with other parents" in err
+
+
+def test_it_says_when_check_would_not_hold_its_own_runs_against_the_draft(cli):
+    spans = document(*run(1, *TOGETHER, attributes=JUDGED_UNDER_AUTO), *run(2, *TOGETHER))
+    assert "`check` holds 1 run of this input against the manifest" in cli("init", spans, "-o", "m.yaml")[2]
+    report = json.loads(cli("check", spans, "-m", "m.yaml", "--format", "json")[1])
+    assert sorted(each["manifest"] for each in report["runs"]) == ["answer@1", "auto@1"]

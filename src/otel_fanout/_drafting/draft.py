@@ -42,6 +42,11 @@ def _warnings(samples: Samples, learned: LearnedManifest) -> Iterator[str]:
         yield f"left out {plural(samples.others, 'run')} with other parents and other calls; draft those apart"
     if learned.left_out:
         yield f"left out {plural(learned.left_out, 'run')} in which the parent, or every call, did not succeed"
+    if bound := samples.bound_elsewhere(learned.keys):
+        yield (
+            f"`check` holds {plural(bound, 'run')} of this input against the manifest that the application chose; "
+            "give the application this draft, and try it on new runs"
+        )
     if failing := [verdict for verdict in learned.runs if verdict.status != "pass"]:
         yield f"no manifest of this shape passes {plural(len(failing), 'run')}: {printable(failing[0].summary)}"
 

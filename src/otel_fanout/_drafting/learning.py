@@ -176,7 +176,7 @@ class LearnedManifest:
 def _identity(samples: Samples, name: str | None) -> dict[str, object]:
     typical = samples.typical
     given, _, version = (typical.manifest or "").partition("@")
-    if name is None and given and given != "auto":
+    if name is None and given:
         return {"name": given, "version": max(int(version), 1) if re.fullmatch("[0-9]{1,9}", version) else 1}
     words = (re.sub(r"[^\w.-]+", "-", typical.pattern(it or "")) for it in (typical.record.agent, typical.parent.name))
     return {"name": name or next(filter(None, (each.strip("-_.") for each in words)), "run"), "version": 1}

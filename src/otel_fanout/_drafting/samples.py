@@ -46,8 +46,8 @@ class Sample:
         self.model_calls = [record for record in self._descendants() if record.model]
         self.calls = self.nearest([self.record]) or self._requested()
         given = str(parent.attributes.get(wire.RUN_MANIFEST) or parent.attributes.get(wire.MANIFEST) or "{")
-        self.manifest = None if "{" in given else given
-        """The name, or `name@version`, that the span gives."""
+        self.manifest = None if "{" in given or given == "auto" or given.startswith("auto@") else given
+        """The name, or `name@version`, that the span gives. `auto` does not count, since it fits any kind of run."""
         self.kind = self.manifest.partition("@")[0] if self.manifest else self.pattern(parent.name)
 
     def pattern(self, name: str) -> str:
@@ -171,6 +171,15 @@ class Samples:
                 return selector
         return next(iter(selectors), None) if any(sample.parent.parent_id for sample in self.all) else None
 
+    def bound_elsewhere(self, keys: Mapping[str, object]) -> int:
+        """Return how many of the runs `check` would hold against a manifest that they name, and not against a draft."""
+        named = {(it.parent.trace, it.parent.id) for it in self.all if _names_a_manifest(it.parent)}
+        if not named:
+            return 0
+        manifest = FrozenManifest.from_data(keys)
+        runs = judge_runs(self._traces, Catalog([manifest]), self._progress)
+        return sum((it.trace_id, it.span_id) in named and it.verdict.manifest_digest != manifest.digest for it in runs)
+
     def _selectors(self) -> Iterator[dict[str, str]]:
         agents = {sample.pattern(sample.record.agent or "*") for sample in self.all}
         if len(agents) == 1 and "*" not in (agent := agents.pop()):
@@ -195,6 +204,10 @@ class Samples:
 
         judge_runs(traces, Catalog([manifest]), self._progress, inspect=keep)
         return trials
+
+
+def _names_a_manifest(span: Span) -> bool:
+    return wire.MANIFEST in span.attributes or wire.RUN_MANIFEST in span.attributes
 
 
 def _is_plumbing(record: SpanRecord) -> bool:
@@ -223,7 +236,7 @@ def _samples_in(trace: Trace) -> list[Sample]:
     named, stack = [], list(children[None])
     while stack:
         span = trace[stack.pop().id]
-        if wire.MANIFEST in span.attributes or wire.RUN_MANIFEST in span.attributes:
+        if _names_a_manifest(span):
             named.append(Sample(span, children, models))
         else:
             stack += children.get(span.id, ())
