@@ -47,6 +47,16 @@ def test_waits_that_the_manifest_or_a_failure_demands_are_no_serial_work():
     assert overlap(*retried, given=by_status("a", "b", authority="last_attempt"))["excess_ms"] == 50 - 30
 
 
+def test_serial_calls_that_follow_no_model_span_are_named_and_may_be_steps(cli):
+    steps = tool("write", 10, 110), tool("publish", 110, 210)
+    out = cli("check", document(*run(*steps, given=by_status("write", "publish"))))[1]
+    assert "calls of 'write', 'publish': the calls ran one by one" in out
+    assert "say so with `after`" in out
+    asked = run(chat(0, 10, "write", "publish"), *steps, given=by_status("write", "publish"))
+    out = cli("check", document(*asked))[1]
+    assert ("turn 1: the calls ran one by one" in out, "`after`" in out) == (True, False)
+
+
 def test_a_wait_for_approval_is_no_serial_work():
     given = by_status("a", "b", overlap=[{"name": "g", "max_peak": 2}])
     before, after = run(tool("a", 10, 110), given=given), run(tool("b", 120, 220), given=given)

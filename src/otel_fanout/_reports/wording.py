@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from .._model.text import MS, plural, quote, show_duration
+from .._model.text import MS, listing, plural, quote, show_duration
 from .._model.verdict import Batch, Figures, Overlap, State, Status, Verdict
 from .summary import BranchSummary, Counts, ManifestSummary, SetupGap
 
@@ -119,10 +119,14 @@ def qualifier(verdict: Verdict) -> str:
 
 
 def turn_titles(batches: Sequence[Batch]) -> Iterator[str]:
+    """Number the turns of models. Calls that follow no model span are known by their names instead."""
     number = 0
     for batch in batches:
-        number += batch.model_span_id is not None
-        yield "calls without a model span" if batch.model_span_id is None else f"turn {number:,}"
+        if batch.model_span_id is None:
+            yield f"calls of {listing(dict.fromkeys(batch.tools))}"
+        else:
+            number += 1
+            yield f"turn {number:,}"
 
 
 def describe_timing(figures: Figures) -> str:
@@ -135,7 +139,13 @@ def describe_timing(figures: Figures) -> str:
     return (
         f"the calls ran {how}, and up to {show_ms(figures.excess_ms)} of {show_ms(figures.group_ms)} could be saved. "
         + _SERIAL_CAUSES[figures.serial_cause]
+        + (" If one of them must wait for another, say so with `after`." if _may_be_steps(figures) else "")
     )
+
+
+def _may_be_steps(figures: Figures) -> bool:
+    """Calls that no model is seen to have asked for together may be steps of the code, which depend on each other."""
+    return isinstance(figures, Batch) and figures.model_span_id is None and len(set(figures.tools)) > 1
 
 
 def describe_serial_work(overlap: Overlap) -> Iterator[str]:
