@@ -172,7 +172,7 @@ def test_a_manifest_is_drafted_from_a_backend(langfuse, cli):
 
 def test_a_run_is_explained_from_a_backend(backend, cli):
     add_runs(backend, [Run(), run := Run("a", ago=86_400)])
-    for options in (["--trace-id", run.id], ["--since", "2d"]):
+    for options in (["--trace-id", run.id], ["--trace-id", f"0x{run.id}"], ["--since", "2d"]):
         code, explained, _ = cli("explain", backend.address, *options)
         assert (code, run.id in explained, "required_missing" in explained) == (0, True, True)
     assert "fits no trace" in cli("explain", backend.address, "--trace-id", "f" * 32)[2]

@@ -14,12 +14,12 @@ from .._reports import html
 from .._reports.baseline import compare
 from .._reports.formats import write
 from .._reports.report import Report, invalid_input
-from .._reports.terminal import Progress, progress
+from .._reports.terminal import Progress, progress, tell
 from .._sources.backends.address import is_address
 from .._sources.inputs import load
 from .._sources.traces import TraceError
 from .main import OUT_OF_MEMORY
-from .sources import Sources, tell
+from .sources import Sources
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
 
@@ -37,7 +37,7 @@ def check(arguments: Namespace) -> int:
             report, sources = _checked(arguments, doing)
         is_invalid = report.problem is not None and report.problem.code == "invalid_input"
         if is_invalid:
-            print(f"otel-fanout: {report.totals()}", file=sys.stderr)
+            tell(report.totals())
         # Neither depends on the other: the report's reader may go, as after `| head`, and a backend may refuse.
         is_stored = sources is None or sources.write_back(report.runs)
         if arguments.format != "text" or not is_invalid:
@@ -74,9 +74,9 @@ def init(arguments: Namespace) -> int:
     with progress() as doing:
         sources = Sources(arguments, doing)
         traces = load(sources.traces, doing)
-        tell(sources.notes())
+        tell(*sources.notes())
         drafted = draft(traces, arguments.name, doing)
-    tell(drafted.warnings)
+    tell(*drafted.warnings)
     text = drafted.text.encode()
     if arguments.output is None:
         sys.stdout.buffer.write(text)
@@ -105,8 +105,7 @@ def validate(arguments: Namespace) -> int:
                 print(printable(f"{file}: {found.label} is valid, with {plural(len(found.terms), 'branch')}"))
             else:
                 print(printable(f"{file}: the contract is valid, with {plural(len(found.groups), 'group')}"))
-    for problem in problems:
-        print(f"otel-fanout: {problem}", file=sys.stderr)
+    tell(*problems)
     catalog_of(manifests)  # refuses two of one name and version
     return 2 if problems else 0
 

@@ -8,11 +8,11 @@ from .._files import load_catalog
 from .._model.text import plural, quote
 from .._reports.explanation import explain_run, explain_trace
 from .._reports.summary import STATUS_ORDER
-from .._reports.terminal import progress, show
+from .._reports.terminal import progress, show, tell
 from .._runs.replay import Basis, JudgedRun, judge_runs
 from .._sources.inputs import load, load_around
 from .._sources.traces import TraceError
-from .sources import Sources, tell
+from .sources import Sources, digits_of
 
 
 def explain(arguments: Namespace) -> int:
@@ -23,20 +23,18 @@ def explain(arguments: Namespace) -> int:
         if arguments.trace_id is None:
             traces, trace_id, is_whole = load(sources.traces, doing), None, True
         else:
-            traces, is_whole = load_around(sources.traces, partial(_may_mean, _spelling(arguments.trace_id)), doing)
+            traces, is_whole = load_around(sources.traces, partial(_may_mean, digits_of(arguments.trace_id)), doing)
             trace_id = _find_trace(arguments.trace_id, traces.by_id)
         judge_runs(traces, catalog, doing, inspect=lambda run, basis: judged.append((run, basis)))
-    tell(sources.notes())
+    tell(*sources.notes())
     if not is_whole:
-        tell(
-            ["the input is too large to hold, so links, run ids and calls without context in other traces are left out"]
-        )
+        tell("the input is too large to hold, so links, run ids and calls without context in other traces are left out")
     if not traces.by_id:
         raise TraceError("the input holds no span")
     if trace_id is None:
         trace_id = _trace_of_worst([run for run, _ in judged]) or next(iter(traces.by_id))
         if others := len(traces.by_id) - 1:
-            tell([f"the input has {plural(others, 'more trace')}; choose one with --trace-id"])
+            tell(f"the input has {plural(others, 'more trace')}; choose one with --trace-id")
     chosen = sorted((pair for pair in judged if pair[0].trace_id == trace_id), key=lambda pair: pair[0].started_at)
     if not chosen:
         show(explain_trace(trace_id, list(traces.by_id[trace_id].values()), whole=arguments.all))
@@ -52,10 +50,6 @@ def _trace_of_worst(runs: list[JudgedRun]) -> int | None:
     return None if worst is None else worst.trace_id
 
 
-def _spelling(given: str) -> str:
-    return given.strip().lower().removeprefix("0x").replace("-", "")
-
-
 def _is_id(digits: str, trace_id: int) -> bool:
     """Jaeger leaves out the leading zeros of an id."""
     return digits in (f"{trace_id:032x}", f"{trace_id:016x}", f"{trace_id:x}")
@@ -67,7 +61,7 @@ def _may_mean(digits: str, trace_id: int) -> bool:
 
 
 def _find_trace(given: str, trace_ids: Collection[int]) -> int:
-    digits = _spelling(given)
+    digits = digits_of(given)
     found = [id for id in trace_ids if _is_id(digits, id)] or [id for id in trace_ids if _may_mean(digits, id)]
     if len(found) == 1:
         return found[0]

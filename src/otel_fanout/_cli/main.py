@@ -12,6 +12,7 @@ from .._ledger.base import ENVIRONMENT_VARIABLE, LedgerError
 from .._model.schema import ManifestError
 from .._model.text import printable
 from .._model.verdict import State
+from .._reports.terminal import tell
 from .._sources.traces import TraceError
 
 OUT_OF_MEMORY = "the input does not fit in memory; give it in parts"
@@ -132,9 +133,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has gone, as after `| head`. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ManifestError, TraceError, LedgerError, MissingExtraError, OSError) as error:
-        print(f"otel-fanout: {printable(str(error))}", file=sys.stderr)
+        tell(printable(str(error)))
     except MemoryError:
-        print(f"otel-fanout: {OUT_OF_MEMORY}", file=sys.stderr)
+        tell(OUT_OF_MEMORY)
     except KeyboardInterrupt:
         return 130
     return 2

@@ -1,10 +1,9 @@
 """The trace arguments of a command, any of which may be a backend's address, and the options that go with those."""
 
 import re
-import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from .._model.text import plural
 from .._model.verdict import Finding
 from .._reports.report import Report
-from .._reports.terminal import Progress, progress
+from .._reports.terminal import Progress, progress, tell
 from .._runs.replay import JudgedRun
 from .._sources.backends.address import BackendError, is_address, parse_address
 from .._sources.backends.links import links_from
@@ -92,10 +91,10 @@ class Sources:
             try:
                 count = _write_with_progress(reader, writer, runs)
             except TraceError as error:
-                tell([f"{reader.label}: not every verdict was written back: {error}"])
+                tell(f"{reader.label}: not every verdict was written back: {error}")
                 succeeded = False
             else:
-                tell([f"{reader.label} has the verdicts of {plural(count, 'run')}"])
+                tell(f"{reader.label} has the verdicts of {plural(count, 'run')}")
         return succeeded
 
 
@@ -108,14 +107,15 @@ def _write_with_progress(reader: "WindowReader", writer: "Writer", runs: Sequenc
     return done
 
 
-def tell(lines: Iterable[str]) -> None:
-    sys.stderr.writelines(f"otel-fanout: {line}\n" for line in lines)
+def digits_of(trace_id: str) -> str:
+    """Return the hexadecimal digits of a `--trace-id`, which may be written with `0x` or as a UUID."""
+    return trace_id.strip().lower().removeprefix("0x").replace("-", "")
 
 
 def _trace_to_look_up(options: dict[str, str | None]) -> int | None:
     """A whole `--trace-id` needs no window, unless one is given."""
-    given = (options.get("trace_id") or "").strip()
-    is_whole = re.fullmatch("[0-9a-fA-F]{32}", given)
+    given = digits_of(options.get("trace_id") or "")
+    is_whole = re.fullmatch("[0-9a-f]{32}", given)
     return int(given, 16) if is_whole and options.get("since") is None and options.get("until") is None else None
 
 

@@ -23,7 +23,7 @@ from .._model.text import clip, listing, plural, printable, quote, show_time
 from .._model.verdict import State, Status, Verdict
 from .._reports import terminal
 from .._reports.formats import write
-from .._reports.plain import STYLES, run_lines
+from .._reports.plain import run_lines
 from .._reports.report import Report
 from .._runs.replay import JudgedRun
 from .check import EXIT_CODES
@@ -91,7 +91,7 @@ def _show_table(rows: list[_Row], *, has_more: bool) -> None:
     widths = [min(max(map(len, column)), 40) for column in zip(*table, strict=True)]
     lines = []
     for number, cells in enumerate(table):
-        styles = ["dim", STYLES[_status_of(*cells[1:3])], "", "", ""] if number else ["bold"] * 5
+        styles = ["dim", terminal.STYLES[_status_of(*cells[1:3])], "", "", ""] if number else ["bold"] * 5
         columns = zip(cells, widths, styles, strict=True)
         lines.append([(f"{printable(cell):{width}}  ", style) for cell, width, style in columns])
     if has_more:

@@ -21,13 +21,12 @@ from .._model.verdict import Finding, Verdict, with_item_names
 from .._runs.evaluation import parent_record_of, record_of
 from .._runs.places import borrowed_content, call_places, message_content, own_content
 from .._runs.replay import Basis, JudgedRun
-from .terminal import Line
+from .terminal import STYLES, Line, left_out
 
 _WIDTH = 400
 """Content is cut after this many characters, and a list of items after `_ITEMS`, unless the whole is asked for."""
 _ITEMS = 50
 _DEEPEST = 30
-_COLOURS = {"pass": "green", "inconclusive": "yellow", "fail": "red"}
 _NO_RUN = (
     "no span is the parent of a run; give a manifest with -m whose `parent` fits one of these spans, or use --auto"
 )
@@ -38,7 +37,7 @@ def explain_run(run: JudgedRun, basis: Basis, *, whole: bool) -> Iterator[Line]:
     tally = None if basis.snapshot is None else Tally(basis.snapshot, name_items=True)
     verdict = with_item_names(run.verdict)
     heading = f"{verdict.state} ({verdict.reason})"
-    yield [(heading, f"bold {_COLOURS[verdict.status]}"), (f": {printable(verdict.manifest or 'no manifest')}", "")]
+    yield [(heading, STYLES[verdict.status]), (f": {printable(verdict.manifest or 'no manifest')}", "")]
     yield [(f"trace {run.trace_id or 0:032x}", "dim")]
     yield [(printable(verdict.summary), "")]
     yield from _section("Spans", _Tree(basis.spans, tally, verdict.findings, whole).lines(run.span_id))
@@ -48,7 +47,7 @@ def explain_run(run: JudgedRun, basis: Basis, *, whole: bool) -> Iterator[Line]:
 
 def explain_trace(trace_id: int, spans: Sequence[Span], *, whole: bool) -> Iterator[Line]:
     """For a trace that has no run, its spans show what a manifest could select."""
-    yield [("no run", "bold yellow"), (f": {_NO_RUN}", "")]
+    yield [("no run", STYLES["inconclusive"]), (f": {_NO_RUN}", "")]
     yield [(f"trace {trace_id:032x}", "dim")]
     yield from _section("Spans", _Tree(spans, None, (), whole).lines(None))
 
@@ -64,6 +63,7 @@ def _finding_line(finding: Finding) -> Line:
 
 
 def _branch_lines(verdict: Verdict, tally: Tally, whole: bool) -> Iterator[Line]:
+    most = None if whole else _ITEMS
     for row in verdict.branches:
         owed = "required" if row.required else "not owed" if row.id in tally.not_owed else "optional"
         facts = [owed, _status_text(row.status, row.reasons), plural(len(row.attempts), "attempt")]
@@ -71,11 +71,10 @@ def _branch_lines(verdict: Verdict, tally: Tally, whole: bool) -> Iterator[Line]
             facts.append(f"{count.number:,} planned")
         yield [(quote(row.id), "bold"), (f": {', '.join(facts)}", "")]
         keys = list(tally.terms[row.id].items or ()) if row.id in tally.terms else []
-        for key in keys if whole else keys[:_ITEMS]:
+        for key in keys[:most]:
             status = (tally.statuses[row.id].by_key or {})[key]
             yield [(f"  {name_items(tally, row.id, [key])}: {_status_text(status.gap or 'covered', status.codes)}", "")]
-        if len(keys) > _ITEMS and not whole:
-            yield [(f"  and {plural(len(keys) - _ITEMS, 'more item')}; --all shows them", "dim")]
+        yield from left_out(len(keys), most, "item")
 
 
 def _status_text(status: str, reasons: Sequence[str]) -> str:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
-from .._model.text import clip, plural, printable
-from .._model.verdict import Status, describe_overlap
+from .._model.text import clip, printable
+from .._model.verdict import describe_overlap
 from .._runs.contracts import JudgedGroup
 from .._runs.replay import JudgedRun
 from . import timeline
 from .baseline import Comparison
 from .report import Report, status_of
 from .summary import ManifestSummary, SetupGap, subject_of
-from .terminal import Line
+from .terminal import STYLES, Line, left_out
 from .wording import (
     COLUMNS,
     GAPS_HEADING,
@@ -25,7 +25,6 @@ from .wording import (
 )
 
 MOST_IN_FULL = 20
-STYLES: dict[Status, str] = {"fail": "bold red", "inconclusive": "bold yellow", "pass": "bold green"}
 
 
 def report_lines(report: Report, everything: bool = False) -> Iterator[Line]:
@@ -34,7 +33,7 @@ def report_lines(report: Report, everything: bool = False) -> Iterator[Line]:
         summaries = report.summary.manifests
         for summary in summaries[:most]:
             yield from (*_summary_lines(summary, most), [])
-        yield from _left_out(len(summaries), most, "more manifest")
+        yield from left_out(len(summaries), most, "manifest")
         yield from _gap_lines(report.summary.gaps, most)
     if report.baseline:
         yield from (*_baseline_lines(report.baseline, most), [])
@@ -74,7 +73,7 @@ def _gap_lines(gaps: Sequence[SetupGap], most: int | None) -> Iterator[Line]:
     if gaps:
         yield [(GAPS_HEADING, STYLES["inconclusive"])]
         yield from ([(f"  {printable(describe_gap(gap))}", "")] for gap in gaps[:most])
-        yield from (*_left_out(len(gaps), most, "more gap"), [])
+        yield from (*left_out(len(gaps), most, "gap"), [])
 
 
 def _summary_lines(summary: ManifestSummary, most: int | None) -> Iterator[Line]:
@@ -90,18 +89,13 @@ def _summary_lines(summary: ManifestSummary, most: int | None) -> Iterator[Line]
     for number, (id, *cells) in enumerate(table):
         figures = "".join(f"  {cell:>{width}}" for cell, width in zip(cells, widths, strict=True))
         yield [(f"  {id:{first}}{figures}", "" if number else "dim")]
-    yield from _left_out(len(summary.branches), most, "more branch")
+    yield from left_out(len(summary.branches), most, "branch")
 
 
 def _baseline_lines(baseline: Comparison, most: int | None) -> Iterator[Line]:
     yield [(baseline.headline, STYLES["inconclusive"] if baseline.worse else "bold")]
     yield from ([(f"  {printable(clip(each.manifest, 80))}: {each.message}", "")] for each in baseline.worse[:most])
-    yield from _left_out(len(baseline.worse), most, "more change")
-
-
-def _left_out(count: int, most: int | None, noun: str) -> Iterator[Line]:
-    if most is not None and count > most:
-        yield [(f"  and {plural(count - most, noun)}; --all shows them", "dim")]
+    yield from left_out(len(baseline.worse), most, "change")
 
 
 def _heading(item: JudgedRun | JudgedGroup, source: str | None = None) -> Line:

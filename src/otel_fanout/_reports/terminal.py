@@ -1,4 +1,4 @@
-"""Colour and progress, on a terminal only."""
+"""Writes lines of text and messages. Colour and progress are for a terminal only."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -7,11 +7,25 @@ from itertools import islice
 from typing import Protocol
 
 from .._extras import MissingExtraError, require
+from .._model.text import plural
+from .._model.verdict import Status
 
 Line = list[tuple[str, str]]
 """Pieces of text, each with its style."""
 
+STYLES: dict[Status, str] = {"fail": "bold red", "inconclusive": "bold yellow", "pass": "bold green"}
 _ASCII = str.maketrans("█▒░·│", "#x>.|")
+
+
+def left_out(count: int, most: int | None, noun: str) -> Iterator[Line]:
+    """Yield a line that says how many of `count` things were not shown, if there are more than `most`."""
+    if most is not None and count > most:
+        yield [(f"  and {plural(count - most, f'more {noun}')}; --all shows them", "dim")]
+
+
+def tell(*messages: object) -> None:
+    """Write each message to standard error, under the program's name."""
+    sys.stderr.writelines(f"otel-fanout: {message}\n" for message in messages)
 
 
 def show(lines: Iterable[Line]) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from .._model.record import SpanRecord
-from .._model.text import plural, printable, show_duration
+from .._model.text import printable, show_duration
 from .._model.verdict import Verdict
 from .drawing import Row, extent, rows_of_group, rows_to_keep, sections_of
-from .terminal import Line
+from .terminal import Line, left_out
 
 WIDTH = 40
 MOST_ROWS = 20
@@ -43,8 +43,7 @@ def _draw(rows: list[Row], start: int, end: int, most: int | None) -> Iterator[L
     width = max(map(len, labels), default=0)
     for label, row in zip(labels, shown, strict=True):
         yield [(f"  {label:{width}} ", ""), ("│", "dim"), *_bar(row, start, end), ("│ ", "dim"), *_caption(row)]
-    if len(shown) < len(rows):
-        yield [(f"  and {plural(len(rows) - len(shown), 'more row')}; --all shows them", "dim")]
+    yield from left_out(len(rows), most, "row")
 
 
 def _bar(row: Row, start: int, end: int) -> Line:

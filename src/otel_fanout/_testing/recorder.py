@@ -38,10 +38,6 @@ class _OneTrace(RandomIdGenerator):
         return self._trace_id
 
 
-def _key_of(context: trace.SpanContext) -> sdk.SpanKey:
-    return context.trace_id, context.span_id
-
-
 class _SpanStore(SpanProcessor):
     def __init__(self) -> None:
         self.spans: dict[sdk.SpanKey, Span] = {}
@@ -49,11 +45,11 @@ class _SpanStore(SpanProcessor):
         self.endings: dict[sdk.SpanKey, dict[str, Any]] = {}
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        key = _key_of(span.context)
+        key = sdk.key_of(span.context)
         self.spans[key], self.in_flight[key] = span, sys.exc_info()[1]
 
     def on_end(self, span: ReadableSpan) -> None:
-        key, exception = _key_of(span.context), sys.exc_info()[1]
+        key, exception = sdk.key_of(span.context), sys.exc_info()[1]
         exception = None if exception is self.in_flight.pop(key, None) else exception
         self.endings[key] = ending_attributes(span, exception)
 
@@ -94,7 +90,7 @@ class Recorder:
         return self._origin + time.perf_counter_ns()
 
     def _encode(self, span: Span) -> dict[str, Any]:
-        given = self._store.endings.get(_key_of(span.context), {}) | dict(span.attributes or {})
+        given = self._store.endings.get(sdk.key_of(span.context), {}) | dict(span.attributes or {})
         whole = SpanData(0, 0, None, span.name, scope_of(span), 0, span.end_time, not span.status.is_ok, given)
         labels = without_content(whole, frozenset(self._labels)).attributes
         return {
@@ -118,7 +114,7 @@ class _Recorded(Scope[trace.Span]):
     def _open(self) -> tuple[trace.Span, trace.Span]:
         recorder = self._recorder
         # A current span of another provider would not be in the trace.
-        inside = _key_of(trace.get_current_span().get_span_context()) in recorder._store.spans
+        inside = sdk.key_of(trace.get_current_span().get_span_context()) in recorder._store.spans
         context = None if inside else trace.set_span_in_context(trace.INVALID_SPAN)
         span = recorder.tracer.start_span(self._name, context, attributes=self._attributes, start_time=recorder._now())
         return span, span
