@@ -47,3 +47,22 @@ def test_a_span_may_be_large_for_its_text_but_not_for_its_parts(monkeypatch):
     assert spans_in(protobuf({"resourceSpans": [resource_spans([trace.tool("a", {"text": "x" * 10**5})])]}))
     with pytest.raises(TooManyObjectsError):
         spans_in(protobuf({"resourceSpans": [resource_spans([trace.tool("a", {"list": [1] * 1000})])]}))
+
+
+def test_a_resource_may_not_be_large_for_its_parts_either(monkeypatch):
+    monkeypatch.setattr(limits, "SPAN_FIELDS", 100)
+    with pytest.raises(TooManyObjectsError, match="100 fields"):
+        spans_in(protobuf({"resourceSpans": [resource_spans([Trace().tool("a")], "scope", {"list": [1] * 1000})]}))
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "message"), [("REQUEST_FIELDS", 150, "150 fields"), ("REQUEST_BYTES", 1000, "so large a")]
+)
+def test_the_work_of_cutting_is_bounded(monkeypatch, limit, value, message):
+    trace = Trace()
+    part = resource_spans([trace.tool("a") for _ in range(100)], "scope", {"service.name": "s" * 800})
+    body = protobuf({"resourceSpans": [part]})
+    assert len(spans_in(body)) == 100
+    monkeypatch.setattr(limits, limit, value)
+    with pytest.raises(TooManyObjectsError, match=message):
+        spans_in(body)

@@ -5,14 +5,14 @@ spans, is repeated before and after each stretch. So a reader sees a small docum
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
 
-from ..protobuf_wire import HEADER_BYTES, field_at, field_header
 from ..traces import TraceError, invalid_protobuf
 from .documents import byte_of, invalid_json
+from .protobuf_wire import HEADER_BYTES, field_at, field_header
 from .unpacking import PlainFile, check_value_size, frames
 
 _skip_value = msgspec.json.Decoder(msgspec.Raw).decode
@@ -26,6 +26,13 @@ class Stretch(NamedTuple):
     end: int
     before: bytes = b""
     after: bytes = b""
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    def read_from(self, file: PlainFile) -> bytes:
+        return self.before + file.read(self.start, self.size) + self.after
 
     def inside(self, before: bytes, after: bytes) -> "Stretch":
         return Stretch(self.start, self.end, before + self.before, self.after + after)
@@ -233,33 +240,48 @@ class ProtobufCutter:
     _LIST_TAGS = (0x0A, 0x12, 0x12)
     """For each level, the byte before each item: the number of the list's field, and the wire type of a message."""
 
-    def __init__(self, file: PlainFile, size: int) -> None:
-        self._file, self._size = file, size
+    def __init__(self, file: PlainFile, size: int, on_field: Callable[[], None] = lambda: None) -> None:
+        """`on_field` is called each time that a field is looked at, and may raise to bound the work."""
+        self._file, self._size, self._on_field = file, size, on_field
         self._window = _Window(file, size)
 
-    def cut(self) -> Iterable[Stretch]:
+    def cut(self) -> Iterator[Stretch]:
         return self._message(0, self._file.size, 0)
 
-    def _message(self, start: int, end: int, level: int) -> list[Stretch]:
-        stretches: list[Stretch] = []
-        others = b""
-        for tag, field_start, value_start, field_end in self._fields(start, end):
-            last = stretches[-1] if stretches else None
+    def _message(self, start: int, end: int, level: int) -> Iterator[Stretch]:
+        """The other fields may come after the list, so they are collected first."""
+        others = bytearray()
+        for tag, field_start, _, field_end in self._fields(start, end):
             if tag != self._LIST_TAGS[level]:
-                check_value_size(len(others) + field_end - field_start)
-                others += self._file.read(field_start, field_end - field_start)
-            elif field_end - field_start > self._size and level + 1 < len(self._LIST_TAGS):
-                stretches += (_as_field(tag, inner) for inner in self._message(value_start, field_end, level + 1))
-            elif last and not last.before and last.end == field_start and field_end - last.start <= self._size:
-                stretches[-1] = Stretch(last.start, field_end)
+                size = field_end - field_start
+                check_value_size(len(others) + size)
+                others += self._window.at(field_start, size)[:size]
+        before = bytes(others)
+        return (stretch.inside(before, b"") for stretch in self._items(start, end, level))
+
+    def _items(self, start: int, end: int, level: int) -> Iterator[Stretch]:
+        """Group the small items that follow each other. A large one is cut in turn, unless it is a span."""
+        group_start = group_end = start
+        for tag, field_start, value_start, field_end in self._fields(start, end):
+            if tag != self._LIST_TAGS[level]:
+                continue
+            if field_start > group_end or field_end - group_start > self._size:
+                if group_start < group_end:
+                    yield Stretch(group_start, group_end)
+                group_start = field_start
+            if field_end - field_start > self._size and level + 1 < len(self._LIST_TAGS):
+                yield from (_as_field(tag, inner) for inner in self._message(value_start, field_end, level + 1))
+                group_start = field_end
             else:
                 check_value_size(field_end - field_start)
-                stretches.append(Stretch(field_start, field_end))
-        return [stretch.inside(others, b"") for stretch in stretches]
+            group_end = field_end
+        if group_start < group_end:
+            yield Stretch(group_start, group_end)
 
     def _fields(self, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
         """Each field's tag, its start, the start of its value, and its end."""
         while position < end:
+            self._on_field()
             tag, value_offset, length = field_at(self._window.at(position, HEADER_BYTES), 0)
             if not tag or position + length > end:
                 raise invalid_protobuf()
@@ -268,4 +290,4 @@ class ProtobufCutter:
 
 
 def _as_field(tag: int, stretch: Stretch) -> Stretch:
-    return stretch.inside(field_header(tag, len(stretch.before) + stretch.end - stretch.start), b"")
+    return stretch.inside(field_header(tag, len(stretch.before) + stretch.size), b"")

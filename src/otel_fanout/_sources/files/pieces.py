@@ -19,7 +19,7 @@ class Piece(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.stretch.end - self.stretch.start
+        return self.stretch.size
 
     @property
     def place(self) -> str:
@@ -27,8 +27,7 @@ class Piece(NamedTuple):
         return f"{self.file.label}, from byte {self.stretch.start:,} on" if self.stretch.start else self.file.label
 
     def read(self) -> Iterator[Item]:
-        stretch = self.stretch
-        content = stretch.before + self.file.read(stretch.start, self.size) + stretch.after
+        content = self.stretch.read_from(self.file)
         if self.format is not None:
             yield from self.format.read(content)
         elif is_framed(content[:8]):

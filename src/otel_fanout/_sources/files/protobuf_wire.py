@@ -1,8 +1,8 @@
 """Protobuf's wire format, as far as is needed to cut a large message between its fields without decoding it."""
 
-from .traces import invalid_protobuf
+from ..traces import invalid_protobuf
 
-_VARINT, LENGTH_DELIMITED = 0, 2
+_VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _VARINT_BYTES = 10
 HEADER_BYTES = 2 * _VARINT_BYTES
@@ -19,10 +19,10 @@ def field_at(content: memoryview, start: int) -> tuple[int, int, int]:
     if kind in _FIXED_SIZES:
         end += _FIXED_SIZES[kind]
         return tag, end, end
-    if kind not in (_VARINT, LENGTH_DELIMITED):
+    if kind not in (_VARINT, _LENGTH_DELIMITED):
         raise invalid_protobuf()
     value, end = _decode_varint(content, end)
-    return tag, end, end + value if kind == LENGTH_DELIMITED else end
+    return tag, end, end + value if kind == _LENGTH_DELIMITED else end
 
 
 def field_header(tag: int, length: int) -> bytes:
