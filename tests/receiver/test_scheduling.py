@@ -4,12 +4,17 @@ import json
 import random
 import sqlite3
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
 from otel_fanout._ledger import databases
 from otel_fanout._model import limits
+from otel_fanout._model.text import SECOND
 from otel_fanout._receiver import lost_calls
+from otel_fanout._receiver.polling import Poller
+from otel_fanout._receiver.settings import Settings
+from otel_fanout._sources.backends.base import SearchPage
 from otel_fanout._sources.files import otlp_json
 from otel_fanout.testing import check
 from tests.receiver.serving import inline
@@ -179,6 +184,62 @@ def test_a_lost_failure_that_a_flood_of_others_crowds_out_does_not_leave_the_run
     receiver.send(*strays, *whole(trace, "a", "b"))
     receiver.wait(SETTLE * 2)
     assert receiver.reasons(trace) == ["limit_exceeded"]
+
+
+def test_a_flood_of_lost_failures_also_concerns_a_run_that_owes_only_requested_calls(monkeypatch):
+    monkeypatch.setitem(lost_calls._MOST_READ, lost_calls._FAILED_CALL, 2)
+    receiver = Stepped()
+    trace = receiver.trace()
+    receiver.send(*(receiver.trace().tool(name, above=None, failed=True) for name in ("x", "y", "z")))
+    receiver.send(trace.tool("a"), trace.parent(inline(requested_calls=True)))
+    assert receiver.settled(trace) == ["limit_exceeded"]
+
+
+@pytest.mark.parametrize(
+    ("branch", "reason"), [({"id": "a", "span": "execute_tool a"}, "limit_exceeded"), ("a", "covered")]
+)
+def test_a_flood_of_plain_failures_concerns_only_a_run_that_selects_plain_spans(monkeypatch, branch, reason):
+    monkeypatch.setitem(lost_calls._MOST_READ, lost_calls._PLAIN_FAILURE, 2)
+    receiver = Stepped()
+    trace = receiver.trace()
+    receiver.send(*(receiver.trace().span("GET /", above=None, failed=True) for _ in range(3)))
+    receiver.send(trace.tool("a"), trace.parent(inline(branch)))
+    assert receiver.settled(trace) == [reason]
+
+
+@pytest.mark.parametrize(("result", "reason"), [("no", "context_lost"), ("yes", "covered")])
+def test_a_plain_span_without_context_counts_if_it_fails_an_expectation(result, reason):
+    job = inline({"id": "a", "span": "step", "expect": "result == 'yes'"})
+    receiver = Stepped(job)
+    trace = receiver.trace()
+    receiver.send(receiver.trace().span("step", {"output.value": result}, above=None))
+    receiver.wait(SETTLE * 2)
+    receiver.send(trace.span("step", {"output.value": "yes"}), trace.parent(job))
+    assert receiver.settled(trace) == [reason]
+
+
+def resumed_by_a_processor(trace, frozen_at):
+    """The call of `a` is in the trace in which the run began."""
+    verdict = {"fanout.state": "complete", "fanout.reason": "covered", "fanout.proof": "status"}
+    attributes = {"fanout.manifest": JOB, "fanout.run.id": "resumed", "fanout.replay.frozen_at": frozen_at}
+    return [trace.tool("b"), trace.span("parent", attributes | verdict, (0, 10), None, 1)]
+
+
+def test_a_run_that_began_before_the_receiver_keeps_the_verdict_of_its_processor(receiver):
+    frozen_at = receiver.connection.time - 60 * SECOND
+    receiver.wait(180)
+    receiver.send(*resumed_by_a_processor(receiver.trace(), frozen_at))
+    assert receiver.settled() == ["covered"]
+
+
+@pytest.mark.parametrize(("frozen", "reason"), [(-60, "covered"), (60, "required_missing")])
+def test_so_does_a_polled_run_that_began_before_the_first_poll_reaches(receiver, frozen, reason):
+    since = receiver.connection.time - 3600 * SECOND
+    backend = Mock(batch_size=1, search=lambda search: SearchPage([]))
+    Poller(backend, since, Settings(SECOND, SECOND, SECOND), list, lambda: receiver.connection).poll()
+    spans = resumed_by_a_processor(receiver.trace(), since + frozen * SECOND)
+    receiver.intake.submit_polled(list(otlp_json.read(json.dumps(document(*spans)).encode()))).result()
+    assert receiver.settled() == [reason]
 
 
 @pytest.mark.parametrize(("seconds", "reason"), [(9, "covered"), (11, "trace_broken"), (GIVE_UP * 5, "trace_broken")])

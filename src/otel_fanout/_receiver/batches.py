@@ -13,7 +13,7 @@ from .._model.text import to_json
 from .losses import Loss
 
 POLLED = "polled"
-"""The sender of spans that were fetched from a backend. They have settled there, and no outage can cost any."""
+"""The sender of spans that were fetched from a backend. They have settled there, and no downtime can cost any."""
 
 
 class Batch(msgspec.Struct, gc=False, omit_defaults=True):

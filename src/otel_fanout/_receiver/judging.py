@@ -15,6 +15,7 @@ from .._runs.catalog import Catalog, NotLoaded
 from .._runs.lost_context import LostSpans
 from .._runs.replay import Basis, JudgedRun, ReceiverView, judge_runs
 from .._sources.traces import TraceError, Traces
+from .batches import POLLED
 from .families import LoadedFamily, SpanKey
 from .fingerprints import Condition, conditions_of, restore, unanswered
 from .live_verdict import live_verdict
@@ -134,7 +135,7 @@ class FamilyJudge:
                 return FINDINGS[loss.cause]
         if cause:
             return FINDINGS[cause]
-        if manifest.terms and frozen_at <= self._lost_calls.cut_at:
+        if self._lost_calls.may_lack_a_failure(manifest, frozen_at):
             return _TOO_MANY_LOST
         conditions = self._conditions_of(manifest)
         unselected = unanswered(family.spans(), conditions) if conditions else ()
@@ -150,12 +151,12 @@ class FamilyJudge:
                 if suspended.notes.outage:
                     return suspended.notes.outage
                 began = parent.start
+        outages = self._outages
         if family.is_polled:
-            return None
+            # A polled trace is whole. Only a run that was resumed in it can lack spans, from before the first poll.
+            outages = [it for it in outages if it.sender == POLLED and began < parent.start]
         ended = parent.end or self._now
-        return next(
-            (it.cause for it in self._outages if it.concerns(began, ended, family.senders, self._give_up)), None
-        )
+        return next((it.cause for it in outages if it.concerns(began, ended, family.senders, self._give_up)), None)
 
 
 def is_due_to_loss(verdict: Verdict) -> bool:

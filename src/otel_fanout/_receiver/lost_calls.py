@@ -9,9 +9,13 @@ import msgspec
 from .._dialects.reading import read_record
 from .._ledger.connection import Transaction
 from .._ledger.verdicts import label
+from .._model.manifest import FrozenManifest
 from .._model.span import Span
 from .._model.text import to_json
+from .._runs.catalog import Catalog
 from .._runs.evaluation import OUTCOMES
+from .._runs.lost_context import has_no_context, may_be_lost_call
+from .._runs.membership import is_surely_a_parent
 from .settings import Settings
 
 _SUCCESS, _PLAIN_FAILURE, _FAILED_CALL = range(3)
@@ -35,6 +39,13 @@ class LostCall(NamedTuple):
         may_have_failed = record.has_failure or OUTCOMES in span.attributes
         rank = _SUCCESS if not may_have_failed else _PLAIN_FAILURE if record.is_plain else _FAILED_CALL
         return cls(rank, span.start, label(span.process), to_json(span).decode())
+
+
+def is_worth_keeping(span: Span, redacted: Span, catalog: Catalog) -> bool:
+    """A plain span that went well is kept only if expressions were run on it, since it may have failed an `expect`."""
+    if OUTCOMES in redacted.attributes:
+        return has_no_context(span) and not is_surely_a_parent(span, catalog)
+    return may_be_lost_call(span, catalog)
 
 
 def add_lost_calls(transaction: Transaction, calls: Sequence[LostCall]) -> None:
@@ -61,8 +72,17 @@ def traces_judged_without(transaction: Transaction, calls: Sequence[LostCall], s
 
 class FoundCalls(NamedTuple):
     spans: Sequence[Span] = ()
-    cut_at: int = -1
+    calls_cut_at: int = -1
     """If there were too many failed calls to read, those that started at this time or earlier may be lacking."""
+    plain_spans_cut_at: int = -1
+    """The same for failed spans that are no tool, agent, branch or check."""
+
+    def may_lack_a_failure(self, manifest: FrozenManifest, frozen_at: int) -> bool:
+        """Return True if a failure that was not read could put a run of this manifest in doubt."""
+        if frozen_at <= self.calls_cut_at and (manifest.terms or manifest.requested_calls):
+            return True
+        selectors = manifest.selectors.values()
+        return frozen_at <= self.plain_spans_cut_at and not all(each.tool or each.agent for each in selectors)
 
 
 def find_lost_calls(transaction: Transaction, processes: Collection[str | None], since: int, until: int) -> FoundCalls:
@@ -77,10 +97,13 @@ def find_lost_calls(transaction: Transaction, processes: Collection[str | None],
             keys = {"", *map(label, processes)}
             rows = transaction.select_in(f"{sql} AND process IN (...) {order}", keys, rank, since, until)
         by_rank[rank] = [_decode_span(body) for (body,) in rows]
-    starts, most = sorted(span.start for span in by_rank[_FAILED_CALL]), _MOST_READ[_FAILED_CALL]
-    return FoundCalls(
-        [span for spans in by_rank.values() for span in spans], starts[-most] if starts[most - 1 :] else -1
-    )
+
+    def cut_at(rank: int) -> int:
+        starts, most = sorted(span.start for span in by_rank[rank]), _MOST_READ[rank]
+        return starts[-most] if len(starts) >= most else -1
+
+    found = [span for spans in by_rank.values() for span in spans]
+    return FoundCalls(found, cut_at(_FAILED_CALL), cut_at(_PLAIN_FAILURE))
 
 
 def prune_lost_calls(transaction: Transaction, before: int) -> None:

@@ -28,6 +28,8 @@ from .._sources.backends.base import Backend
 from .._sources.backends.fetching import FetchedTrace, Fetcher
 from .._sources.backends.window import Window
 from .._sources.traces import Item, TraceError, Traces
+from .batches import POLLED
+from .outages import Outage, add_outages
 from .settings import Settings
 
 _LAST_SWEEP = 3600 * SECOND
@@ -101,8 +103,11 @@ class Poller:
                 self._write_position(transaction, position, busy=is_behind)
 
     def _read_position(self, transaction: Transaction) -> Position:
-        stored = read_state(transaction, self._key)
-        position = msgspec.json.decode(stored, type=Position) if stored else Position([self._since])
+        if stored := read_state(transaction, self._key):
+            position = msgspec.json.decode(stored, type=Position)
+        else:
+            position = Position([self._since])
+            add_outages(transaction, [Outage(POLLED, self._since, self._since, "new_ledger")])
         if len(position.sweeps) != len(self._distances):
             position.sweeps = [min(position.sweeps)] * len(self._distances)
         return position

@@ -10,6 +10,7 @@ from .._ledger.connection import Connection, Transaction
 from .._ledger.processor_runs import copy_again, copy_verdicts
 from .._ledger.verdicts import HOUR, MINUTE, prune_verdicts, replace_verdicts, verdicts_of
 from .._runs.catalog import Catalog
+from .._sources.traces import recorded_freezes
 from .activity import note_last_span
 from .delivery import Destination, warn_of_ledger
 from .families import LoadedFamily, SpanKey
@@ -143,7 +144,8 @@ class Scheduler:
         outages, lost_calls = [], FoundCalls()
         if spans := [span for family in families for span in family.spans()]:
             since, until = min([span.start for span in spans]), max([span.end or span.start for span in spans])
-            outages = find_outages(transaction, {sender for family in families for sender in family.senders}, since)
+            senders = {sender for family in families for sender in family.senders}
+            outages = find_outages(transaction, senders, min([since, *recorded_freezes(spans)]))
             lost_calls = find_lost_calls(transaction, {span.process for span in spans}, since, until)
         judge = FamilyJudge(self._catalog, transaction.now, self._settings.give_up, earlier, outages, lost_calls)
         return {

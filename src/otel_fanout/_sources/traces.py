@@ -9,7 +9,8 @@ from .._dialects.logs import attributes_by_span
 from .._model import limits
 from .._model.span import LogEvent, Span
 from .._model.text import quote
-from .._model.values import Attributes, attribute_text, read_list
+from .._model.values import Attributes, attribute_text, read_integer, read_list
+from ..attributes import REPLAY_FROZEN_AT
 from .paging import Page, partial_traces
 
 
@@ -96,6 +97,12 @@ def check_span(span: Span) -> None:
     start, end = span.start, span.end
     if not (span.id and span.trace and 0 <= start <= (start if end is None else end) < 2**63):
         raise TraceError(f"{span}: {_fault(span)}")
+
+
+def recorded_freezes(spans: Iterable[Span]) -> list[int]:
+    """Return when the runs among the spans began, where a processor says so. A resumed run began before its spans."""
+    freezes = (read_integer(span.attributes[REPLAY_FROZEN_AT]) for span in spans if REPLAY_FROZEN_AT in span.attributes)
+    return [freeze for freeze in freezes if freeze and freeze > 0]
 
 
 def invalid_protobuf() -> TraceError:

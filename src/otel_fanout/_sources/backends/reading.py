@@ -4,9 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from ..._model.text import SECOND, plural
-from ..._model.values import read_integer
-from ...attributes import REPLAY_FROZEN_AT
-from ..traces import Partial, TraceError
+from ..traces import Partial, TraceError, recorded_freezes
 from .address import BackendError
 from .base import Backend, Item
 from .fetching import FetchedTrace, Fetcher
@@ -94,5 +92,4 @@ class WindowReader:
 
     def _resumes_an_earlier_run(self, trace: FetchedTrace) -> bool:
         """The calls from before its suspension are then in a trace that the window does not hold."""
-        freezes = (span.attributes[REPLAY_FROZEN_AT] for span in trace.spans if REPLAY_FROZEN_AT in span.attributes)
-        return any(0 < (read_integer(freeze) or 0) < self.window.since - _CLOCK_SLACK for freeze in freezes)
+        return any(freeze < self.window.since - _CLOCK_SLACK for freeze in recorded_freezes(trace.spans))
