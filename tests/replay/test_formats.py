@@ -246,6 +246,10 @@ def test_saved_pages_are_partial_until_the_last_one_is_there(read, api):
     assert [span.id for span in read_answer(json.dumps(first).encode())] == [1]
 
 
+def test_a_missing_first_page_is_noticed_where_pages_have_numbers(read):
+    assert "give every page" in read(*PAGES["langfuse-3"][1:]).partial[1]
+
+
 @pytest.mark.parametrize("api", ["phoenix", "langfuse-3"])
 def test_a_missing_page_in_the_middle_is_noticed_where_pages_show_their_place(read, api):
     first, _, last = PAGES[api]

@@ -17,7 +17,7 @@ def partial_traces(pages: list[Page]) -> dict[int, str]:
     for api in {page.api for page in pages}:
         own = [page for page in pages if page.api == api]
         if not _are_all_present(own):
-            reason = f"{api}'s answer has a next page that is not in the input; give every page"
+            reason = f"{api}'s answer has a first or next page that is not in the input; give every page"
             partial |= {trace: reason for page in own for trace in page.traces}
     return partial
 

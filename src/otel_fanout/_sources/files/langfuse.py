@@ -56,15 +56,18 @@ def read(content: bytes) -> Iterator[Span | Page]:
                 spans.append(_span(msgspec.convert(given, _Observation)))
         yield from spans
         if "data" in fields:
-            yield _page(_object(field_of(fields, "meta")), frozenset(span.trace for span in spans))
+            yield from _pages(_object(field_of(fields, "meta")), frozenset(span.trace for span in spans))
 
 
-def _page(meta: dict[str, Any], traces: frozenset[int]) -> Page:
+def _pages(meta: dict[str, Any], traces: frozenset[int]) -> Iterator[Page]:
     """Version 3 of the API numbers its pages, and version 4 has a cursor."""
     number, total = read_integer(meta.get("page")), read_integer(meta.get("totalPages", meta.get("total_pages")))
     if number is not None and total is not None:
-        return Page("Langfuse", str(number), str(number + 1) if number < total else None, traces)
-    return Page("Langfuse", None, str(meta.get("cursor") or "") or None, traces)
+        yield Page("Langfuse", str(number), str(number + 1) if number < total else None, traces)
+        # No page leads to the first one, so an empty page stands before it.
+        yield Page("Langfuse", None, "1", frozenset())
+    else:
+        yield Page("Langfuse", None, str(meta.get("cursor") or "") or None, traces)
 
 
 def _span(given: _Observation) -> Span:
