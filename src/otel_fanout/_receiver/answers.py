@@ -15,8 +15,10 @@ _COMMIT_SECONDS = 8
 
 
 @lru_cache(maxsize=1024)
-def sender_of(address: str, user_agent: str) -> str:
+def sender_of(peer: str, forwarded_for: str, user_agent: str) -> str:
     """Return a short name that is the same for the requests of one exporter."""
+    # Behind a proxy, every request comes from the proxy's address.
+    address = forwarded_for.partition(",")[0] or peer
     return blake2b(f"{address}\0{user_agent}".encode(errors="backslashreplace"), digest_size=6).hexdigest()
 
 

@@ -22,12 +22,13 @@ _CODES = {
     500: grpc.StatusCode.INTERNAL,
     503: grpc.StatusCode.UNAVAILABLE,
 }
+_NO_MESSAGE = f"the call's message is missing, cut short or larger than {limits.REQUEST_BYTES // 2**20} MiB"
 _Submit = Callable[[Payload, str], Future[CommitResult]]
 
 
 class GrpcServer:
     def __init__(self, address: Address, token: str | None, intake: Intake) -> None:
-        self._address, self._token = address, token
+        self._address, self._token, self._intake = address, token, intake
         services: dict[str, _Submit | None] = {
             "trace.v1.TraceService": intake.submit_spans,
             "logs.v1.LogsService": intake.submit_logs,
@@ -63,15 +64,26 @@ class GrpcServer:
         try:
             if self._token and not has_token(metadata.get("authorization", ""), self._token):
                 raise Refusal(401, f"send the secret of {TOKEN_VARIABLE} as a bearer token")
-            if not isinstance(body := await context.read(), bytes):
-                raise Refusal(400, "the call has no message")
+            peer = context.peer().rpartition(":")[0]
+            sender = sender_of(peer, metadata.get("x-forwarded-for", ""), metadata.get("user-agent", ""))
+            body = await self._body(context, sender, has_spans=submit == self._intake.submit_spans)
             if submit is None:
                 return b""
-            address = metadata.get("x-forwarded-for", "").partition(",")[0] or context.peer().rpartition(":")[0]
-            sender = sender_of(address, metadata.get("user-agent", ""))
             return (await response_to(submit(Payload(body), sender))).SerializeToString()
         except Refusal as refusal:
             await _abort(context, refusal)
+
+    async def _body(self, context: "grpc.aio.ServicerContext[bytes, bytes]", sender: str, *, has_spans: bool) -> bytes:
+        """gRPC itself refuses a message that is too large. The read then gives no message, or is cancelled."""
+        body: object = None
+        try:
+            body = await context.read()
+        finally:
+            if has_spans and not isinstance(body, bytes):
+                self._intake.submit_refused(Refusal(400, _NO_MESSAGE), sender)
+        if not isinstance(body, bytes):
+            raise Refusal(400, _NO_MESSAGE)
+        return body
 
 
 async def _abort(context: "grpc.aio.ServicerContext[bytes, bytes]", refusal: Refusal) -> NoReturn:

@@ -107,9 +107,8 @@ class HttpServer:
     async def _export(
         self, submit: Callable[[Payload, str], Future[CommitResult]], request: web.Request
     ) -> web.Response:
-        # Behind a proxy, every request comes from the proxy's address.
-        address = request.headers.get("X-Forwarded-For", "").partition(",")[0] or request.remote or ""
-        sender = sender_of(address, request.headers.get("User-Agent", ""))
+        headers = request.headers
+        sender = sender_of(request.remote or "", headers.get("X-Forwarded-For", ""), headers.get("User-Agent", ""))
         async with AsyncExitStack() as turn:
             try:
                 submitted = submit(await self._payload(request, turn), sender)
