@@ -247,6 +247,29 @@ def test_spans_that_contradict_each_other_cost_only_their_own_run(server):
     server.expect(cycle, "uncertain", "trace_broken")
 
 
+@pytest.mark.parametrize("compression", ["NoCompression", "Gzip"])
+def test_a_request_that_is_too_large_for_grpc_leaves_its_senders_runs_uncertain(compression):
+    grpc = pytest.importorskip("grpc")
+    with (
+        Server("--grpc", "127.0.0.1:0") as server,
+        grpc.insecure_channel(server.grpc, [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
+        export, trace = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export"), Trace()
+        refused = export.future(bytes(65 * 2**20), compression=grpc.Compression[compression])
+        assert refused.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+        export(protobuf(document(trace.tool("a"), trace.parent(inline("a", forbidden=["wipe"])))))
+        server.expect(trace, "uncertain", "trace_broken")
+
+
+def test_an_exporters_own_messages_do_not_show_its_endpoints_secrets():
+    with Backend() as gone:
+        endpoint = f"{gone.url}/v1/traces?key=hunter2"
+    with Server(OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=endpoint, OTEL_EXPORTER_OTLP_TIMEOUT="2") as server:
+        server.settle()
+        eventually(lambda: "traces did not reach" in server.log, timeout=90)
+        assert "hunter2" not in server.log
+
+
 def test_the_answers_that_otlp_asks_for(server):
     trace = Trace()
     body = gzip.compress(protobuf(document(trace.tool("a"), trace.parent(inline("a")))))

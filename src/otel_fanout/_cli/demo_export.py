@@ -4,14 +4,12 @@ The SDK's processors keep an exporter's result to themselves. So the telemetry i
 each exporter is then called directly. An exporter that fails logs the cause in its own words.
 """
 
-import logging
 import threading
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from .._emit.exporters import load_exporter, place_of, without_secrets
-from .._model.text import clip
+from .._emit.exporters import load_exporter, place_of
 
 PATIENCE = 10.0
 """How many seconds the demo waits for all answers together."""
@@ -43,18 +41,8 @@ class Destination:
             self.problem = type(error).__name__
 
 
-class _WithoutSecrets(logging.Formatter):
-    """An exporter's log messages may quote its endpoint, password and all."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        return f"The exporter says: {clip(without_secrets(record.getMessage()), 300)}"
-
-
 def deliver(destinations: Sequence[Destination]) -> list[str]:
     """Send to all destinations at once, and return a line for each outcome."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_WithoutSecrets())
-    logging.basicConfig(handlers=[handler])
     threads = [threading.Thread(target=each.send, daemon=True) for each in destinations]
     for thread in threads:
         thread.start()

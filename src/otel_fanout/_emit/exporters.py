@@ -1,21 +1,24 @@
 """The exporters that the standard OTEL_* variables ask for, and providers that feed them. For the command line."""
 
+import logging
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
 
 from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from .._extras import MissingExtraError, require
-from .._model.text import printable
+from .._model.text import clip, printable
 from .._sdk import logs_sdk_package
 
 _PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
@@ -34,8 +37,19 @@ def _otlp_setting(signal: str, name: str) -> str:
     return _setting(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
 
 
-def without_secrets(text: str) -> str:
+def _without_secrets(text: str) -> str:
     return printable(re.sub(r"[^/\s]*@|\?\S*", "", text))
+
+
+class _ExporterLog(logging.Handler):
+    """An exporter logs why it failed, and may quote its endpoint, password and all."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            print(f"The exporter says: {clip(_without_secrets(record.getMessage()), 300)}", file=sys.stderr)
+
+
+_EXPORTER_LOG = _ExporterLog(logging.WARNING)
 
 
 def requested() -> Iterator[tuple[str, str]]:
@@ -51,7 +65,7 @@ def place_of(signal: str, name: str) -> str:
     """Say where an exporter sends its data, in words for a person."""
     if name != "otlp":
         return f"the {printable(name)} exporter"
-    return without_secrets(_otlp_setting(signal, "ENDPOINT")) or "the default OTLP endpoint"
+    return _without_secrets(_otlp_setting(signal, "ENDPOINT")) or "the default OTLP endpoint"
 
 
 def endpoint_of(signal: str, name: str) -> str | None:
@@ -71,6 +85,7 @@ def _entry_point_name(signal: str, name: str) -> str:
 
 
 def load_exporter(signal: str, name: str) -> Any:
+    logging.getLogger("opentelemetry.exporter").addHandler(_EXPORTER_LOG)
     name = _entry_point_name(signal, name)
     if name == _PROTOCOLS["http/protobuf"]:
         require("opentelemetry.exporter.otlp.proto.http", "sending OTLP")
@@ -91,13 +106,21 @@ def load_exporter(signal: str, name: str) -> Any:
         raise ExportError(f"the {signal} exporter refuses its OTEL_EXPORTER_* settings: {error}") from None
 
 
+def try_export(exporter: Any, items: Any) -> bool:
+    """Return whether the exporter took the items. Some raise when they cannot connect, and others return a failure."""
+    try:
+        return bool(exporter.export(items).name == "SUCCESS")
+    except OSError:
+        return False
+
+
 def providers(
-    resource: Resource, destinations: Iterable[Any], interval_ms: float | None, *readers: MetricReader
+    resource: Resource, destinations: Iterable[Any], interval_ms: float | None
 ) -> tuple[TracerProvider, MeterProvider, Any]:
     """Return the providers of traces, metrics and logs.
 
     Each destination is an exporter that returns at once, and has its `signal` as an attribute. Metrics are collected
-    every `interval_ms`, or as the environment says, and also by the `readers`.
+    every `interval_ms`, or as the environment says.
     """
 
     def wrapped(signal: str, wrap: Callable[[Any], Any]) -> list[Any]:
@@ -111,4 +134,4 @@ def providers(
     logs = import_module(package).LoggerProvider(resource=resource, shutdown_on_exit=False)
     for processor in wrapped("logs", import_module(f"{package}.export").SimpleLogRecordProcessor):
         logs.add_log_record_processor(processor)
-    return traces, MeterProvider([*periodic, *readers], resource, shutdown_on_exit=False), logs
+    return traces, MeterProvider(periodic, resource, shutdown_on_exit=False), logs

@@ -1,6 +1,5 @@
 """`--write-back`: puts verdicts into the backend that their traces came from. Writing twice leaves one result."""
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -8,18 +7,18 @@ from typing import Protocol
 
 from msgspec.structs import replace
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export import SpanExportResult
 
 from .. import attributes as wire
 from .._model.span import Span
 from .._model.text import clip
 from .._runs.replay import JudgedRun
+from .._runs.trace_tree import is_verdict_span
 from .._sources.backends.address import BackendError
 from .._sources.backends.base import AnnotatingBackend, Backend, Result
 from .._sources.backends.concurrency import run_concurrently
 from .._sources.backends.fetching import Fetcher
-from .exporters import load_exporter, place_of, requested
-from .verdict_spans import own_resource, verdict_spans
+from .exporters import load_exporter, place_of, requested, try_export
+from .verdict_spans import own_resource, parent_of, verdict_spans
 
 _RUNS_PER_EXPORT = 100
 
@@ -77,14 +76,12 @@ class _SpanWriter:
             )
         self._backend, self._resource = backend, own_resource()
         self._exporters = {place_of("traces", name): load_exporter("traces", name) for name in names}
-        # The exporters' own messages can hold an endpoint's password.
-        logging.getLogger("opentelemetry.exporter").addHandler(logging.NullHandler())
 
     def write(self, runs: Iterable[JudgedRun]) -> Iterator[int]:
         for batch in _batches(runs, _RUNS_PER_EXPORT):
             spans = [
                 span
-                for trace in Fetcher(self._backend).with_ids(f"{run.trace_id:032x}" for run in batch)
+                for trace in Fetcher(self._backend).with_ids(self._backend.spell(run.trace_id or 0) for run in batch)
                 for run in batch
                 if run.trace_id == trace.number
                 for span in self._new_spans(run, trace.spans)
@@ -98,23 +95,19 @@ class _SpanWriter:
         earlier = [
             span.attributes
             for span in stored
-            if wire.STATE in span.attributes
-            and run.span_id == (span.parent_id if span.name == wire.VERDICT_SPAN else span.id)
+            if wire.STATE in span.attributes and run.span_id == (span.parent_id if is_verdict_span(span) else span.id)
         ]
         verdict = replace(run.verdict, corrected=True) if earlier else run.verdict
         said = {(it[wire.STATE], it.get(wire.REASON), it.get(wire.OVERLAP_STATUS)) for it in earlier}
         if (verdict.state.value, verdict.reason, verdict.overlap.status) in said:
             return []
         end = verdict.judged_at or max(span.end or span.start for span in stored)
-        spans = verdict_spans(verdict, stored[0].trace, run.span_id or 0, run.started_at or end, end, self._resource)
         marked = {span.attributes.get(wire.PLACEHOLDER_BRANCH) for span in stored if span.parent_id == run.span_id}
-        return [spans[0], *(it for it in spans[1:] if (it.attributes or {})[wire.PLACEHOLDER_BRANCH] not in marked)]
+        return verdict_spans(
+            verdict, parent_of(run), run.started_at or end, end, self._resource, lambda branch: branch not in marked
+        )
 
     def _export(self, spans: list[ReadableSpan]) -> None:
         for place, exporter in self._exporters.items():
-            try:
-                is_sent = exporter.export(spans) is SpanExportResult.SUCCESS
-            except OSError:
-                is_sent = False
-            if not is_sent:
+            if not try_export(exporter, spans):
                 raise BackendError(f"{place} did not take the spans; check OTEL_EXPORTER_OTLP_ENDPOINT and its headers")

@@ -1,31 +1,22 @@
 """Destinations that export verdicts as spans or log events, with the exporters that the OTEL_* variables name."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.trace import SpanContext, TraceFlags
 
-from .. import attributes as wire
-from .._emit.exporters import load_exporter, place_of, providers
+from .._emit.exporters import load_exporter, place_of, providers, try_export
 from .._emit.reporter import Reporter
-from .._emit.verdict_spans import verdict_spans
+from .._emit.verdict_spans import parent_of, verdict_spans, with_run_id
 from .._faults import warn
 from .._ledger import outbox
 from .._ledger.connection import Transaction
 from .._model.text import to_json
-from .._runs.replay import JudgedRun
 from .delivery import Announcement
 
 _decode_announcement = msgspec.json.Decoder(Announcement).decode
-
-
-def parent_of(run: JudgedRun) -> SpanContext:
-    return SpanContext(run.trace_id or 0, run.span_id or 0, True, TraceFlags(TraceFlags.SAMPLED))
 
 
 class _Collected(list[Any]):
@@ -53,23 +44,18 @@ class Export:
     def send(self, bodies: list[str]) -> bool:
         items_of = self._spans_of if self._signal == "traces" else self._log_events_of
         items = [item for body in bodies for item in items_of(_decode_announcement(body))]
-        with suppress(OSError):
-            if self._exporter.export(items).name == "SUCCESS":
-                return True
+        if try_export(self._exporter, items):
+            return True
         warn(f"{self._signal} did not reach {self._place}; they wait in the ledger and are tried again")
         return False
 
     def _spans_of(self, announcement: Announcement) -> list[Any]:
-        run, start = announcement.run, announcement.parent_start
-        verdict, *placeholders = verdict_spans(
-            run.verdict, run.trace_id or 0, run.span_id or 0, start, announcement.at, self._resource
-        )
-        new = (it for it in placeholders if (it.attributes or {})[wire.PLACEHOLDER_BRANCH] in announcement.placeholders)
-        return [verdict, *new]
+        run, start, end, new = announcement.run, announcement.parent_start, announcement.at, announcement.placeholders
+        return verdict_spans(run.verdict, parent_of(run), start, end, self._resource, lambda branch: branch in new)
 
     def _log_events_of(self, announcement: Announcement) -> list[Any]:
-        run = announcement.run
-        verdict = run.verdict if run.verdict.run_id else replace(run.verdict, run_id=f"{run.span_id:016x}")
+        parent = parent_of(announcement.run)
+        verdict = with_run_id(announcement.run.verdict, parent)
         self._logs.clear()
-        self._reporter.send(verdict, None, parent_of(run), announcement.at, count=False, final=announcement.is_final)
+        self._reporter.send(verdict, None, parent, announcement.at, count=False, final=announcement.is_final)
         return list(self._logs)

@@ -12,6 +12,7 @@ from opentelemetry.sdk.resources import Resource
 from .. import _sdk as sdk
 from .._emit.exporters import load_exporter
 from .._emit.metrics import metrics_for
+from .._emit.verdict_spans import parent_of
 from .._extras import require
 from .._ledger.base import LedgerError
 from .._ledger.verdicts import VerdictStore
@@ -19,7 +20,6 @@ from .._model.text import SECOND
 from .._model.verdict import State
 from .._runs.catalog import Catalog
 from .delivery import Announcement
-from .exports import parent_of
 
 
 class Telemetry:
