@@ -80,6 +80,13 @@ def test_damaged_json_is_refused_in_pieces_exactly_if_it_is_refused_whole(tmp_pa
     assert isinstance(cut, TraceError) if isinstance(whole, TraceError) else cut == whole
 
 
+def test_a_list_is_not_cut_at_something_inside_an_item_that_begins_like_one(tmp_path):
+    links = [{"traceId": f"{trace:032x}", "spanId": f"{trace:016x}"} for trace in range(1, 9)]
+    spans = [raw_span(id, None, ',{"traceId"', 5, 9, links=links) for id in range(1, 21)]
+    (path := tmp_path / "trace").write_text(json.dumps(document(*spans)))
+    assert {read(path, size) for size in range(1000, 3000, 97)} == {read(path, 2**30)}
+
+
 def test_an_error_in_a_large_file_names_its_place(tmp_path):
     good = [json.dumps(document(raw_span(id, None, "s", 5, 9))) for id in range(1, 21)]
     (path := tmp_path / "trace").write_text("\n".join([*good, '{"resourceSpans": [}', *good]))

@@ -6,6 +6,7 @@ spans, is repeated before and after each stretch. So a reader sees a small docum
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -17,6 +18,7 @@ from .unpacking import PlainFile, check_value_size, frames
 
 _skip_value = msgspec.json.Decoder(msgspec.Raw).decode
 _NOT_BLANK = re.compile(rb"[^ \t\r\n]")
+_FIRST_KEY = re.compile(rb'\{\s*"\w+"')
 # The items of these lists need nothing that stands beside the list, so they can be read while the rest is being cut.
 _SELF_CONTAINED = ("resourceSpans", "resource_spans", "batches", "resourceLogs")
 
@@ -93,24 +95,25 @@ class JsonCutter:
 
     def _items(self, closer: bytes) -> Iterator[Stretch]:
         """Cut the items of a list up to its `]`, or the documents up to the end of the file."""
-        start: int | None = None
-        end = 0
         while self._peek() != closer:
-            item_start = self._position
-            is_small = self._skip(self._size)
-            if start is not None and (not is_small or self._position - start > self._size):
+            start = self._position
+            if (end := self._skip_small_items(closer)) > start:
                 yield Stretch(start, end)
-                start = None
-            if not is_small:
+            else:
                 yield from self._large_value()
-            elif start is None:
-                start = item_start
-            end = self._position
-            if closer:
                 self._pass_comma(closer)
-        if start is not None:
-            yield Stretch(start, end)
         self._position += len(closer)
+
+    def _skip_small_items(self, closer: bytes) -> int:
+        """Move past as many items as fit in one stretch, and return the end of the last."""
+        end, limit = self._position, self._position + self._size
+        if closer and (length := _length_of_similar_items(self._window.at(end, self._size)[: self._size])):
+            end = self._position = end + length
+            self._pass_comma(closer)
+        while self._peek() != closer and self._skip(max(limit - self._position, 0)):
+            end = self._position
+            self._pass_comma(closer)
+        return end
 
     def _large_value(self) -> Iterator[Stretch]:
         opener, start = self._peek(), self._position
@@ -164,6 +167,8 @@ class JsonCutter:
         return key
 
     def _pass_comma(self, closer: bytes) -> None:
+        if not closer:
+            return  # No comma stands between documents.
         found = self._peek()
         if found not in (b",", closer):
             raise self._malformed(f"expected ',' or '{closer.decode()}'")
@@ -212,6 +217,22 @@ class JsonCutter:
     def _line(self, position: int) -> int:
         starts = range(0, position, self._size)
         return 1 + sum(self._file.read(start, min(self._size, position - start)).count(b"\n") for start in starts)
+
+
+def _length_of_similar_items(view: memoryview) -> int:
+    """The length of a run of whole items at the start of the view, or 0 if none is found.
+
+    Skipping items one by one is slow. They mostly begin with the same key, so this guesses that one ends at the comma
+    before that key's last use. The guess is right if all that comes before the comma is valid as a list.
+    """
+    if opening := _FIRST_KEY.match(view):
+        items = bytearray(b"[") + view
+        if (comma := items.rfind(b",", 0, items.rfind(opening[0]))) > 0:
+            items[comma:] = b"]"
+            with suppress(msgspec.DecodeError):
+                _skip_value(items)
+                return comma - 1
+    return 0
 
 
 def _length_of_value(view: memoryview) -> int:
