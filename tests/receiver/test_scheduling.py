@@ -34,6 +34,10 @@ def whole(trace, *tools, **options):
     return [*map(trace.tool, tools), trace.parent(JOB, **options)]
 
 
+def poll(receiver, spans):
+    receiver.intake.submit_polled(list(otlp_json.read(json.dumps(document(*spans)).encode()))).result()
+
+
 def agent(trace, name, **options):
     attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
     return trace.span(f"invoke_agent {name}", attributes, **options)
@@ -237,9 +241,14 @@ def test_so_does_a_polled_run_that_began_before_the_first_poll_reaches(receiver,
     since = receiver.connection.time - 3600 * SECOND
     backend = Mock(batch_size=1, search=lambda search: SearchPage([]))
     Poller(backend, since, Settings(SECOND, SECOND, SECOND), list, lambda: receiver.connection).poll()
-    spans = resumed_by_a_processor(receiver.trace(), since + frozen * SECOND)
-    receiver.intake.submit_polled(list(otlp_json.read(json.dumps(document(*spans)).encode()))).result()
+    poll(receiver, resumed_by_a_processor(receiver.trace(), since + frozen * SECOND))
     assert receiver.settled() == [reason]
+
+
+def test_a_polled_trace_is_not_refused_for_its_size_since_it_would_hold_up_all_later_ones(receiver, monkeypatch):
+    monkeypatch.setattr(limits, "REQUEST_BYTES", 100)
+    poll(receiver, whole(receiver.trace(), "a", "b"))
+    assert receiver.settled() == ["covered"]
 
 
 @pytest.mark.parametrize(("seconds", "reason"), [(9, "covered"), (11, "trace_broken"), (GIVE_UP * 5, "trace_broken")])

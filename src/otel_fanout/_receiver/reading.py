@@ -15,7 +15,7 @@ from .._runs.catalog import Catalog
 from .._runs.membership import may_be_parent
 from .._runs.trace_tree import is_verdict_span
 from .._sources.traces import Item, Partial, TraceError, check_span
-from .batches import Batch, EncodedBatch, encode_batch, ties_of
+from .batches import POLLED, Batch, EncodedBatch, encode_batch, ties_of
 from .decoding import too_large
 from .losses import Loss
 from .lost_calls import LostCall, is_worth_keeping
@@ -107,5 +107,6 @@ class RequestReader:
     def _add(self, batch: EncodedBatch) -> None:
         self.batches.append(batch)
         self.size += len(batch.body)
-        if self.size > limits.REQUEST_BYTES:
+        # A polled trace cannot be sent in smaller batches. It is trimmed when it is judged.
+        if self.size > limits.REQUEST_BYTES and self.sender != POLLED:
             raise too_large(f"{limits.REQUEST_BYTES // 2**20} MiB once its spans are stored")
