@@ -94,6 +94,14 @@ def test_a_trace_that_is_read_again_after_give_up_is_not_announced_again(serve, 
         assert (len(jaeger.requests) > first, server.metric("fanout_runs_total")) == (True, 1)
 
 
+def test_a_count_that_waits_for_its_quiet_period_is_no_lag(hook):
+    with Server("--notify", hook.address) as server:
+        server.judge(as_document(Run("a", ago=0).spans))
+        eventually(lambda: messages(hook) and not server.stored("outbox"))
+        server.judge(as_document(Run("a", ago=0).spans))
+        assert (server.stored("outbox"), server.metric("fanout_receiver_lag_seconds", queue="outbox")) == (1, 0)
+
+
 def test_failed_runs_are_told_of_while_another_endpoint_hangs(serve, hook):
     over = threading.Event()
     with StandIn() as dead:

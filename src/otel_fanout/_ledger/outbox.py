@@ -8,13 +8,16 @@ from collections.abc import Iterable
 
 from .connection import Transaction
 
+_OLDEST = "SELECT id, kind, created_at FROM fanout_outbox ORDER BY id LIMIT 500"
+WAITING_SINCE = f"SELECT min(created_at) FROM ({_OLDEST}) AS oldest"
+"""A query for the time at which the oldest message first became due."""
+
 
 def enqueue(transaction: Transaction, kind: str, bodies: Iterable[str], due_at: int = 0) -> None:
-    """`kind` names the destination. A message is not sent before `due_at`."""
-    now = transaction.now
-    transaction.insert(
-        "fanout_outbox (kind, due_at, created_at, body)", [(kind, max(due_at, now), now, body) for body in bodies]
-    )
+    """`kind` names the destination. A message is not sent before `due_at`, and its age counts from then."""
+    due_at = max(due_at, transaction.now)
+    rows = [(kind, due_at, due_at, body) for body in bodies]
+    transaction.insert("fanout_outbox (kind, due_at, created_at, body)", rows)
 
 
 def claim(transaction: Transaction, kind: str, limit: int, lease: int) -> dict[int, str]:
@@ -35,7 +38,6 @@ def delete(transaction: Transaction, ids: Iterable[int]) -> None:
 
 def expire(transaction: Transaction, before: int) -> list[str]:
     """Give up some of the messages that are older than `before`, and return the kind of each."""
-    oldest = "SELECT id, kind, created_at FROM fanout_outbox ORDER BY id LIMIT 500"
-    old = {id: kind for id, kind, created_at in transaction.select(oldest) if created_at < before}
+    old = {id: kind for id, kind, created_at in transaction.select(_OLDEST) if created_at < before}
     delete(transaction, old)
     return list(old.values())

@@ -14,6 +14,7 @@ from .._emit.exporters import load_exporter
 from .._emit.metrics import metrics_for
 from .._emit.verdict_spans import parent_of
 from .._extras import require
+from .._ledger import outbox
 from .._ledger.base import LedgerError
 from .._ledger.verdicts import VerdictStore
 from .._model.text import SECOND
@@ -72,11 +73,8 @@ class Telemetry:
 
     def _lag(self, options: CallbackOptions) -> Iterator[Observation]:
         connection = self._verdicts.connection
-        oldest = {
-            "judging": "SELECT min(due_at) FROM fanout_traces",
-            "outbox": "SELECT created_at FROM fanout_outbox ORDER BY id LIMIT 1",
-        }
+        oldest = {"judging": "SELECT min(due_at) FROM fanout_traces", "outbox": outbox.WAITING_SINCE}
         with suppress(LedgerError):
             for queue, sql in oldest.items():
-                since = next((row[0] for row in connection.select(sql)), None)
+                since = connection.select(sql)[0][0]
                 yield Observation(max(connection.now() - since, 0) / SECOND if since else 0, {"queue": queue})
