@@ -89,4 +89,7 @@ def test_an_openai_agents_tool_that_waits_for_approval_is_not_taken_for_done(sco
     assert reason(arguments, 100) == "ending_unseen"
     assert reason(arguments, 100, 400) == "covered"  # The tool returned None, and the model got that.
     assert reason(arguments | result, 100) == "covered"  # The tool's result is the agent's answer.
-    assert reason({}, 100) == "covered"  # Content is off, so a lacking result means nothing.
+    assert reason({}, 100) == "ending_unseen"  # Content is off, and the agent never went back to the model.
+    assert reason({}, 100, 400) == "covered"
+    assert reason(arguments) == "ending_unseen"  # The model's calls have no spans, but a result would be recorded.
+    assert reason(arguments | result) == "covered"

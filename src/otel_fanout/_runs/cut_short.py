@@ -37,11 +37,10 @@ def doubt_calls_cut_short(parent: SpanRecord, records: list[SpanRecord], until: 
 
 def _is_unanswered(tool: SpanRecord, agent: SpanRecord, last_turn: int | None) -> bool:
     """Whether the agent seems not to have taken a result of the tool to its model. The tool's span has no result."""
-    if tool.timing.may_be_queued and (tool.arguments is None or last_turn is None):
-        # Such a framework may return a tool's result as the agent's answer. So the hint counts only if the result would
-        # have been recorded, as the arguments were, and the model's calls have spans.
-        return False
     if last_turn is not None:
         return last_turn < tool.start
     # Some instrumentations give a model's calls no spans. One that records arguments would also record a result.
-    return tool.arguments is not None or (agent.end or 0) - (tool.end or 0) < _QUICKEST_MODEL_CALL
+    if tool.arguments is not None:
+        return True
+    # The spans of a framework's callbacks end in quick succession in a healthy run too.
+    return not tool.timing.may_be_queued and (agent.end or 0) - (tool.end or 0) < _QUICKEST_MODEL_CALL
