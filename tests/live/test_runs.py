@@ -249,6 +249,35 @@ def test_a_lost_context_is_named_with_its_remedy(app, selector):
     assert skipped.message.startswith("required branch 'b' never started; no tool or agent was recognized")
 
 
+@pytest.mark.parametrize(
+    ("branches", "lost", "outcome"),
+    [
+        (["a", "b"], "ab", ("inconclusive", "context_lost")),
+        (["a", "b"], "a", ("fail", "required_missing")),
+        ([{"id": "a", "authority": "each", "min_calls": 3}], "aaa", ("inconclusive", "context_lost")),
+        ([{"id": "a", "authority": "each", "min_calls": 3}], "aa", ("fail", "required_missing")),
+        ([{"id": "a", "key": "args.k", "items": [1, 2]}], "aa", ("inconclusive", "context_lost")),
+        (list(map(str, range(100))), list(map(str, range(100))), ("inconclusive", "context_lost")),
+    ],
+)
+def test_a_run_that_lacks_only_calls_without_context_is_inconclusive(app, branches, lost, outcome):
+    with app.parent(manifest(*branches, proof="status")):
+        for name in lost:
+            with no_context(), app.tool(name):
+                pass
+    assert (app.verdicts[0].status, app.verdicts[0].reason) == outcome
+    assert app.replayed() == [app.last]
+
+
+def test_a_prerequisite_without_context_is_no_breach_of_order(app):
+    with app.parent(manifest("a", {"id": "b", "after": ["a"]}, proof="status")):
+        with no_context(), app.tool("a"):
+            pass
+        with app.tool("b"):
+            pass
+    assert (app.verdicts[0].status, app.verdicts[0].reason) == ("inconclusive", "context_lost")
+
+
 def test_an_orphan_from_before_the_run_is_not_blamed(app):
     with app.fan_out(manifest("x")):
         with no_context(), app.tool("a"):

@@ -238,6 +238,7 @@ def test_runs_of_another_language_resume_and_finalize_by_their_id():
 
 def test_a_lost_context_is_named():
     (run,) = check(document(PARENT, tool(2, None, trace_id=2)))["runs"]
+    assert (run["status"], run["reason"]) == ("inconclusive", "context_lost")
     assert "without a parent" in run["summary"]
 
 

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from .._model.faults import BROKEN_RULES
+from .._model.record import SpanRecord
 from .._model.snapshot import Snapshot
-from .._model.text import quote
+from .._model.text import listing, quote
 from .._model.verdict import BranchRow, Finding, GroupOverlap, Overlap, State, Verdict, worst
+from .messages import CARRY_THE_CONTEXT
 from .revisions import doubt_after_revision
 from .states import UNCOVERED, UNSEEN, Facts, decide
 from .tally import Tally
@@ -90,9 +92,33 @@ def doubt_about(verdict: Verdict, snapshot: Snapshot, judge: Callable[[Snapshot]
     if doubt := doubt_after_revision(verdict, snapshot):
         return doubt
     if verdict.state is not State.COMPLETE:
-        return None
+        return _doubt_from_lost_calls(verdict, snapshot, judge) if snapshot.orphans else None
     if snapshot.dissent or not snapshot.skewed:
         return snapshot.dissent
-    other = judge(replace(snapshot, records={**snapshot.records, **{each.id: each for each in snapshot.skewed}}))
+    other = judge(_with_spans(snapshot, snapshot.skewed))
     message = f"with the spans that another host's clock puts outside the run, {other.summary}"
     return None if other.ok else Finding("clock_untrusted", None, message)
+
+
+def _doubt_from_lost_calls(
+    verdict: Verdict, snapshot: Snapshot, judge: Callable[[Snapshot], Verdict]
+) -> Finding | None:
+    """A run raises no alarm if all that it lacks may have been done by calls that had no trace context."""
+    is_about_an_absence = verdict.reason in _ABSENCES or verdict.reason == "out_of_order"
+    if snapshot.outcome != "success" or verdict.status != "fail" or not is_about_an_absence:
+        return None
+    if not (successes := [call for call in snapshot.orphans if not call.has_failure]):
+        return None
+    other = judge(_with_spans(snapshot, successes))
+    if not (other.ok or other.unseen):
+        return None
+    names = dict.fromkeys(call.check or call.call_name or call.name for call in successes)
+    message = (
+        f"what the run lacks may have been done by {listing(names)}, which started meanwhile without a parent, so the "
+        f"trace context may have been lost; {CARRY_THE_CONTEXT}"
+    )
+    return Finding("context_lost", None, message, successes[0].span_id)
+
+
+def _with_spans(snapshot: Snapshot, spans: Iterable[SpanRecord]) -> Snapshot:
+    return replace(snapshot, records={**snapshot.records, **{span.id: span for span in spans}})

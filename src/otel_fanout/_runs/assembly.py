@@ -74,8 +74,8 @@ class Assembly:
         return arrivals
 
     def add_lost_call(self, record: SpanRecord) -> bool:
-        """Returns whether the record is the first of its kind. One of each kind is enough."""
-        kind = record.kind, record.has_failure, record.evaluation.name
+        """Returns whether the record is new. One failure of each kind is enough, while each success may be owed."""
+        kind = (record.kind, record.evaluation.name) if record.has_failure else record.id
         if kind in self._orphans:
             return False
         self._orphans[kind] = record

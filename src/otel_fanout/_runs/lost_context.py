@@ -2,7 +2,7 @@
 
 Such a call is the root of a trace of its own. If it failed, it may have been a call of any run that has a branch which
 it fits or whose model may have asked for it, that was open from its start to its end, and that had spans in its
-process. If it went well, it only explains why a call seems never to have started.
+process. If it went well, it covers nothing, but a run that lacks only such calls raises no alarm.
 
 Each source has one `LostCalls`, to which it adds such spans. A run asks for its share when it is judged, so the cost of
 a span does not depend on how many runs are open.
@@ -19,6 +19,7 @@ from .. import attributes as wire
 from .._dialects.reading import IDENTITY_KEYS, read_record
 from .._dialects.table import DSPY_SCOPES
 from .._judge.blind_instrumentations import ON_A_LOST_THREAD
+from .._model import limits
 from .._model.manifest import FrozenManifest
 from .._model.record import NO_EVIDENCE, SpanRecord
 from .._model.span import Span
@@ -28,8 +29,6 @@ from .evaluation import record_of
 from .membership import is_surely_a_parent
 
 _CALL_OR_CHECK_KEYS = IDENTITY_KEYS | {wire.CHECK_BRANCH}
-_HINTS = 32
-"""Calls that went well only give a hint, so a run looks at no more than this many."""
 
 
 class _Call(NamedTuple):
@@ -145,7 +144,7 @@ class LostCalls:
             fits = record.check in manifest.terms or manifest.branch_of(record) is not None
             return is_near and (fits or may_be_requested(record, manifest) or record.doubt == ON_A_LOST_THREAD)
 
-        found = list(filter(may_belong, islice(_between(self._successes, since, until), _HINTS)))
+        found = list(filter(may_belong, islice(_between(self._successes, since, until), limits.LOST_SUCCESSES)))
         for calls in list(self._failures.values()):
             if calls[-1].record.start >= since and may_belong(calls[-1]):
                 found += islice(_between(calls, since, until), 1)
