@@ -33,7 +33,7 @@ class InlineManifests(msgspec.Struct):
 
     def _note_selectors(self, manifest: FrozenManifest | Finding) -> None:
         if isinstance(manifest, FrozenManifest):
-            selectors = [(each.tool, each.agent, each.span, each.attributes) for each in manifest.selectors.values()]
+            selectors = [each.criteria for each in manifest.selectors.values()]
             self.selecting.setdefault(repr(selectors), manifest.to_json())
 
     def add(self, other: "InlineManifests") -> None:

@@ -5,7 +5,8 @@ from hashlib import blake2b
 
 from .._model.history import run_key
 from .._model.span import Span
-from ..attributes import REPLAY_RUN, RUN_ID
+from .._runs.membership import run_id_in
+from ..attributes import REPLAY_RUN
 
 Tie = tuple[int, int]
 """A trace's id, and either another trace's id or a negative number that stands for a run."""
@@ -15,8 +16,8 @@ def ties_of(span: Span) -> Iterator[Tie]:
     for trace, _ in span.links:
         if trace:
             yield span.trace, trace
-    if (run_id := span.attributes.get(RUN_ID)) not in (None, ""):
-        yield span.trace, _number_of_run(run_key(str(run_id)))
+    if (run_id := run_id_in(span.attributes)) is not None:
+        yield span.trace, _number_of_run(run_key(run_id))
     if (key := span.attributes.get(REPLAY_RUN)) is not None:
         yield span.trace, _number_of_run(str(key))
 

@@ -5,7 +5,6 @@ for what is not known.
 """
 
 import hashlib
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -18,7 +17,7 @@ from .errors import may_hold_error
 from .inputs import Exchange, MessageHistory, first_user_text, last_user_text, newest_exchanges, read_history
 from .messages import Answer, Call, Text
 from .outputs import calls_in, kinds_of, read_finish, read_output
-from .payloads import ABSENT, as_data
+from .payloads import ABSENT, as_data, read_stored
 from .shapes import PLACEHOLDERS
 
 _NEAR_THE_END = 8
@@ -39,21 +38,12 @@ def fingerprint(data: object) -> str | None:
 
 def read_model_call(span: Span) -> ModelCall:
     """Read a model's span. A stored `fanout.replay.turn` is preferred to the content, which may have been cut."""
-    found: ModelCall | None = _decoded(span.attributes.get(wire.REPLAY_TURN), ModelCall)
+    found: ModelCall | None = read_stored(span.attributes.get(wire.REPLAY_TURN), ModelCall)
     if found is not None:
         return found
     found = _from_content(span)
-    reported = _decoded(span.attributes.get(wire.REPLAY_REQUESTS), tuple[Request, ...])
+    reported = read_stored(span.attributes.get(wire.REPLAY_REQUESTS), tuple[Request, ...])
     return found if reported is None else found.restated(reported)
-
-
-def _decoded(written: object, type: Any) -> Any:
-    if written is None:
-        return None
-    try:
-        return msgspec.json.decode(written if isinstance(written, str) else msgspec.json.encode(written), type=type)
-    except (msgspec.DecodeError, UnicodeError, TypeError, RecursionError):
-        return None
 
 
 def _from_content(span: Span) -> ModelCall:
@@ -141,6 +131,6 @@ def reply_contents_of(span: Span) -> list[tuple[object, object]]:
 def _exchanges_of(span: Span) -> list[Exchange | None]:
     history = read_history(span)
     exchanges = newest_exchanges(history)[0] if history else []
-    written = _decoded(span.attributes.get(wire.REPLAY_TURN), ModelCall)
+    written = read_stored(span.attributes.get(wire.REPLAY_TURN), ModelCall)
     count = len(exchanges) if written is None else len(written.replies or ())
     return [*exchanges] if count == len(exchanges) else [None] * count

@@ -46,6 +46,16 @@ def as_data(value: object) -> Any:
     return ABSENT if text.count("[") + text.count("{") > limits.CONTENT_NESTING and _is_too_deep(data) else data
 
 
+def read_stored(attribute: object, type: Any) -> Any:
+    """Decode an attribute in which otel-fanout has stored JSON. Return None if it is absent, or has been cut."""
+    if attribute is None:
+        return None
+    try:
+        return msgspec.json.decode(attribute if isinstance(attribute, str) else _encode(attribute), type=type)
+    except (msgspec.DecodeError, UnicodeError, TypeError, RecursionError):
+        return None
+
+
 def copy_as_data(value: object, decimal: Callable[[Decimal], object] = str) -> Any:
     """Return a copy of a Python value as JSON data, or ABSENT if it has no such form. Text is not decoded."""
     try:

@@ -36,11 +36,13 @@ class AttemptTally:
         """The attempts that have checks, as they were without them."""
         self.attempts: dict[str, Sequence[Attempt]] = {}
         """The attempts of each branch that has any."""
-        checks, propagating = self._sort()
+        self.ended_checks: dict[str, list[SpanRecord]] = {}
+        """The checks of each branch that have ended."""
+        propagating = self._sort()
         self.below = Below(manifest, self.records, propagating) if propagating else None
         self.conversations = Conversations(self.records)
         for branch in self.spans:
-            if attempts := self._attempts(manifest.terms[branch], self.spans[branch], checks.get(branch)):
+            if attempts := self._attempts(manifest.terms[branch], self.spans[branch], self.ended_checks.get(branch)):
                 self.attempts[branch] = attempts
 
     def not_refused(self) -> list[SpanRecord]:
@@ -56,10 +58,9 @@ class AttemptTally:
     def _is_same_work(self, inner: SpanRecord, outer: SpanRecord) -> bool:
         return (inner.tool or inner.branch or inner.agent) in (outer.tool, self.manifest.branch_of(outer))
 
-    def _sort(self) -> tuple[dict[str, list[SpanRecord]], list[SpanRecord]]:
-        """Return the checks of each branch, and the spans that may have something to pass up to a call."""
+    def _sort(self) -> list[SpanRecord]:
+        """Return the spans that may have something to pass up to a call."""
         terms, fits_of = self.manifest.terms, self.manifest.fits
-        checks: dict[str, list[SpanRecord]] = {}
         propagating = []
         for record in self.records.values():
             fits = fits_of(record)
@@ -73,7 +74,7 @@ class AttemptTally:
                 if record.check not in terms:
                     self._misfit(record, "unknown_branch", (record.check,))
                 elif record.end is not None:
-                    checks.setdefault(record.check, []).append(record)
+                    self.ended_checks.setdefault(record.check, []).append(record)
             if (
                 record.paused
                 or record.inner is False
@@ -81,7 +82,7 @@ class AttemptTally:
                 or (not fits and (record.model or record.traits.protocol_call or record.has_evidence))
             ):
                 propagating.append(record)
-        return checks, propagating
+        return propagating
 
     def _misfit(self, record: SpanRecord, code: str, ids: tuple[str, ...]) -> None:
         revised_away = code == "unknown_branch" and any(ids[0] in each.terms for each in self.snapshot.manifests)

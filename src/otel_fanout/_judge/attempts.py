@@ -21,7 +21,7 @@ def take_evidence(record: SpanRecord, donor: SpanRecord) -> SpanRecord:
         return record
     own, given = record.evidence, donor.evidence
     verified, observed = own.verified, own.observed
-    gives_way = own.digest_from_expect and given.digest is not None and not given.digest_from_expect
+    gives_way = own.digest_from_expect and given.is_attested
     source = given if own.digest is None or gives_way else own
     # A check of another result says nothing about this one. But `expect` checks the call, whichever digest it has.
     if given.digest in (None, source.digest) or given.digest_from_expect:

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from .._model.record import UNREADABLE
 from .._model.terms import Terms
@@ -53,6 +54,11 @@ def assess(attempts: Sequence[Attempt], terms: Terms, window: ResultWindow) -> B
     elif not chosen:
         codes = ("attempt_absent" if receipts else "never_started",)
     return BranchStatus(gap, codes, chosen)
+
+
+def assess_alone(attempt: Attempt, terms: Terms, window: ResultWindow) -> BranchStatus:
+    """Tell what is wrong with one attempt, whatever the others of its branch did."""
+    return assess([attempt], replace(terms, authority="each", min_calls=1), window)
 
 
 def pending_of(attempts: Sequence[Attempt], receipts: Sequence[Attempt]) -> list[Attempt]:

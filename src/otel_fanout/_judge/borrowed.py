@@ -12,7 +12,7 @@ from .._model.evaluated import evaluated, queries_for
 from .._model.expressions import Expressions, Query
 from .._model.manifest import FrozenManifest
 from .._model.outcomes import MESSAGES, NO_READING, OWN, Outcome, Reading, reply_place, request_place
-from .._model.record import REQUESTS_SPAN, SpanRecord
+from .._model.record import BY_START, REQUESTS_SPAN, SpanRecord
 from .ancestry import NearestAncestor
 from .attempts import Attempt
 from .model_calls import Turn, turns_of
@@ -27,8 +27,7 @@ def with_outcomes(
     result: tuple[SpanRecord, int] | None,
 ) -> SpanRecord:
     """Evaluate a call that has no span. Its request and its reply are each given as a model's record and an index."""
-    branch = manifest.branch_of(stand_in) if manifest.has_expressions else None
-    if branch is None or (expressions := manifest.terms[branch].expressions) is None:
+    if (expressions := manifest.expressions_of(manifest.branch_of(stand_in))) is None:
         return stand_in
     request = reading_of(args[0], request_place(args[1])) if args else NO_READING
     reply = reading_of(result[0], reply_place(result[1])) if result else NO_READING
@@ -144,4 +143,4 @@ def first_and_last(turns: Sequence[Turn]) -> tuple[Turn | None, Turn | None]:
 
 
 def _in_order(turn: Turn) -> tuple[int, int]:
-    return turn.span.start, turn.span.id
+    return BY_START(turn.span)

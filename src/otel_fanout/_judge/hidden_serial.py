@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from .._model.text import MS, show_duration
 from .attempts import Attempt
-from .intervals import ONE_BY_ONE, Measure, length_of, peak_of, sure_times
+from .intervals import ONE_BY_ONE, Measure, busy_stretches, length_of, peak_of, sure_times
 
 # A loop's heartbeat cannot vouch for less time than this.
 _SHORTEST_MEASURABLE = 5 * MS
@@ -46,13 +46,7 @@ def _at_peak(receipts: Sequence[Attempt], peak: int) -> tuple[int, int]:
 
 def _busy_stretches(spans: Iterable[Attempt]) -> list[list[int]]:
     """Return the times during which at least one of the spans was in progress."""
-    stretches: list[list[int]] = []
-    for start, end in sorted(zip(*sure_times(list(spans)), strict=True)):
-        if stretches and start < stretches[-1][1]:
-            stretches[-1][1] = max(stretches[-1][1], end)
-        else:
-            stretches.append([start, end])
-    return stretches
+    return busy_stretches(zip(*sure_times(list(spans)), strict=True))
 
 
 def _threads_prove(receipts: Sequence[Attempt], peak: int) -> bool:

@@ -28,14 +28,19 @@ def length_of(receipt: Attempt) -> int:
     return end - receipt.start if end > receipt.start else 0
 
 
-def covered_time(intervals: Iterable[tuple[int, int]]) -> int:
-    """Return the time that lies within at least one of the intervals."""
-    total, reached = 0, None
+def busy_stretches(intervals: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """Return the start and the end of each stretch of time that lies within at least one of the intervals."""
+    stretches: list[list[int]] = []
     for start, end in sorted(intervals):
-        begin = start if reached is None or start > reached else reached
-        if end > begin:
-            total, reached = total + end - begin, end
-    return total
+        if not stretches or start >= stretches[-1][1]:
+            stretches.append([start, end])
+        elif end > stretches[-1][1]:
+            stretches[-1][1] = end
+    return stretches
+
+
+def covered_time(intervals: Iterable[tuple[int, int]]) -> int:
+    return sum([end - start for start, end in busy_stretches(intervals) if end > start])
 
 
 def peak_of(starts: Iterable[int], ends: Iterable[int]) -> int:

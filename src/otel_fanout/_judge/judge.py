@@ -136,7 +136,7 @@ def _in_order(findings: Iterable[Finding], reason: str | None) -> list[Finding]:
 
 def _coverage(tally: Tally) -> Coverage:
     manifest = tally.manifest
-    required = len(manifest.required) - len(tally.not_owed)
+    required = tally.count_required()
     optional_covered = tally.count_covered(manifest.optional) if manifest.optional else 0
     return Coverage(required, required - len(tally.required_gaps), manifest.optional_quorum, optional_covered)
 

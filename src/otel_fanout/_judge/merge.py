@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 from .._model.expressions import key_digest
-from .._model.record import SpanRecord
+from .._model.record import BY_START, SpanRecord
 from .._model.text import listing, plural, quote
 from .._model.values import read_digest
 from .._model.verdict import Finding
@@ -74,7 +74,7 @@ def _ran_beside(attempt: Attempt, join: SpanRecord) -> bool:
 def merged_findings(tally: Tally, joins: Sequence[SpanRecord], declaring: Sequence[SpanRecord]) -> Iterator[Finding]:
     claims = {
         claim: record.span_id
-        for record in sorted(declaring, key=lambda record: (record.start, record.id))
+        for record in sorted(declaring, key=BY_START)
         if record.merge
         for claim in zip_longest(record.merge.digests, record.merge.branches, fillvalue="")
     }

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from .._model.expressions import item_id
-from .._model.record import UNREADABLE
+from .._model.record import BY_START, UNREADABLE
 from .._model.terms import Terms
 from .._model.text import listing, plural, quote, show_duration, spell_duration
 from .._model.verdict import Finding, Overlap, State
 from .ancestry import ancestor_ids
 from .attempts import Attempt, is_receipt
-from .authority import BranchStatus, assess, distinct_calls
+from .authority import BranchStatus, assess_alone, distinct_calls
 from .expression_messages import NO_CONTENT, check_problem, content_problem, name_items, plan_problem, show
 from .keys import assess_branch, by_key, unreadable
 from .states import MERGE_FELL_SHORT, UNPROVEN
@@ -84,10 +84,13 @@ def gap_findings(tally: Tally, branch: str, hint: str) -> Iterator[Finding]:
 
 def _surely_absent(tally: Tally, branch: str) -> list[str]:
     """A call whose key could not be read may have been for any of the items that seem to have none."""
-    terms = tally.terms[branch]
-    keyless = unreadable(by_key(tally.attempts.get(branch, ()), terms).get(None, ()), terms) if terms.items else ()
     absent = _items_with(tally, branch, "missing")
-    return absent if len(absent) > len(keyless) else []
+    return absent if absent and len(absent) > len(_calls_for_any_key(tally, branch)) else []
+
+
+def _calls_for_any_key(tally: Tally, branch: str) -> list[Attempt]:
+    terms = tally.terms[branch]
+    return unreadable(by_key(tally.attempts.get(branch, ()), terms).get(None, ()), terms)
 
 
 def _problems(tally: Tally, branch: str, status: BranchStatus, hint: str) -> Iterator[tuple[str, str, int | None]]:
@@ -113,16 +116,15 @@ def _problems(tally: Tally, branch: str, status: BranchStatus, hint: str) -> Ite
 
 
 def latest_span(calls: Iterable[Attempt]) -> int | None:
-    latest = max(calls, key=lambda call: (call.start, call.id), default=None)
+    latest = max(calls, key=BY_START, default=None)
     return None if latest is None else latest.span_id
 
 
 def _calls_lacking(tally: Tally, branch: str, status: BranchStatus, code: str) -> list[Attempt]:
     terms = tally.terms[branch]
-    alone = replace(terms, authority="each", min_calls=1)
-    calls = [call for call in status.chosen if code in assess([call], alone, tally.window).codes]
+    calls = [call for call in status.chosen if code in assess_alone(call, terms, tally.window).codes]
     if code == "content_unavailable" and terms.keyed:
-        calls += unreadable(by_key(tally.attempts.get(branch, ()), terms).get(None, ()), terms)
+        calls += _calls_for_any_key(tally, branch)
     return calls
 
 
@@ -308,7 +310,7 @@ _PROVEN_BY = {
 
 def _what_finished(tally: Tally, requested: int | None) -> str:
     manifest = tally.manifest
-    required = len(manifest.required) - len(tally.not_owed)
+    required = tally.count_required()
     counts = [f"{required:,} of {required:,} required"] if required else []
     if manifest.optional:
         counts.append(f"{tally.count_covered(manifest.optional):,} of {len(manifest.optional):,} optional")

@@ -74,7 +74,7 @@ class Narrowing:
         asked = (each for attempts in tally.attempts.values() for each in attempts if is_made_of(each, call))
         if any(attempt.start < self._settled_until for attempt in asked):
             return False
-        checks = self._checks_in(tally.records)
+        checks = tally.ended_checks
         branches = self._prerequisites.intersection([*tally.attempts, *checks])
         return not any(self._collides(branch, tally, checks.get(branch, ())) for branch in branches)
 
@@ -136,7 +136,7 @@ class Narrowing:
         horizon = min([tally.snapshot.now, *(it.start for spans in ordered for it in spans if it.end is None)])
         records = (tally.records[id] for id in unit_of)
         staying = {unit_of[it.id] for it in records if it.end is None or max(it.start, it.end) > horizon}
-        checks = self._checks_in(tally.records)
+        checks = tally.ended_checks
         self._checked.update(checks)
         while True:
             count = len(staying)
@@ -183,13 +183,6 @@ class Narrowing:
 
     def _is_ruled(self, record: SpanRecord) -> bool:
         return self._manifest.branch_of(record) in self._ruled
-
-    def _checks_in(self, records: Mapping[int, SpanRecord]) -> dict[str, list[SpanRecord]]:
-        checks: dict[str, list[SpanRecord]] = {}
-        for record in records.values():
-            if record.check in self._prerequisites and record.end is not None:
-                checks.setdefault(record.check or "", []).append(record)
-        return checks
 
 
 def _end(record: SpanRecord) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from .._model.record import SpanRecord
+from .._model.record import BY_START, SpanRecord
 from .._model.text import plural, quote
 from .._model.verdict import Finding, Permission
 from .attempt_tally import AttemptTally
@@ -19,8 +19,6 @@ from .settled import SettledCalls
 
 SettledByBranch = Mapping[str, SettledCalls]
 """For each branch, the calls that a gate has left out of the tally."""
-
-_in_order = attrgetter("start", "id")
 
 
 class Breach(NamedTuple):
@@ -40,7 +38,7 @@ def broken_rules(tally: AttemptTally) -> list[Finding]:
 
 
 def _culprit(finding: Finding, calls: Sequence[SpanRecord]) -> SpanRecord:
-    return (max if finding.code == "too_many_calls" else min)(calls, key=_in_order)
+    return (max if finding.code == "too_many_calls" else min)(calls, key=BY_START)
 
 
 def is_made_of(call: SpanRecord, span_ids: Collection[int]) -> bool:
@@ -85,7 +83,7 @@ def _without_a_key(tally: AttemptTally, branch: str, keyless: Sequence[Attempt])
     terms = tally.manifest.terms[branch]
     running = [call for call in keyless if call.end is None and tally.snapshot.outcome != "open"]
     if calls := unreadable(keyless, terms) + running:
-        message = f"branch {quote(branch)} {content_problem(sorted(calls, key=_in_order), terms)}"
+        message = f"branch {quote(branch)} {content_problem(sorted(calls, key=BY_START), terms)}"
         yield Breach(Finding("content_unavailable", branch, message), calls, message)
 
 

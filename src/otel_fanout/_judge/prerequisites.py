@@ -4,11 +4,11 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 
 from msgspec.structs import replace
 
-from .._model.record import COARSE_ERROR
+from .._model.record import BY_START, COARSE_ERROR
 from .._model.terms import Terms
 from .attempt_tally import AttemptTally
 from .attempts import Attempt, as_of, is_success, with_checks
@@ -59,7 +59,7 @@ class Prerequisite:
     @cached_property
     def content_problem(self) -> str:
         """Why an expression of the branch could not be evaluated."""
-        calls = sorted([*self._earlier.of_key(None), *self._attempts], key=attrgetter("start", "id"))
+        calls = sorted([*self._earlier.of_key(None), *self._attempts], key=BY_START)
         return content_problem(calls, self._terms)
 
     def _calls_of(self, key: str | None) -> list[Attempt]:

@@ -20,11 +20,12 @@ def doubt_after_revision(verdict: Verdict, snapshot: Snapshot) -> Finding | None
         return None
     *before, manifest = snapshot.manifests
     earlier = [each for each in snapshot.records.values() if each.id > 0 and each.ended_by(snapshot.revised_at)]
-    always_applied = set.intersection(*({_text(it) for _, it in _selectors(each)} for each in before))
+    always_applied = set.intersection(*({repr(it.criteria) for _, it in _selectors(each)} for each in before))
     always_kept = frozenset.intersection(*(each.attribute_keys for each in before))
     decisive = _decisive(verdict, manifest)
     for role, selector in _selectors(manifest):
-        if role in decisive and _text(selector) not in always_applied and _may_miss(selector, earlier, always_kept):
+        is_new = repr(selector.criteria) not in always_applied
+        if role in decisive and is_new and _may_miss(selector, earlier, always_kept):
             message = (
                 f"version {manifest.version} has a new selector for {role}, and too little was kept of earlier spans "
                 "to tell whether they fit it; select by `tool` or `agent` alone, or use a new run id"
@@ -50,10 +51,6 @@ def _decisive(verdict: Verdict, manifest: FrozenManifest) -> set[str]:
     if verdict.reason == "join_missing":
         return {"`join`"}
     return {quote(row.id) for row in verdict.branches if row.status == "missing"}
-
-
-def _text(selector: Selector) -> str:
-    return repr((selector.tool, selector.agent, selector.span, sorted(selector.attributes.items())))
 
 
 def _may_miss(selector: Selector, earlier: list[SpanRecord], kept: frozenset[str]) -> bool:

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from operator import attrgetter
 
 from msgspec.structs import replace
 
 from .._model.faults import BROKEN_RULES
-from .._model.record import SpanRecord
+from .._model.record import BY_START, SpanRecord
 from .._model.verdict import AttemptRow, BranchRow
-from .authority import BranchStatus, assess
+from .authority import BranchStatus, assess_alone
 from .order import breaches
 from .requested import Requests
 from .tally import Tally
@@ -60,7 +59,7 @@ class Rows:
     def attempts(self, attempts: Sequence[SpanRecord]) -> tuple[AttemptRow, ...]:
         if len(attempts) == 1:
             return (self._attempt(self._calls.by_id.get(attempts[0].id, attempts[0])),)
-        return tuple(map(self._attempt, sorted(self._calls.timed(attempts), key=attrgetter("start", "id"))))
+        return tuple(map(self._attempt, sorted(self._calls.timed(attempts), key=BY_START)))
 
     def _attempt(self, call: SpanRecord) -> AttemptRow:
         return AttemptRow(
@@ -84,7 +83,7 @@ class Rows:
     def _branch_of(self, name: str, status: BranchStatus) -> str:
         if status.chosen:
             return self._calls.names[status.chosen[0].id]
-        return self._tally.manifest.branch_of(SpanRecord(0, None, name, 0, 0, tool=name)) or name
+        return self._tally.manifest.branch_of_tool(name) or name
 
     def _absent_calls(self, branch: str, status: BranchStatus) -> int:
         """Count the calls that the manifest asks for and that never started."""
@@ -98,10 +97,10 @@ class Rows:
         return max(never_started, terms.min_calls - len(keys) + never_started if terms.items is None else 0)
 
     def _mark_branch(self, branch: str, status: BranchStatus) -> None:
-        alone = replace(self._tally.terms[branch], authority="each", min_calls=1)
+        terms, window = self._tally.terms[branch], self._tally.window
         for work in status.by_key.values() if status.by_key else [status]:
             for attempt in work.chosen if work.gap else ():
-                own = work if work.gap == "conflicting" else assess([attempt], alone, self._tally.window)
+                own = work if work.gap == "conflicting" else assess_alone(attempt, terms, window)
                 if own.gap:
                     self._faults[attempt.id] = own.codes[0]
 

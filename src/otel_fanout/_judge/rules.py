@@ -55,10 +55,18 @@ def lost_failures(tally: Tally) -> Iterator[Finding]:
 
 def required(tally: Tally) -> Iterator[Finding]:
     """Every required branch must be covered, and no branch may be in conflict."""
-    hints = messages.absence_hints(tally) if tally.required_gaps else {}
-    for branch, status in tally.gaps.items():
-        if status.gap == "conflicting" or "limit_exceeded" in status.codes or tally.is_required(branch):
-            yield from messages.gap_findings(tally, branch, hints.get(branch, hints.get(None, "")))
+    deciding = [
+        branch
+        for branch, status in tally.gaps.items()
+        if status.gap == "conflicting" or "limit_exceeded" in status.codes or tally.is_required(branch)
+    ]
+    return _findings_of_gaps(tally, deciding)
+
+
+def _findings_of_gaps(tally: Tally, branches: list[str]) -> Iterator[Finding]:
+    hints = messages.absence_hints(tally) if branches else {}
+    for branch in branches:
+        yield from messages.gap_findings(tally, branch, hints.get(branch, hints[None]))
 
 
 def quorums(tally: Tally) -> Iterator[Finding]:
@@ -93,10 +101,7 @@ def remarks(tally: Tally, gaps: list[str]) -> Iterator[Finding]:
     """Findings that decide nothing."""
     if tally.below and (lost := tally.below.lost_evidence):
         yield messages.lost_evidence(sorted({record.name for record in lost}))
-    optional = [branch for branch in gaps if not tally.is_required(branch)]
-    hints = messages.absence_hints(tally) if optional else {}
-    for branch in optional:
-        yield from messages.gap_findings(tally, branch, hints.get(branch, hints[None]))
+    yield from _findings_of_gaps(tally, [branch for branch in gaps if not tally.is_required(branch)])
     for branch, attempts in tally.attempts.items():
         if len(attempts) > 1 or tally.manifest.has_expressions:
             yield from _surplus(tally, branch)

@@ -7,7 +7,7 @@ it could. So the time between calls, as for a model's answer, is no part of it.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from .._model.record import SpanRecord
+from .._model.record import BY_START, SpanRecord
 from .._model.terms import Terms
 from .ancestry import NearestAncestor
 from .attempts import Attempt
@@ -65,7 +65,7 @@ class SerialWork:
         present = {self._names.get(call.id, "") for call in calls}
         finish_of_branch: dict[str, int] = {}
         to_retry: dict[object, tuple[Attempt, int]] = {}
-        for call in sorted(calls, key=lambda call: (call.start, call.id)):
+        for call in sorted(calls, key=BY_START):
             name = self._names.get(call.id, "")
             terms = self._terms.get(name)
             ready = 0

@@ -57,6 +57,9 @@ class Tally(AttemptTally):
     def is_required(self, branch: str) -> bool:
         return self.manifest.terms[branch].required and branch not in self.not_owed
 
+    def count_required(self) -> int:
+        return len(self.manifest.required) - len(self.not_owed)
+
     def count_covered(self, branches: Sequence[str]) -> int:
         return sum(branch not in self.gaps for branch in branches)
 

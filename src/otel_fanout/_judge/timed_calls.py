@@ -13,7 +13,7 @@ from operator import attrgetter
 import msgspec
 from msgspec.structs import replace
 
-from .._model.record import SpanRecord
+from .._model.record import BY_START, SpanRecord
 from .._model.text import MS
 from .ancestry import NearestAncestor, ancestor_ids
 from .attempts import Attempt, is_receipt
@@ -22,7 +22,7 @@ from .tally import Tally
 
 # A longer pause between two calls may hide a model call that has no span.
 _LONGEST_HANDOVER = 100 * MS
-_START, _IN_ORDER = attrgetter("start"), attrgetter("start", "id")
+_START = attrgetter("start")
 
 
 class TimedTurn(msgspec.Struct):
@@ -62,7 +62,7 @@ class TimedCalls:
         self.turns = list(self._requested_turns(requests)) if requests else []
         self._add_other_calls(tally)
         if len(self.turns) > 1:
-            self.turns.sort(key=lambda turn: (_IN_ORDER(turn.model or turn.calls[0]), [it.id for it in turn.calls[:1]]))
+            self.turns.sort(key=lambda turn: (BY_START(turn.model or turn.calls[0]), [it.id for it in turn.calls[:1]]))
 
     def timed(self, attempts: Iterable[Attempt]) -> list[Attempt]:
         return [self.by_id.get(attempt.id, attempt) for attempt in attempts]
@@ -111,12 +111,12 @@ class TimedCalls:
         others = [it for it in self.by_id.values() if it.id not in placed and (it.tool or it.id in in_branches)]
         if not others:
             return
-        models = sorted((it.span for it in tally.calls.turns if it.span.id not in self.by_id), key=_IN_ORDER)
+        models = sorted((it.span for it in tally.calls.turns if it.span.id not in self.by_id), key=BY_START)
         models_of: defaultdict[int | None, list[SpanRecord]] = defaultdict(list)
         for span in models:
             models_of[self._caller_of(span)].append(span)
         found: defaultdict[tuple[int | None, int | None], list[Attempt]] = defaultdict(list)
-        for call in sorted(others, key=_IN_ORDER):
+        for call in sorted(others, key=BY_START):
             caller, request = self._caller_of(call), tally.calls.call_of.get(call.wrapper_id or call.id)
             model = request.turn.span if request else _latest_model(call, models_of[caller]) if models else None
             found[caller, model.id if model else None].append(call)
@@ -141,7 +141,7 @@ def _stretches(calls: Sequence[Attempt], longest_pause: int, models: Sequence[Sp
     """Split the calls wherever none runs for too long, or one of the models starts while none runs."""
     stretches: list[list[Attempt]] = []
     busy_until = 0
-    for call in sorted(calls, key=_IN_ORDER):
+    for call in sorted(calls, key=BY_START):
         follows_a_model = models and _starts_between(models, busy_until, call.start)
         if not stretches or follows_a_model or call.start - busy_until > longest_pause:
             stretches.append([])
@@ -163,7 +163,7 @@ def _with_true_times(calls: dict[int, Attempt], tally: Tally) -> dict[int, Attem
     for id in ancestor_ids(agents, tally.records) & calls.keys():
         timed[id] = replace(calls[id], timing=replace(calls[id].timing, may_be_queued=True))
     for id, served in _server_spans(calls, tally).items():
-        first, end = min(served, key=_IN_ORDER), max(span.end or 0 for span in served)
+        first, end = min(served, key=BY_START), max(span.end or 0 for span in served)
         timed[id] = replace(calls[id], start=first.start, end=end, timing=first.timing, traits=first.traits)
     return timed
 

@@ -13,7 +13,7 @@ def queries_for(record: SpanRecord, expressions: Expressions) -> list[Query]:
     """Return the queries to run. Without a success only the key is needed, and an attested digest is not remade."""
     if record.end is None or record.failed or record.paused or record.refused:
         return [expressions.key] if expressions.key else []
-    is_attested = record.evidence.digest is not None and not record.evidence.digest_from_expect
+    is_attested = record.evidence.is_attested
     return [query for query in expressions.queries if not (is_attested and query is expressions.evidence)]
 
 

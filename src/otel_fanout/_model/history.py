@@ -184,12 +184,7 @@ def _settings(manifest: FrozenManifest) -> dict[str, object]:
         own |= {kind: sources.get(kind) for kind in ("expect", "evidence", "key")}
         own |= {plan.key: {"from": plan.source, "value": plan.query.source} for plan in terms.plans}
         settings |= {f"{branch}.{key}": value for key, value in own.items()}
-        settings[f"{branch}.selector"] = selector and (
-            selector.tool,
-            selector.agent,
-            selector.span,
-            selector.attributes,
-        )
+        settings[f"{branch}.selector"] = selector and selector.criteria
     return settings
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import msgspec
 
 from . import limits, schema
-from .expressions import Query
+from .expressions import Expressions, Query
 from .matching import Index
 from .record import SpanRecord
 from .schema import (
@@ -150,7 +150,7 @@ class FrozenManifest:
     @property
     def evaluation_key(self) -> object:
         """Manifests with equal keys run the same expressions on the same spans, as those built for each run do."""
-        selectors = [(id, it.tool, it.agent, it.span, repr(it.attributes)) for id, it in self.selectors.items()]
+        selectors = [(id, repr(it.criteria)) for id, it in self.selectors.items()]
         expressions = [(id, terms.expressions) for id, terms in self.terms.items() if terms.expressions]
         return *selectors, *expressions, *self.parent_queries
 
@@ -167,6 +167,13 @@ class FrozenManifest:
     def branch_of(self, record: SpanRecord) -> str | None:
         found = self.fits(record)
         return found[0] if len(found) == 1 and found[0] in self.terms else None
+
+    def branch_of_tool(self, name: str) -> str | None:
+        """Return the branch that a call of this tool would fit, for a call that has no span."""
+        return self.branch_of(SpanRecord(0, None, f"execute_tool {name}", 0, None, tool=name))
+
+    def expressions_of(self, branch: str | None) -> Expressions | None:
+        return None if branch is None else self.terms[branch].expressions
 
     def forbids(self, record: SpanRecord) -> tuple[str, ...]:
         """Return the entries of `forbidden` that the span fits. A branch that it names counts as a tool's name."""
@@ -258,7 +265,7 @@ class FrozenManifest:
 
     def _meaning(self) -> tuple[object, ...]:
         # The order of the branches is left out, since branches from a set differ in order from process to process.
-        selectors = {id: (it.tool, it.agent, it.span, it.attributes) for id, it in self.selectors.items()}
+        selectors = {id: it.criteria for id, it in self.selectors.items()}
         quorums = [(quorum.name, set(quorum.members), quorum.at_least) for quorum in self.quorums]
         rules = self.deadline_ns, self.skew_ns, quorums, self.overlap, self.forbidden, self.requested_calls
         return self.label, self.terms, selectors, rules, self.show_keys, self.parent, self.join, self.revision

@@ -5,6 +5,7 @@ Records are stored as JSON (see stored_record.py). So a field keeps its name for
 
 from collections import deque
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -37,6 +38,11 @@ class Evidence(_Immutable, frozen=True):
     """The span has a check whose result is neither true nor false."""
     digest_from_expect: bool = False
     """The digest was made for `expect`, so a digest that was attested on another span of the call replaces it."""
+
+    @property
+    def is_attested(self) -> bool:
+        """Whether the application gave the digest."""
+        return self.digest is not None and not self.digest_from_expect
 
     @property
     def exists(self) -> bool:
@@ -263,6 +269,10 @@ class SpanRecord(_Immutable, frozen=True):
     def requests(self) -> tuple[Request, ...] | None:
         """The calls that a model's span asked for. None for any other span, or if the output was not read."""
         return self.model.requests if self.model else None
+
+
+BY_START = attrgetter("start", "id")
+"""The key that sorts records by their starts, in the same order on every source."""
 
 
 def attempt_id(given: str | None, span_id: int) -> str:

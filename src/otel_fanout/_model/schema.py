@@ -45,7 +45,12 @@ class Selector(_Keys, frozen=True, kw_only=True):
     attributes: dict[Name, str | bool | int | float] = {}
 
     def is_empty(self) -> bool:
-        return not (self.tool or self.agent or self.span or self.attributes)
+        return not any(self.criteria)
+
+    @property
+    def criteria(self) -> tuple[object, ...]:
+        """What the selector asks of a span, without the other keys that a branch has."""
+        return self.tool, self.agent, self.span, dict(sorted(self.attributes.items()))
 
 
 def names_in(given: str | tuple[str, ...] | None) -> tuple[str, ...]:

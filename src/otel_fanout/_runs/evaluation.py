@@ -8,12 +8,12 @@ content. Where a call's content lies on other spans than its own, `_judge/borrow
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from .. import attributes as wire
 from .._dialects.content import with_digests
 from .._dialects.conversation import read_model_call
+from .._dialects.payloads import read_stored
 from .._dialects.reading import read_record
 from .._model.evaluated import evaluated, queries_for
 from .._model.expressions import Expressions, outcomes_in
@@ -32,7 +32,6 @@ _MOST_QUERIES = 200
 
 _Stored = dict[str, dict[str, Outcome]]
 """Outcomes by their place, and then by their query's id."""
-_decode_stored = msgspec.json.Decoder(_Stored).decode
 
 
 def record_of(span: Span, manifest: FrozenManifest | None) -> SpanRecord:
@@ -43,7 +42,7 @@ def record_of(span: Span, manifest: FrozenManifest | None) -> SpanRecord:
         record = with_digests(record, span)
     if not manifest.has_expressions:
         return record
-    if expressions := _expressions_for(record, manifest):
+    if expressions := manifest.expressions_of(manifest.branch_of(record)):
         record = _with_own_outcomes(record, span, expressions)
     if record.model:
         record = _with_readings(record, span, model_places(span, record.model, manifest))
@@ -84,8 +83,7 @@ def outcome_attributes(record: SpanRecord, span: Span) -> dict[str, Any]:
         earlier = _stored_in(span.attributes.get(OUTCOMES))
         attributes[OUTCOMES] = _encoded(_merged(earlier, of_places, {OWN: evaluation.outcomes or {}}))
     if evaluation.name is not None:
-        is_attested = evidence.digest is not None and not evidence.digest_from_expect
-        remark = _NO_CONTENT if evaluation.content_missing else _ATTESTED * is_attested
+        remark = _NO_CONTENT if evaluation.content_missing else _ATTESTED * evidence.is_attested
         attributes |= {
             wire.REPLAY_EVALUATED: evaluation.name + remark,
             wire.REPLAY_KEY: evaluation.key,
@@ -95,13 +93,8 @@ def outcome_attributes(record: SpanRecord, span: Span) -> dict[str, Any]:
     return {key: value for key, value in attributes.items() if value is not None}
 
 
-def _expressions_for(record: SpanRecord, manifest: FrozenManifest) -> Expressions | None:
-    branch = manifest.branch_of(record)
-    return None if branch is None else manifest.terms[branch].expressions
-
-
 def _all_places(record: SpanRecord, span: Span, manifest: FrozenManifest) -> Iterator[Place]:
-    if expressions := _expressions_for(record, manifest):
+    if expressions := manifest.expressions_of(manifest.branch_of(record)):
         yield own_place(span, queries_for(record, expressions))
     if record.model:
         yield from model_places(span, read_model_call(span), manifest)
@@ -162,13 +155,7 @@ def _reading_at(place: Place, known: Mapping[str, Outcome]) -> Reading:
 
 
 def _stored_in(attribute: object) -> _Stored:
-    """An attribute that cannot be read, as after a length limit has cut it, holds nothing."""
-    if attribute is None:
-        return {}
-    try:
-        return _decode_stored(attribute if isinstance(attribute, str) else to_json(attribute))
-    except (msgspec.DecodeError, UnicodeError, TypeError, RecursionError):
-        return {}
+    return read_stored(attribute, _Stored) or {}
 
 
 def _merged(*several: _Stored) -> _Stored:

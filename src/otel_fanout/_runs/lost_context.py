@@ -89,7 +89,7 @@ class LostCalls:
         for branch, terms in manifest.terms.items() if manifest.has_expressions else ():
             if terms.expressions and terms.expressions.expect:
                 selector = manifest.selectors.get(branch)
-                given = selector and repr((selector.tool, selector.agent, selector.span, selector.attributes))
+                given = selector and repr(selector.criteria)
                 same = self._expectations.setdefault(None if selector else branch, {})
                 needs_more |= same.setdefault((given, terms.expressions.name), manifest) is manifest
         return needs_more

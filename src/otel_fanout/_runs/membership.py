@@ -39,6 +39,12 @@ def deciding_link(links: Iterable[tuple[Hashable, Link]]) -> Link | None:
     return next(iter(first_by_run.values())) if len(first_by_run) == 1 else None
 
 
+def run_id_in(attributes: Attributes) -> str | None:
+    """The id that the application has given to a parent's run."""
+    given = attributes.get(wire.RUN_ID)
+    return None if given in (None, "") else str(given)
+
+
 def is_call(record: SpanRecord) -> bool:
     return bool(record.model or record.tool or record.agent)
 

@@ -23,7 +23,7 @@ from .._judge.borrowed import Conversations, first_and_last, spans_of
 from .._model.expressions import TEXT, Query
 from .._model.manifest import FrozenManifest
 from .._model.outcomes import MESSAGES, OWN, reply_place, request_place
-from .._model.record import ModelCall, SpanRecord
+from .._model.record import ModelCall
 from .._model.span import Span
 from .._model.text import to_json
 
@@ -124,6 +124,5 @@ def _queries_of(tool: str | None, manifest: FrozenManifest | None) -> Sequence[Q
     """A reply that does not name its tool may be that of any."""
     if manifest is None or tool is None:
         return manifest.tool_queries if manifest else ()
-    branch = manifest.branch_of(SpanRecord(0, None, f"execute_tool {tool}", 0, None, tool=tool))
-    expressions = None if branch is None else manifest.terms[branch].expressions
+    expressions = manifest.expressions_of(manifest.branch_of_tool(tool))
     return expressions.queries if expressions else ()

@@ -18,6 +18,7 @@ from .._model.verdict import Finding, Verdict
 from .._sources.traces import Trace, TraceError
 from ..attributes import MANIFEST, REPLAY_RUNNING, RUN_MANIFEST
 from .catalog import Catalog
+from .membership import run_id_in
 
 ROUNDING = 1000
 """Jaeger and the console round times to microseconds, while a recorded freeze is exact."""
@@ -61,8 +62,7 @@ class Parent(msgspec.Struct, eq=False):
 
     @property
     def run_id(self) -> str | None:
-        given = self.span.attributes.get(wire.RUN_ID)
-        return None if given in (None, "") else str(given)
+        return run_id_in(self.span.attributes)
 
 
 def running_at_end(span: Span) -> list[SpanRecord]:

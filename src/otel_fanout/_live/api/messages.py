@@ -31,7 +31,7 @@ def _reads_messages(manifest: FrozenManifest, agent: str | None) -> bool:
     if agent is None or manifest.parent_queries or manifest.attribute_keys:
         return bool(manifest.model_queries)
     branch = manifest.branch_of(SpanRecord(0, None, f"{AGENT_OPERATION} {agent}", 0, None, agent=agent))
-    return branch is not None and manifest.terms[branch].expressions is not None
+    return manifest.expressions_of(branch) is not None
 
 
 def set_prompt(span: trace.Span, user_messages: Iterable[object]) -> None:

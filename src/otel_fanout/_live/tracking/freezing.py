@@ -12,6 +12,7 @@ from ..._ids import new_run_id
 from ..._model.manifest import FrozenManifest
 from ..._model.verdict import Finding
 from ..._runs.assembly import Assembly
+from ..._runs.membership import run_id_in
 from ..loops import running_loop
 from ..state.open_span import OpenSpan
 from ..state.run import LateFreeze, Run
@@ -43,10 +44,9 @@ def freeze(
         manifest = manifest or registry.catalog.resolve(attributes.get(wire.MANIFEST))
     except Exception:
         manifest = log_fault("freezing a manifest")
-    given_id = attributes.get(wire.RUN_ID)
-    has_id = given_id is not None and given_id != ""
+    given_id = run_id_in(attributes)
     manifests = [] if isinstance(manifest, Finding) else [manifest]
-    assembly = Assembly(str(given_id) if has_id else new_run_id(), manifests, int(at) - registry.ledger.offset)
+    assembly = Assembly(given_id or new_run_id(), manifests, int(at) - registry.ledger.offset)
     parent = node.open_span or OpenSpan(span, node.id, None, attributes)
     run = registry.processes.run_class(assembly, registry.ledger, parent, span.get_span_context())
     run.spans.keys[node.id] = node.key
@@ -67,7 +67,7 @@ def freeze(
     if (loop := running_loop()) is not None:
         run.spans.loops.watch(loop)
     if begin:
-        registry.begin(run, span, has_id=has_id)
+        registry.begin(run, span, has_id=given_id is not None)
     return run
 
 
