@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from .. import attributes as wire
 from .._model.record import ModelCall, Reply, ReplyOutcome, Request
 from .._model.span import Span
+from .._model.values import Attributes
+from . import message_shapes as shapes
 from .envelopes import result_from
 from .errors import may_hold_error
 from .inputs import Exchange, MessageHistory, first_user_text, last_user_text, newest_exchanges, read_history
@@ -22,6 +24,8 @@ from .shapes import PLACEHOLDERS
 
 _NEAR_THE_END = 8
 """How many messages at either end of a history are searched for what the user said."""
+_MESSAGE_KEYS = frozenset({*shapes.INPUT_KEYS, *shapes.OUTPUT_KEYS, *shapes.ANSWER_TEXT_KEYS})
+_FLAT_PREFIXES = shapes.FLAT_INPUT_PREFIXES + shapes.FLAT_OUTPUT_PREFIXES
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -47,7 +51,10 @@ def read_model_call(span: Span) -> ModelCall:
 
 
 def _from_content(span: Span) -> ModelCall:
-    found, history = ModelCall(read_finish(span.attributes)), read_history(span)
+    found = ModelCall(read_finish(span.attributes))
+    if not _has_messages(span.attributes):
+        return found
+    history = read_history(span)
     if (output := read_output(span)) is not None:
         calls = calls_in(output)
         kinds = kinds_of(calls, span.attributes, history and history.request)
@@ -66,6 +73,11 @@ def _from_content(span: Span) -> ModelCall:
         prompt=fingerprint(first_user_text(history, reversed(history.places[-_NEAR_THE_END:]))),
         opening=fingerprint(first_user_text(history, history.places[:_NEAR_THE_END])),
     )
+
+
+def _has_messages(attributes: Attributes) -> bool:
+    """A quick test for the many applications that record no content."""
+    return not _MESSAGE_KEYS.isdisjoint(attributes) or any(key.startswith(_FLAT_PREFIXES) for key in attributes)
 
 
 def _arguments(call: Call | None) -> object:

@@ -33,13 +33,14 @@ def dialect_of_scope(scope: str) -> Dialect:
 def dialect_of(scope: str, attributes: Attributes) -> Dialect:
     """Attributes count for more than the scope, which some exports lose or mix up."""
     named = dialect_of_scope(scope)
-    if has_mark(attributes, named.marks) or MARK_KEYS.isdisjoint(attributes):
+    if has_mark(attributes, named.marks):
         return named
-    first = none = len(DIALECTS)
+    places = []
     for key in MARK_KEYS.intersection(attributes):
-        value = attributes[key] if isinstance(attributes[key], str) else None
-        first = min(first, _PLACE_OF.get((key, None), none), _PLACE_OF.get((key, value), none))
-    return named if first == none else DIALECTS[first]
+        for mark in ((key, None), (key, attributes[key])) if isinstance(attributes[key], str) else ((key, None),):
+            if mark in _PLACE_OF:
+                places.append(_PLACE_OF[mark])
+    return DIALECTS[min(places)] if places else named
 
 
 def is_unknown_framework(span: Span, dialect: Dialect) -> bool:

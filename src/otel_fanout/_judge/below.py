@@ -36,9 +36,10 @@ class Below:
         ended = sorted((each for each in propagating if each.end is not None), key=lambda each: (each.end, each.id))
         self._pass_up_evidence([each for each in ended if each.has_evidence and not self._holds_evidence(each)])
         self._pass_up_protocol_failures([each for each in ended if self._carries_out_the_call_above(each)])
-        self._pass_up_truncated_outputs([each for each in ended if each.model and not each.failed])
+        model_calls = [each for each in ended if each.model]
+        self._pass_up_truncated_outputs([each for each in model_calls if not each.failed])
         self._pass_up_pauses([each for each in propagating if each.paused])
-        self._pass_up_model_failures([each for each in ended if each.model])
+        self._pass_up_model_failures(model_calls)
         self._pass_up_inner_runs([each for each in propagating if each.inner is False])
 
     def _holds_evidence(self, record: SpanRecord) -> bool:
@@ -48,6 +49,8 @@ class Below:
         return self.changed.get(id) or self._records[id]
 
     def _pass_up_evidence(self, donors: Sequence[SpanRecord]) -> None:
+        if not donors:
+            return
         holder_above = NearestAncestor(self._records, self._holds_evidence)
         for donor in reversed(donors):
             call = holder_above(donor)
@@ -134,6 +137,8 @@ class Below:
 
     def _pass_up_inner_runs(self, unfinished: Sequence[SpanRecord]) -> None:
         """An inner run that is not complete is a failed check of the calls around it."""
+        if not unfinished:
+            return
         for id in ancestor_ids(unfinished, self._records).union(parent.id for parent in unfinished):
             call = self._current(id)
             self.changed[id] = replace(call, evidence=replace(call.evidence, verified=False), inner=False)

@@ -21,10 +21,14 @@ def is_guessed(record: SpanRecord) -> bool:
     return bool(record.tool and record.agent)
 
 
+def _is_known_call(record: SpanRecord) -> object:
+    return (record.tool or record.agent) and not is_guessed(record)
+
+
 class Calls:
     def __init__(self, records: Mapping[int, SpanRecord]) -> None:
         self._records = records
-        self.caller_of = NearestAncestor(records, lambda it: (it.tool or it.agent) and not is_guessed(it))
+        self.caller_of = NearestAncestor(records, _is_known_call)
         """Gives the tool or agent that a span ran in, or None if that is the run's parent."""
         self.turns = turns_of(records)
         self.by_turn = {

@@ -1,6 +1,7 @@
 """Everything that is measured of one set of calls: its overlap, the doubts about that, and its serial work."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +11,8 @@ from .attempts import Attempt
 from .hidden_serial import Doubt, Waits, overlap_doubt, waiting_together
 from .intervals import ONE_BY_ONE, Measure, measure, skew_bounds
 from .serial import SerialWork
+
+_ID, _HOST, _IS_STAND_IN = attrgetter("id"), attrgetter("timing.host"), attrgetter("stand_in")
 
 
 class FigureValues(NamedTuple):
@@ -55,14 +58,14 @@ class Meter:
         self._known: dict[frozenset[int], Measured] = {}
 
     def measure(self, receipts: Sequence[Attempt]) -> Measured:
-        ids = frozenset([receipt.id for receipt in receipts])
+        ids = frozenset(map(_ID, receipts))
         if ids not in self._known:
             self._known[ids] = self._measure(self._counted_once(receipts))
         return self._known[ids]
 
     def _measure(self, receipts: Sequence[Attempt]) -> Measured:
         seen = measure(receipts)
-        has_several_hosts = len({each.timing.host for each in receipts}) > 1
+        has_several_hosts = len(set(map(_HOST, receipts))) > 1
         bounds = skew_bounds(receipts, seen, self.skew) if has_several_hosts else None
         doubt = overlap_doubt(receipts, seen.peak) if seen.peak > 1 else None
         proven = ONE_BY_ONE
@@ -71,7 +74,7 @@ class Meter:
         unproven = "clock_skew" if bounds and bounds[0].peak < seen.peak else None
         if doubt and proven.peak < seen.peak:
             unproven = doubt.code
-        has_stand_ins = any(each.stand_in for each in receipts)
+        has_stand_ins = any(map(_IS_STAND_IN, receipts))
         if has_stand_ins and len(receipts) > 1:
             unproven = unproven or "overlap_unmeasured"
         serial, cause = (0, None) if unproven else self._serial.of(receipts, seen.peak)

@@ -49,7 +49,9 @@ class Turn(msgspec.Struct, eq=False):
 
 def turns_of(records: Mapping[int, SpanRecord]) -> list[Turn]:
     """Return the calls of a model in the order of their starts, also those that failed or still run."""
-    spans = sorted((each for each in records.values() if each.model), key=lambda each: (each.start, -(each.end or 0)))
+    if not (spans := [each for each in records.values() if each.model]):
+        return []
+    spans.sort(key=lambda each: (each.start, -(each.end or 0)))
     turns = {span.id: Turn(span, span.model, span) for span in spans if span.model}
     if len(turns) > 1:
         _merge_nested(turns, records)

@@ -32,7 +32,7 @@ class SerialWork:
         self._topmost = NearestAncestor(records, lambda record: record.parent_id not in records)
         self._has_order = any(it.after or it.authority in _RETRYING for it in terms.values())
         self._paused_at: dict[str | None, int] = {}
-        for record in sorted((it for it in records.values() if it.paused), key=lambda it: -it.start):
+        for record in sorted([it for it in records.values() if it.paused], key=BY_START, reverse=True):
             self._paused_at[names.get(record.id) or record.tool] = record.start
 
     def of(self, receipts: Sequence[Attempt], peak: int) -> tuple[int, str | None]:

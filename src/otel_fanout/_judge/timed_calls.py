@@ -8,6 +8,7 @@ others without a pause in which a model may have answered.
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from operator import attrgetter
 
 import msgspec
@@ -52,10 +53,7 @@ class TimedCalls:
         self.by_id = _with_true_times(found, tally)
         """Every call once, whether or not it has ended."""
         self._call_above = NearestAncestor(self._records, lambda record: record.id in found)
-        # Traceloop puts a sub-agent's work beside the agent's span, below the tool that runs both.
-        callers = (tally.calls.caller_of(record) for record in self._records.values() if record.agent)
-        delegating = {caller.id for caller in callers if caller and caller.tool}
-        self._agent_above = NearestAncestor(self._records, lambda record: record.agent or record.id in delegating)
+        self._tool_or_agent_above = tally.calls.caller_of
         self._caller_above = NearestAncestor(
             self._records, lambda record: record.tool or record.agent or record.id in found
         )
@@ -63,6 +61,13 @@ class TimedCalls:
         self._add_other_calls(tally)
         if len(self.turns) > 1:
             self.turns.sort(key=lambda turn: (BY_START(turn.model or turn.calls[0]), [it.id for it in turn.calls[:1]]))
+
+    @cached_property
+    def _agent_above(self) -> NearestAncestor:
+        # Traceloop puts a sub-agent's work beside the agent's span, below the tool that runs both.
+        callers = (self._tool_or_agent_above(record) for record in self._records.values() if record.agent)
+        delegating = {caller.id for caller in callers if caller and caller.tool}
+        return NearestAncestor(self._records, lambda record: record.agent or record.id in delegating)
 
     def timed(self, attempts: Iterable[Attempt]) -> list[Attempt]:
         return [self.by_id.get(attempt.id, attempt) for attempt in attempts]
@@ -111,7 +116,8 @@ class TimedCalls:
         others = [it for it in self.by_id.values() if it.id not in placed and (it.tool or it.id in in_branches)]
         if not others:
             return
-        models = sorted((it.span for it in tally.calls.turns if it.span.id not in self.by_id), key=BY_START)
+        by_id = {turn.span.id: turn.span for turn in tally.calls.turns}
+        models = sorted([span for span in by_id.values() if span.id not in self.by_id], key=BY_START)
         models_of: defaultdict[int | None, list[SpanRecord]] = defaultdict(list)
         for span in models:
             models_of[self._caller_of(span)].append(span)
@@ -120,7 +126,6 @@ class TimedCalls:
             caller, request = self._caller_of(call), tally.calls.call_of.get(call.wrapper_id or call.id)
             model = request.turn.span if request else _latest_model(call, models_of[caller]) if models else None
             found[caller, model.id if model else None].append(call)
-        by_id = {turn.span.id: turn.span for turn in tally.calls.turns}
         for (_, model_id), together in found.items():
             model = None if model_id is None else by_id[model_id]
             for calls in [together] if model else _stretches(together, _LONGEST_HANDOVER, models):
@@ -160,7 +165,7 @@ def _with_true_times(calls: dict[int, Attempt], tally: Tally) -> dict[int, Attem
     timed = dict(calls)
     # A span around an agent is opened as early as the agent's own span.
     agents = [record for record in tally.unmatched if record.agent and record.timing.may_be_queued]
-    for id in ancestor_ids(agents, tally.records) & calls.keys():
+    for id in ancestor_ids(agents, tally.records) & calls.keys() if agents else ():
         timed[id] = replace(calls[id], timing=replace(calls[id].timing, may_be_queued=True))
     for id, served in _server_spans(calls, tally).items():
         first, end = min(served, key=BY_START), max(span.end or 0 for span in served)

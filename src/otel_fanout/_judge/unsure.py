@@ -12,12 +12,14 @@ from .unread import remedy_for, unread_outputs
 
 def rules_on_calls(tally: Tally) -> Iterator[Finding]:
     """A rule is broken only if it is broken whether or not the unsure calls ran."""
-    manifest, found = tally.manifest, broken_rules(tally)
-    has_rules = manifest.forbidden or manifest.rules_calls or manifest.conditional
-    if tally.stand_ins.unread and has_rules:
+    manifest = tally.manifest
+    if not (manifest.forbidden or manifest.rules_calls or manifest.conditional):
+        return
+    found = broken_rules(tally)
+    if tally.stand_ins.unread:
         yield unread_outputs(tally.stand_ins.unread, ())
     unsure = [call for call in tally.stand_ins.unsure if not is_error(call)]
-    if not unsure or not has_rules:
+    if not unsure:
         yield from found
         return
     if_they_ran = Tally(tally.snapshot, assumed=unsure)

@@ -22,7 +22,7 @@ from .implied_parents import implied_parents
 from .links import attach_links, link_targets
 from .lost_context import LostCalls, LostSpans, has_no_context
 from .membership import name_of_parent
-from .replayed_run import ReceiverView, ReplayedRun, own_outcome, seen_live
+from .replayed_run import ReceiverView, ReplayedRun, own_outcome, seen_live, spans_of
 from .trace_tree import Parent, TraceTree
 
 __all__ = ["Basis", "JudgedRun", "ReceiverView", "judge_runs"]
@@ -176,7 +176,7 @@ class _Replay(msgspec.Struct, frozen=True):
         name = verdict.agent or name_of_parent(read_record(span))
         run = JudgedRun(span.trace, span.id, verdict, deadline_at, span.start, span.service, name)
         if self.inspect:
-            self.inspect(run, Basis([it for each in all_parents for it in (each.span, *each.spans)], snapshot))
+            self.inspect(run, Basis(spans_of(all_parents), snapshot))
         return run
 
 

@@ -1,6 +1,6 @@
 """Makes the snapshot of one run from its finished spans."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -74,10 +74,8 @@ class ReplayedRun(msgspec.Struct, frozen=True):
             skewed=() if on_one_clock else _skewed(snapshot, foreign, late_freeze=frozen_at > began),
         )
 
-    def _spans(self) -> Iterator[Span]:
-        for parent in self.parents:
-            yield parent.span
-            yield from parent.spans
+    def _spans(self) -> list[Span]:
+        return spans_of(self.parents)
 
     def _records(self) -> list[SpanRecord]:
         manifest, ids, records = self.manifests[-1], _Ids(self._spans()), []
@@ -123,16 +121,17 @@ class ReplayedRun(msgspec.Struct, frozen=True):
         return lacked_content and is_inconclusive and any(span.has_logs for span in self._spans())
 
 
+def spans_of(parents: list[Parent]) -> list[Span]:
+    """A run's parents, and the spans that belong to them."""
+    return [span for parent in parents for span in (parent.span, *parent.spans)]
+
+
 class _Ids:
     """Gives each span of a run an id of its own, though spans of two traces may have the same span id."""
 
-    def __init__(self, spans: Iterable[Span]) -> None:
-        self._first_trace: dict[int, int] = {}
-        traces = set()
-        for span in spans:
-            self._first_trace.setdefault(span.id, span.trace)
-            traces.add(span.trace)
-        self.has_several_traces = len(traces) > 1
+    def __init__(self, spans: list[Span]) -> None:
+        self.has_several_traces = len({span.trace for span in spans}) > 1
+        self._first_trace = {span.id: span.trace for span in reversed(spans)} if self.has_several_traces else {}
 
     def of(self, span: Span) -> int:
         return self._id(span.trace, span.id)
