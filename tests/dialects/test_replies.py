@@ -31,7 +31,7 @@ from tests.dialects.conversations import (
     structured,
     without_repeated_calls,
 )
-from tests.support import App, manifest, no_context, otlp
+from tests.support import App, manifest, no_context, otlp, tool_attributes
 
 ASKED = manifest(requested_calls=True)
 COMPLETE, DROPPED = ("complete", "covered"), ("false_complete", "request_dropped")
@@ -309,6 +309,18 @@ def test_a_call_that_may_have_lost_its_context_is_not_said_never_to_have_run(app
         model_call(app, last)
     assert app.last == DROPPED
     assert words in app.verdicts[0].summary
+
+
+@pytest.mark.parametrize(("is_resumed", "advice"), [(True, "one run id"), (False, "gen_ai.output.messages")])
+def test_a_call_from_before_the_first_model_call_points_to_a_resume(app, is_resumed, advice):
+    with app.parent(ASKED):
+        if not is_resumed:
+            model_call(app, conventions(["hello"], []))
+        with app.span("execute_tool search", tool_attributes("search") | {"gen_ai.tool.call.id": "c0"}):
+            pass
+        model_call(app, loop(conventions, REPLIES[:1])[1])
+    assert app.last == ("unverified", "content_unavailable")
+    assert advice in app.verdicts[0].summary
 
 
 def test_the_manual_has_the_setting_of_each_instrumentation():

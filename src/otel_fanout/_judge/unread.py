@@ -51,8 +51,13 @@ def no_output(spans: Iterable[SpanRecord]) -> Finding:
 
 
 def call_without_request(span: SpanRecord, turns: Sequence[Turn]) -> Finding:
-    message = (
-        f"a call of {quote(span.tool or '')} has an id that no recorded request has, so a model's output is lacking; "
-        f"{remedy_for([*turns, span])}"
-    )
+    """The outputs of all the `turns` were recorded."""
+    problem = f"a call of {quote(span.tool or '')} has an id that no recorded request has"
+    if all(span.start < turn.span.start for turn in turns):
+        message = (
+            f"{problem}, and began before the first model call, as when an agent is resumed after a pause; open both "
+            "parts with fan_out() and one run id, or give both parents the same fanout.run.id"
+        )
+    else:
+        message = f"{problem}, so a model's output is lacking; {remedy_for([*turns, span])}"
     return Finding("content_unavailable", None, message, span_id=span.span_id)
