@@ -131,7 +131,13 @@ class LostCalls:
                 yield replace(evaluated, attributes=record.attributes)
 
     def during(
-        self, manifest: FrozenManifest, since: int, until: int, processes: Collection[str | None] = (None,)
+        self,
+        manifest: FrozenManifest,
+        since: int,
+        until: int,
+        processes: Collection[str | None] = (None,),
+        *,
+        failures_only: bool = False,
     ) -> list[SpanRecord]:
         """The calls in this time and these processes that a run may owe: of the failures, one of each kind.
 
@@ -144,7 +150,8 @@ class LostCalls:
             fits = record.check in manifest.terms or manifest.branch_of(record) is not None
             return is_near and (fits or may_be_requested(record, manifest) or record.doubt == ON_A_LOST_THREAD)
 
-        found = list(filter(may_belong, islice(_between(self._successes, since, until), limits.LOST_SUCCESSES)))
+        successes = () if failures_only else islice(_between(self._successes, since, until), limits.LOST_SUCCESSES)
+        found = list(filter(may_belong, successes))
         for calls in list(self._failures.values()):
             if calls[-1].record.start >= since and may_belong(calls[-1]):
                 found += islice(_between(calls, since, until), 1)

@@ -268,18 +268,18 @@ class Run:
 
     def state(self) -> State:
         """Return the state for the metric of open runs. It is cached, since most runs change between few readings."""
-        self.take_lost_calls(self.lost_calls)
+        self.take_lost_calls(self.lost_calls, failures_only=True)
         version = self.assembly.changes, len(self.spans.keys), self.stage, self.now() > self.assembly.deadline_at
         if self._last_state is None or self._last_state[0] != version:
             self._last_state = version, self.verdict().state
         return self._last_state[1]
 
-    def take_lost_calls(self, calls: RecentLostCalls | None) -> None:
+    def take_lost_calls(self, calls: RecentLostCalls | None, *, failures_only: bool = False) -> None:
         """Add the calls without trace context that may be this run's."""
         if not calls or (manifest := self.assembly.manifest) is None:
             return
         since = self.assembly.frozen_at + self.ledger.offset
-        for record in calls.during(manifest, since, 2**63):
+        for record in calls.during(manifest, since, 2**63, failures_only=failures_only):
             self.add_lost_call(record)
         if calls.forgotten_until >= since:
             self.assembly.note(_TOO_MANY_LOST)
