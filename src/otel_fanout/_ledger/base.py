@@ -8,6 +8,8 @@ from .._model.history import Fact, Freeze, ReportedVerdict
 from .._model.record import SpanRecord
 
 ENVIRONMENT_VARIABLE = "OTEL_FANOUT_LEDGER"
+MEMORY = "memory"
+"""The URL of a ledger that has no file."""
 FINAL = 2
 """The last stage of a `RunRow`."""
 

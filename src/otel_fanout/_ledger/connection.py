@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from .._background import native
-from .base import LedgerError
-from .databases import MEMORY, Role, Statement, database_for
+from .base import MEMORY, LedgerError
+from .databases import Role, Statement, database_for
 from .schema import SCHEMA_VERSION, migration
 
 _KEYS_PER_STATEMENT = 900

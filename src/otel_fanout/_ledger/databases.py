@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from .._faults import warn
 from .._model.text import clip, printable
-from .base import Cursor, LedgerError
+from .base import MEMORY, Cursor, LedgerError
 
 Row = tuple[str, str | None, str]
 """A run's key, the fact's key (None for a span record) and the fact as JSON."""
@@ -24,8 +24,6 @@ Statement = tuple[str, Sequence[object]]
 Role = Literal["processor", "receiver", "command"]
 """Who uses a ledger. It decides how long to wait for the database, and a command creates none."""
 
-MEMORY = "memory"
-"""The URL of a receiver's ledger that has no file."""
 PATIENCE = 1.0
 """How long, in seconds, a server may stay silent before a processor connects anew."""
 _RECEIVER_PATIENCE = 20.0

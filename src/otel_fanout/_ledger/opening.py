@@ -2,7 +2,7 @@
 
 import os
 
-from .base import ENVIRONMENT_VARIABLE, Ledger
+from .base import ENVIRONMENT_VARIABLE, MEMORY, Ledger
 from .memory import MemoryLedger
 
 DEFAULT_LEDGER = "sqlite:///otel-fanout.db"
@@ -12,7 +12,7 @@ DEFAULT_LEDGER = "sqlite:///otel-fanout.db"
 def ledger_url(given: str | None) -> str:
     """Return the URL that a command's option or else the environment gives, or "" if neither does."""
     url = (given or os.environ.get(ENVIRONMENT_VARIABLE, "")).strip()
-    return "memory" if url and is_memory(url) else url
+    return MEMORY if url and is_memory(url) else url
 
 
 def open_ledger(url: str | None) -> Ledger:
@@ -26,4 +26,4 @@ def open_ledger(url: str | None) -> Ledger:
 
 
 def is_memory(url: str | None) -> bool:
-    return url in (None, "", "memory", "memory:", "memory://")
+    return url in (None, "", MEMORY, "memory:", "memory://")

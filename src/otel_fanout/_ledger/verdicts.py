@@ -129,6 +129,10 @@ def trace_key(trace_id: int | None) -> str:
     return f"{trace_id or 0:032x}"
 
 
+def _span_key(span_id: int | None) -> str:
+    return f"{span_id or 0:016x}"
+
+
 class VerdictStore:
     """Reads the verdicts. Every method raises LedgerError if the database does not answer."""
 
@@ -136,7 +140,7 @@ class VerdictStore:
         self.connection = connection
 
     def get(self, trace_id: int, span_id: int) -> JudgedRun | None:
-        body = self._body(trace_key(trace_id), f"{span_id:016x}")
+        body = self._body(trace_key(trace_id), _span_key(span_id))
         return _decode_run(body) if body else None
 
     def _body(self, trace: str, span: str) -> str:
@@ -289,9 +293,8 @@ def _where(conditions: _Conditions) -> tuple[str, list[object]]:
 
 
 def _fault_key(wanted: RunFilter) -> tuple[str, str]:
-    return ANY if wanted.reason is None else label(wanted.reason), ANY if wanted.branch is None else label(
-        wanted.branch
-    )
+    reason, branch = (ANY if each is None else label(each) for each in (wanted.reason, wanted.branch))
+    return reason, branch
 
 
 def _count_rows(wanted: RunFilter, conditions: _Conditions, *, by_hour: bool) -> tuple[str, list[object]]:
@@ -323,7 +326,7 @@ def _stored(transaction: Transaction, column: str, keys: Iterable[str], since: i
 
 def replace_verdicts(transaction: Transaction, old: Iterable[JudgedRun], new: Sequence[StoredVerdict]) -> None:
     """Delete the verdicts of the `old` runs, if they are still there, and add the `new` ones."""
-    keys = {(trace_key(run.trace_id), f"{run.span_id or 0:016x}") for run in old}
+    keys = {(trace_key(run.trace_id), _span_key(run.span_id)) for run in old}
     sql = f"SELECT {_SUMMARY} FROM fanout_verdicts WHERE trace IN (...){transaction.database.lock}"
     rows = transaction.select_in(sql, sorted({trace for trace, _ in keys}))
     removed = [_Summary(*row) for row in rows if tuple(row[:2]) in keys]
@@ -354,7 +357,7 @@ def _summary_of(run: JudgedRun) -> _Summary:
     faults = [(label(reason), label(branch)) for reason, branch in faults_of(verdict)[:_FAULTS_PER_RUN]]
     return _Summary(
         trace_key(trace),
-        f"{span:016x}",
+        _span_key(span),
         _in_range(run.started_at),
         # The factor keeps ids that count up from cancelling each other out.
         ((trace >> 64) + trace * 0x9E3779B97F4A7C15 + span) & FOREVER,

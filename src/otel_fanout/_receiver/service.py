@@ -9,9 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 
 from .._emit.verdict_spans import own_resource
-from .._ledger.base import LedgerError
+from .._ledger.base import MEMORY, LedgerError
 from .._ledger.connection import Connection
-from .._ledger.databases import MEMORY
 from .._ledger.verdicts import VerdictStore
 from .._model.text import SECOND
 from .._runs.catalog import Catalog
