@@ -222,6 +222,18 @@ def test_a_plain_span_without_context_counts_if_it_fails_an_expectation(result, 
     assert receiver.settled(trace) == [reason]
 
 
+@pytest.mark.parametrize("branch", ["a", {"id": "a", "span": "step"}])
+@pytest.mark.parametrize(("pid", "reason"), [(1, "context_lost"), (2, "required_missing")])
+def test_a_run_that_lacks_only_a_call_without_context_in_its_process_raises_no_alarm(branch, pid, reason):
+    job = inline(branch)
+    receiver = Stepped(job)
+    trace, stray = receiver.trace(), receiver.trace()
+    call = stray.tool("a", above=None) if branch == "a" else stray.span("step", above=None)
+    receiver.send(call, resource={"service.name": "shop", "process.pid": pid})
+    receiver.send(trace.parent(job), resource={"service.name": "shop", "process.pid": 1})
+    assert receiver.settled(trace) == [reason]
+
+
 def resumed_by_a_processor(trace, frozen_at):
     """The call of `a` is in the trace in which the run began."""
     verdict = {"fanout.state": "complete", "fanout.reason": "covered", "fanout.proof": "status"}

@@ -10,7 +10,7 @@ from .._dialects.reading import read_record
 from .._model.manifest import FrozenManifest
 from .._model.span import Span
 from .._model.verdict import Finding
-from .._runs.catalog import Catalog, inline_texts
+from .._runs.catalog import Catalog, has_manifest, inline_texts
 from .._runs.lost_context import has_no_context, may_be_requested
 
 
@@ -22,10 +22,7 @@ class InlineManifests(msgspec.Struct):
     """One manifest for each distinct set of selectors that can fit a span which is no tool or agent."""
 
     def note(self, span: Span, catalog: Catalog) -> None:
-        attributes = span.attributes
-        if wire.MANIFEST not in attributes and wire.REPLAY_MANIFESTS not in attributes:
-            return
-        for text in inline_texts(attributes):
+        for text in inline_texts(span.attributes) if has_manifest(span) else ():
             self.are_present = True
             # Compiling a manifest takes long, and most have neither key.
             if '"span"' in text or '"attributes"' in text:

@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 
-from .._model.history import run_key
 from .._model.span import Span
-from .._runs.membership import run_id_in
-from ..attributes import REPLAY_RUN
+from .._runs.membership import run_keys_in
 
 Tie = tuple[int, int]
 """A trace's id, and either another trace's id or a negative number that stands for a run."""
@@ -16,10 +14,8 @@ def ties_of(span: Span) -> Iterator[Tie]:
     for trace, _ in span.links:
         if trace:
             yield span.trace, trace
-    if (run_id := run_id_in(span.attributes)) is not None:
-        yield span.trace, _number_of_run(run_key(run_id))
-    if (key := span.attributes.get(REPLAY_RUN)) is not None:
-        yield span.trace, _number_of_run(str(key))
+    for key in run_keys_in(span.attributes):
+        yield span.trace, _number_of_run(key)
 
 
 def _number_of_run(key: str) -> int:

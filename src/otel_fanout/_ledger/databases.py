@@ -30,6 +30,8 @@ _RECEIVER_PATIENCE = 20.0
 _LOCK_SECONDS = 3
 """How long a receiver or a command waits for a lock. A sender gives a request ten seconds."""
 _MIGRATION_SECONDS = 600
+_MIGRATION_LOCK_SECONDS = 60
+"""How long a receiver or a command waits for SQLite's lock when it opens a ledger that may be migrating."""
 _ROWS_PER_INSERT = 500
 
 
@@ -170,7 +172,7 @@ class SQLite:
     @contextmanager
     def patiently(self, connection: Any) -> Iterator[None]:
         if self._role != "processor":
-            connection.execute(f"PRAGMA busy_timeout = {_MIGRATION_SECONDS * 100}")
+            connection.execute(f"PRAGMA busy_timeout = {_MIGRATION_LOCK_SECONDS * 1000}")
         yield
         connection.execute(f"PRAGMA busy_timeout = {int(self._timeout * 1000)}")
 

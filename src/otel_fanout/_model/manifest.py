@@ -68,6 +68,8 @@ class FrozenManifest:
     forbidden_index: Index | None
     attribute_keys: frozenset[str]
     """The span attributes that its selectors look at."""
+    selects_plain_spans: bool
+    """Whether a branch could fit a span that is no tool or agent."""
     proof_label: str
     """`verified`, `status` or `mixed`."""
     running_matters: bool
@@ -244,6 +246,7 @@ class FrozenManifest:
             index=index,
             join_index=join_index,
             attribute_keys=frozenset().union(*(each.attribute_keys for each in indexes)),
+            selects_plain_spans=not all(each.tool or each.agent for each in selectors.values()),
             proof_label=proofs.pop() if len(proofs) == 1 else "mixed",
             running_matters=bool(rules_calls or keys.forbidden)
             or any(it.keyed or it.when or it.plans or it.authority in ("each", "last_attempt") for it in kinds),

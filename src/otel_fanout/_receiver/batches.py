@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from .. import attributes as wire
 from .._ledger.verdicts import trace_key
-from .._model.history import run_key
 from .._model.span import Span
 from .._model.text import to_json
+from .._runs.membership import run_keys_in
 from .losses import Loss
 
 POLLED = "polled"
@@ -52,14 +51,8 @@ def ties_of(spans: Iterable[Span]) -> frozenset[str]:
     """Return the traces that the spans link to, and their run ids. Traces that share one are judged together."""
     ties: list[str] = []
     for span in spans:
-        attributes = span.attributes
         if span.links:
             ties += (trace_key(trace) for trace, _ in span.links if trace)
-        if wire.REPLAY_RUN in attributes:
-            ties.append(f"run:{attributes[wire.REPLAY_RUN]}")
-        # A processor gives every run an id, but marks those that can be resumed.
-        if attributes.get(wire.RUN_ID) not in (None, "") and (
-            wire.STATE not in attributes or wire.REPLAY_FROZEN_AT in attributes
-        ):
-            ties.append(f"run:{run_key(str(attributes[wire.RUN_ID]))}")
+        for key in run_keys_in(span.attributes):
+            ties.append(f"run:{key}")
     return frozenset(ties)

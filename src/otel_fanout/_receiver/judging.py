@@ -11,7 +11,7 @@ from .._judge.judge import unjudged
 from .._model.manifest import FrozenManifest
 from .._model.span import Span
 from .._model.verdict import Finding, Verdict
-from .._runs.catalog import Catalog, NotLoaded
+from .._runs.catalog import Catalog, NotLoaded, has_manifest
 from .._runs.lost_context import LostSpans
 from .._runs.replay import Basis, JudgedRun, ReceiverView, judge_runs
 from .._sources.traces import TraceError, Traces
@@ -23,7 +23,7 @@ from .losses import FINDINGS, Cause
 from .lost_calls import FoundCalls
 from .notes import EarlierVerdict
 from .outages import Outage
-from .redaction import has_manifest, inline_manifests
+from .redaction import inline_manifests
 
 _REMEDY = "give `serve` a --manifest with the same branches and expressions"
 _CAME_LATE = f". If it was recorded, it came before this inline manifest, and a receiver keeps no content: {_REMEDY}"

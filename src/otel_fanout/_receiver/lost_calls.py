@@ -12,10 +12,7 @@ from .._ledger.verdicts import label
 from .._model.manifest import FrozenManifest
 from .._model.span import Span
 from .._model.text import to_json
-from .._runs.catalog import Catalog
 from .._runs.evaluation import OUTCOMES
-from .._runs.lost_context import has_no_context, may_be_lost_call
-from .._runs.membership import is_surely_a_parent
 from .settings import Settings
 
 _SUCCESS, _PLAIN_FAILURE, _FAILED_CALL = range(3)
@@ -39,13 +36,6 @@ class LostCall(NamedTuple):
         may_have_failed = record.has_failure or OUTCOMES in span.attributes
         rank = _SUCCESS if not may_have_failed else _PLAIN_FAILURE if record.is_plain else _FAILED_CALL
         return cls(rank, span.start, label(span.process), to_json(span).decode())
-
-
-def is_worth_keeping(span: Span, redacted: Span, catalog: Catalog) -> bool:
-    """A plain span that went well is kept only if expressions were run on it, since it may have failed an `expect`."""
-    if OUTCOMES in redacted.attributes:
-        return has_no_context(span) and not is_surely_a_parent(span, catalog)
-    return may_be_lost_call(span, catalog)
 
 
 def add_lost_calls(transaction: Transaction, calls: Sequence[LostCall]) -> None:
@@ -81,8 +71,7 @@ class FoundCalls(NamedTuple):
         """Return True if a failure that was not read could put a run of this manifest in doubt."""
         if frozen_at <= self.calls_cut_at and (manifest.terms or manifest.requested_calls):
             return True
-        selectors = manifest.selectors.values()
-        return frozen_at <= self.plain_spans_cut_at and not all(each.tool or each.agent for each in selectors)
+        return frozen_at <= self.plain_spans_cut_at and manifest.selects_plain_spans
 
 
 def find_lost_calls(transaction: Transaction, processes: Collection[str | None], since: int, until: int) -> FoundCalls:

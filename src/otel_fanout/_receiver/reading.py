@@ -11,15 +11,17 @@ from .._faults import log_fault, warn
 from .._ledger.verdicts import FOREVER
 from .._model import limits
 from .._model.span import LogEvent, Span
-from .._runs.catalog import Catalog
+from .._runs.catalog import Catalog, has_manifest
+from .._runs.evaluation import OUTCOMES
+from .._runs.lost_context import may_be_lost_call
 from .._runs.membership import may_be_parent
 from .._runs.trace_tree import is_verdict_span
 from .._sources.traces import Item, Partial, TraceError, check_span
 from .batches import POLLED, Batch, EncodedBatch, encode_batch, ties_of
 from .decoding import too_large
 from .losses import Loss
-from .lost_calls import LostCall, is_worth_keeping
-from .redaction import Redactor, has_manifest
+from .lost_calls import LostCall
+from .redaction import Redactor
 
 _CHUNK = 4096
 _MOST_REJECTED = 10_000
@@ -88,7 +90,7 @@ class RequestReader:
                 check_span(span)
                 copy = self._redactor.redact(span)
                 has_parent = has_parent or may_be_parent(span, self._catalog)
-                if span.parent_id is None and is_worth_keeping(span, copy, self._catalog):
+                if may_be_lost_call(span, self._catalog, was_evaluated=OUTCOMES in copy.attributes):
                     self.lost_calls.append(LostCall.of(copy))
                 copies.append(copy)
             except TraceError as error:

@@ -8,7 +8,6 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from .. import attributes as wire
 from .._dialects.content import without_content
 from .._dialects.reading import read_record
 from .._dialects.table import OPERATION
@@ -97,10 +96,6 @@ class Redactor:
                 self._remember(manifest)
         self._stored = set(kept)
         transaction.execute_in("DELETE FROM fanout_manifests WHERE key IN (...)", stale)
-
-
-def has_manifest(span: Span) -> bool:
-    return wire.MANIFEST in span.attributes or wire.REPLAY_MANIFESTS in span.attributes
 
 
 def inline_manifests(span: Span, catalog: Catalog) -> Iterator[FrozenManifest]:

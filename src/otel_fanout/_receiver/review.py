@@ -14,6 +14,7 @@ from .._emit import annotate
 from .._ledger.verdicts import FOREVER, StoredVerdict
 from .._model.span import Span
 from .._model.text import to_json
+from .._runs.catalog import has_manifest
 from .._runs.corrections import ReportedState, is_correction
 from .._runs.replay import JudgedRun
 from .delivery import Announcement
@@ -21,7 +22,6 @@ from .families import LoadedFamily, SpanKey
 from .judging import Judged, is_due_to_loss
 from .losses import Loss
 from .notes import EarlierVerdict, Notes
-from .redaction import has_manifest
 from .settings import Settings
 from .trace_store import HeldTrace
 

@@ -10,6 +10,7 @@ from .._model.manifest import FrozenManifest
 from .._model.matching import Index
 from .._model.record import SpanRecord
 from .._model.schema import ManifestError, names_in, suggest
+from .._model.span import Span
 from .._model.text import listing, quote
 from .._model.values import Attributes, read_list
 from .._model.verdict import Finding
@@ -84,6 +85,10 @@ class Catalog:
         if names[0] == enclosing and not any(_calls_a_tool(each) for each in between):
             return None
         return self._latest[names[0]]
+
+
+def has_manifest(span: Span) -> bool:
+    return wire.MANIFEST in span.attributes or wire.REPLAY_MANIFESTS in span.attributes
 
 
 def inline_texts(attributes: Attributes) -> list[str]:

@@ -41,12 +41,17 @@ def has_no_context(span: Span) -> bool:
     return span.parent_id is None and not span.links and wire.STATE not in span.attributes
 
 
-def may_be_lost_call(span: Span, catalog: Catalog) -> bool:
-    """Whether this span could put the runs of other traces in doubt."""
+def may_be_lost_call(span: Span, catalog: Catalog, *, was_evaluated: bool) -> bool:
+    """Whether this span could put the runs of other traces in doubt.
+
+    A plain span that went well can do so if a loaded manifest selects it, or if expressions were run on it.
+    """
     if not has_no_context(span) or is_surely_a_parent(span, catalog):
         return False
     record = read_record(span)
-    return record.has_failure or not record.is_plain or span.scope in DSPY_SCOPES
+    if was_evaluated or record.has_failure or not record.is_plain or span.scope in DSPY_SCOPES:
+        return True
+    return any(it.selects_plain_spans and it.fits(read_record(span, it.attribute_keys)) for it in catalog.manifests)
 
 
 def may_be_requested(record: SpanRecord, manifest: FrozenManifest) -> bool:
@@ -81,7 +86,7 @@ class LostCalls:
         if manifest.digest in self.watched:
             return False
         self.watched.add(manifest.digest)
-        selects_plain_spans = any(not (it.tool or it.agent) for it in manifest.selectors.values())
+        selects_plain_spans = manifest.selects_plain_spans
         needs_more = selects_plain_spans > self._selects_plain_spans or not manifest.attribute_keys <= self._wanted
         if needs_more:
             self._wanted |= manifest.attribute_keys

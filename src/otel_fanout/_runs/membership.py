@@ -18,6 +18,7 @@ from typing import NamedTuple, TypeVar
 from .. import attributes as wire
 from .._dialects.chains import is_chain
 from .._dialects.reading import IDENTITY_KEYS, read_record
+from .._model.history import run_key
 from .._model.record import COARSE_ERROR, SpanRecord
 from .._model.span import Span
 from .._model.text import clip, printable
@@ -43,6 +44,15 @@ def run_id_in(attributes: Attributes) -> str | None:
     """The id that the application has given to a parent's run."""
     given = attributes.get(wire.RUN_ID)
     return None if given in (None, "") else str(given)
+
+
+def run_keys_in(attributes: Attributes) -> list[str]:
+    """The keys of the runs that a span says it is a part of. Traces that share one must be judged together."""
+    keys = [str(attributes[wire.REPLAY_RUN])] if wire.REPLAY_RUN in attributes else []
+    # A processor gives every run an id, but marks those that can be resumed.
+    if (run_id := run_id_in(attributes)) and (wire.STATE not in attributes or wire.REPLAY_FROZEN_AT in attributes):
+        keys.append(run_key(run_id))
+    return keys
 
 
 def is_call(record: SpanRecord) -> bool:
