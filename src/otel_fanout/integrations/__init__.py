@@ -31,6 +31,10 @@ class Integration(NamedTuple):
     """The instrumentation scopes whose tools cannot be trusted without it."""
 
 
+OPENAI_AGENTS_SCOPES = (
+    "opentelemetry.instrumentation.genai.openai_agents",
+    "openinference.instrumentation.openai_agents",
+)
 INTEGRATIONS: tuple[Integration, ...] = (
     Integration(
         "llama_index",
@@ -44,13 +48,7 @@ INTEGRATIONS: tuple[Integration, ...] = (
         ),
     ),
     Integration("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", "2.60.0", ("pydantic-ai",)),
-    Integration(
-        "openai_agents",
-        "agents",
-        "openai-agents",
-        "0.22.0",
-        ("opentelemetry.instrumentation.genai.openai_agents", "openinference.instrumentation.openai_agents"),
-    ),
+    Integration("openai_agents", "agents", "openai-agents", "0.22.0", OPENAI_AGENTS_SCOPES),
     Integration("langchain", "langchain_core", "langchain-core", "1.3.0", LANGCHAIN_SCOPES),
     Integration("langchain_agents", "langchain.agents.factory", "langchain", "1.2.15", ()),
     Integration("langgraph", "langgraph.pregel", "langgraph", "1.1.8", LANGCHAIN_SCOPES),

@@ -26,11 +26,10 @@ from wrapt import wrap_function_wrapper
 from .._dialects.table import AGENT_OPERATION, BYPASS, CANCELLATION, EXCEPTION, OPERATION, PAUSE, TOOL_OPERATION
 from .._live.api import messages, observed
 from .._model.record import Request
+from ._agents import UNANSWERED, report_agent_ending
 from ._delivery import delivering, report_result
-from ._guard import doubt, guarded
+from ._guard import guarded
 from ._wrapping import Args, Kwargs
-
-_UNANSWERED = "unanswered"
 
 _turns: WeakKeyDictionary[trace.Span, str | None] = WeakKeyDictionary()
 """For each agent's span, whether its last model call failed or middleware answered in the model's place."""
@@ -145,11 +144,9 @@ def _run_agent(execute: Callable[[], Any], caller: trace.Span | None) -> object:
 
 
 def _agent_ends(span: trace.Span, caller: trace.Span | None, response: Any) -> None:
-    turn = _turns.get(span)
     for each in filter(None, (span, caller)):
-        observed.set_ending(each, EXCEPTION if turn == EXCEPTION else None)
-        if turn == _UNANSWERED:
-            doubt(each)
+        observed.set_ending(each, None)
+        report_agent_ending(each, _turns.get(span))
     if response.user_input_requests:
         observed.set_ending(span, PAUSE)
 
@@ -172,7 +169,7 @@ async def _agent_middleware(wrapped: Callable[..., Any], _: object, args: Args, 
 def _chat_middleware(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
     with guarded("following Agent Framework middleware", trace.get_current_span()):
         if (span := _current(AGENT_OPERATION)) is not None:
-            _turns[span] = _UNANSWERED
+            _turns[span] = UNANSWERED
             kwargs = kwargs | {"final_handler": partial(_ask_model, kwargs["final_handler"], span)}
     return wrapped(*args, **kwargs)
 

@@ -21,6 +21,7 @@ from wrapt import wrap_function_wrapper
 from .._dialects.table import BYPASS, CALL_ID, EXCEPTION, HANDOFF, OPERATION, PAUSE, TOOL_NAME, TOOL_OPERATION
 from .._live.api import messages, observed
 from .._model.record import Request
+from ._agents import UNANSWERED, report_agent_ending
 from ._arguments import after_validation
 from ._calls import ToolCall
 from ._guard import doubt, guarded
@@ -37,10 +38,8 @@ class _Agent:
     """One invocation of an agent, in a run."""
 
     def __init__(self) -> None:
-        self.failed = False
-        """Its last model call gave an error, whatever a callback made of that."""
-        self.unanswered = False
-        """A callback answered in place of its last model call. That may be a cache, or a refusal."""
+        self.last_turn: str | None = None
+        """`EXCEPTION` if its last model call gave an error, whatever a callback made of that, or `UNANSWERED`."""
 
 
 _agents: WeakValueDictionary[tuple[object, ...], _Agent] = WeakValueDictionary()
@@ -172,10 +171,7 @@ async def _follow(events: AsyncGenerator[Any], span: trace.Span, agent: _Agent) 
                         observed.set_ending(span, HANDOFF)
                 raise
     with guarded("noting how an ADK agent ended", span):
-        if agent.failed:
-            observed.set_ending(span, EXCEPTION)
-        elif agent.unanswered:
-            doubt(span)
+        report_agent_ending(span, agent.last_turn)
 
 
 def _key(context: Any) -> tuple[object, ...]:
@@ -185,12 +181,12 @@ def _key(context: Any) -> tuple[object, ...]:
 def _callback_answered(span: object, source: str, invocation_context: Any) -> None:
     if source in ("before_model_callback", "on_model_error_callback"):
         agent = _agents.get(_key(invocation_context), _Agent())
-        agent.failed, agent.unanswered = source == "on_model_error_callback", True
+        agent.last_turn = EXCEPTION if source == "on_model_error_callback" else UNANSWERED
 
 
 def _model_answered(invocation_context: Any, span: Any, llm_response: Any) -> None:
     agent = _agents.get(_key(invocation_context), _Agent())
-    agent.failed, agent.unanswered = bool(llm_response.error_code and not llm_response.content), False
+    agent.last_turn = EXCEPTION if llm_response.error_code and not llm_response.content else None
     if span is not None and messages.wants_messages(span := getattr(span, "span", span)) and not llm_response.partial:
         _report_messages(span, getattr(invocation_context, "user_content", None), llm_response)
     if span is not None and observed.wants_requests(span):

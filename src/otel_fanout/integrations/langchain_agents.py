@@ -11,14 +11,15 @@ from wrapt import wrap_function_wrapper
 from .._dialects.table import EXCEPTION
 from .._live.api import observed
 from .._live.api.current import current_span
-from ._guard import doubt, guarded
+from ._agents import UNANSWERED, report_agent_ending
+from ._guard import guarded
 from ._wrapping import Args, Kwargs
 from .langchain import LISTENERS, OUTPUT_TOOLS, span_of
 
 _agent_of: WeakKeyDictionary[UUID, UUID] = WeakKeyDictionary()
 """Maps the run id of an agent's model node to the run id of the agent."""
-_last_event: WeakKeyDictionary[UUID, str] = WeakKeyDictionary()
-"""Maps an agent's run id to the last event of its latest model turn."""
+_last_turn: WeakKeyDictionary[UUID, str | None] = WeakKeyDictionary()
+"""Maps an agent's run id to how its latest model turn has gone so far."""
 
 
 def attach() -> None:
@@ -32,14 +33,11 @@ def _follow_turns(name: str, event: Kwargs) -> None:
     run_id, parent_id = event["run_id"], event.get("parent_run_id")
     if name == "on_chain_start" and event.get("name") == "model":
         if parent_id and (event.get("metadata") or {}).get("ls_integration") == "langchain_create_agent":
-            _agent_of[run_id], _last_event[parent_id] = parent_id, name
+            _agent_of[run_id], _last_turn[parent_id] = parent_id, UNANSWERED
     elif name in ("on_llm_end", "on_llm_error") and parent_id and parent_id in _agent_of:
-        _last_event[_agent_of[parent_id]] = name
-    elif name == "on_chain_end" and run_id in _last_event and (span := span_of(run_id)) is not None:
-        if _last_event[run_id] == "on_llm_error":
-            observed.set_ending(span, EXCEPTION)
-        elif _last_event[run_id] == "on_chain_start":
-            doubt(span)
+        _last_turn[_agent_of[parent_id]] = EXCEPTION if name == "on_llm_error" else None
+    elif name == "on_chain_end" and run_id in _last_turn and (span := span_of(run_id)) is not None:
+        report_agent_ending(span, _last_turn[run_id])
 
 
 def _new_request(wrapped: Callable[..., Any], request: Any, args: Args, kwargs: Kwargs) -> None:

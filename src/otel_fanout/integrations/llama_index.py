@@ -22,7 +22,7 @@ from .._dialects.table import CANCELLATION, OPERATION, PAUSE, TOOL_NAME, TOOL_OP
 from .._live.api import messages, observed
 from .._model.record import Request
 from ._guard import guarded
-from ._requests import mark_as_model_call, requests_span
+from ._requests import requests_span
 from ._wrapping import Args, Kwargs
 
 Function = Callable[..., Any]
@@ -86,7 +86,8 @@ def _read_model_step(step: trace.Span | None, history: Any, output: Any) -> None
             with requests_span(span, requests) as own:
                 _report_messages(own, history, output)
     elif step is not None and (observed.wants_requests(step) or messages.wants_messages(step)):
-        mark_as_model_call(step, requests)
+        # With its requests, the step's span counts as a call of the model.
+        observed.set_requests(step, requests, always=True)
         _report_messages(step, history, output)
 
 

@@ -21,6 +21,7 @@ from .._dialects.payloads import ABSENT
 from .._dialects.table import BYPASS, CALL_ID, PAUSE
 from .._live.api import messages, observed
 from .._model.record import Request
+from . import OPENAI_AGENTS_SCOPES
 from ._arguments import after_validation
 from ._calls import CURRENT_CALL, ToolCall, call_mcp_server
 from ._guard import guarded
@@ -29,7 +30,6 @@ from ._wrapping import Args, Kwargs, setting, wrap_once
 
 Function = Callable[..., Any]
 
-_SCOPES = ("opentelemetry.instrumentation.genai.openai_agents", "openinference.instrumentation.openai_agents")
 _input: ContextVar[object] = ContextVar("otel_fanout_openai_agents_input", default=())
 """The input of the run whose model has just answered: a text, or a list of items."""
 
@@ -52,7 +52,7 @@ def _is_traced(span: trace.Span) -> bool:
     sdk_span = get_current_span()
     return (
         observed.in_run(span)
-        and observed.scope_of(span) in _SCOPES
+        and observed.scope_of(span) in OPENAI_AGENTS_SCOPES
         and sdk_span is not None
         and sdk_span.started_at is not None
     )

@@ -52,8 +52,10 @@ def _enter_span(inside: Handler, wrapped: Handler, instance: object, args: Args,
 async def _run(handler: Handler, ctx: Any, hook: Kwargs) -> object:
     """Follow one run of an agent. Each run has its own task, so the context variable is its alone."""
     span = trace.get_current_span()
-    endings: dict[str, str | None] = {ctx.run_id: BYPASS}
+    endings: dict[str, str | None] = {}
     _endings.set(endings)
+    with guarded("following a pydantic-ai run", span):
+        endings[ctx.run_id] = BYPASS
     result = await handler()
     with guarded("reading a pydantic-ai run's result", span):
         how = PAUSE if isinstance(result.output, DeferredToolRequests) else endings[ctx.run_id]

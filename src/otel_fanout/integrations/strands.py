@@ -18,6 +18,7 @@ from wrapt import wrap_function_wrapper
 from .._dialects.table import BYPASS, CANCELLATION, EXCEPTION, PAUSE, TOOL_OPERATION
 from .._live.api import messages, observed
 from .._model.record import Request
+from ._agents import UNANSWERED, report_agent_ending
 from ._arguments import after_validation, report_arguments
 from ._delivery import Delivery
 from ._guard import doubt, guarded
@@ -34,10 +35,9 @@ _STOP_REASONS = {
     "refusal": BYPASS,
 }
 """Any other reason, such as `cancelled` or `limit_turns`, has cut the agent short."""
-_UNANSWERED = "unanswered"
 
 _states: WeakKeyDictionary[trace.Span, str | None] = WeakKeyDictionary()
-"""For each agent's span, its ending so far, or `_UNANSWERED` if the model itself did not answer its last turn."""
+"""For each agent's span, its ending so far, or `UNANSWERED` if the model itself did not answer its last turn."""
 _asking: WeakValueDictionary[tuple[int, int], trace.Span] = WeakValueDictionary()
 """The agent spans that wait for their model, by the ids of the cycle's span, which is the parent of the model's."""
 _calling_tool: ContextVar[trace.Span | None] = ContextVar("otel_fanout_strands_tool", default=None)
@@ -89,7 +89,7 @@ def _hooks_have_run(event: Any, span: trace.Span) -> None:
     if event.cancel:
         _states[span] = BYPASS
     elif isinstance(event, BeforeModelCallEvent):
-        _states[span] = _UNANSWERED
+        _states[span] = UNANSWERED
         cycle = event.invocation_state["event_loop_cycle_span"].get_span_context()
         _asking[cycle.trace_id, cycle.span_id] = span
 
@@ -114,20 +114,12 @@ def _model_ends(span: Any, message: Any, *_: object, **__: object) -> None:
 def _agent_ends(span: trace.Span, response: Any = None, *_: object, **__: object) -> None:
     if response is not None:
         _states[span] = _STOP_REASONS.get(response.stop_reason, CANCELLATION) or _states.get(span)
-        _report(span, _states[span])
+        report_agent_ending(span, _states[span])
         if response.structured_output is not None:
             messages.set_agent_output(span, response.structured_output)
         # The agent returns as if it were done, so a tool that delegates to it is likely to pass on half an answer.
         if _states[span] in (CANCELLATION, BYPASS) and (caller := _calling_tool.get()) is not None:
             doubt(caller)
-
-
-def _report(span: trace.Span, state: str | None) -> None:
-    if state == _UNANSWERED:
-        # Middleware has answered in the model's place. That may be a cache, or a cover for an error.
-        doubt(span)
-    elif state is not None:
-        observed.set_ending(span, state)
 
 
 def _run_tool(wrapped: Callable[..., Any], _: object, args: Args, kwargs: Kwargs) -> object:
@@ -165,4 +157,4 @@ def _tool_ends(call: Any, span: trace.Span, result: Any) -> None:
     else:
         delivery.tool_ended(name, span, succeeded=observed.set_result(span, _with_call_id(result, call.tool_use)))
         if call.tool.tool_type == "agent" and (agent := getattr(call.tool, "agent", None)) is not None:
-            _report(span, _states.get(agent.trace_span or trace.INVALID_SPAN))
+            report_agent_ending(span, _states.get(agent.trace_span or trace.INVALID_SPAN))

@@ -134,3 +134,13 @@ def test_a_fault_of_its_own_spares_the_application_and_fails_closed(play):
     assert (report["reason"], report["unverified"]) == ("ending_unseen", ["docs", "code"])
     [line] = report["log"]
     assert line.startswith("otel-fanout failed while following")
+
+
+@pytest.mark.only("pydantic_ai")
+def test_a_hook_whose_context_cannot_be_found_spares_the_application_and_fails_closed(play):
+    steps = """
+        add_processor(); build()
+        import_module("otel_fanout.integrations.pydantic_ai")._context_in = lambda args, kwargs: None
+    """
+    report = play(steps)
+    assert (report["reason"], report["unverified"]) == ("ending_unseen", ["docs", "code"])
