@@ -104,7 +104,7 @@ def test_only_one_file_touches_the_sdks_private_parts():
         ),
         (
             "import otel_fanout._cli.check, otel_fanout._cli.main",
-            ["opentelemetry.sdk", "ruamel.yaml", "sqlite3", "rich", "jinja2", "aiohttp"],
+            ["opentelemetry.sdk", "ruamel.yaml", "sqlite3", "rich", "jinja2", "aiohttp", "tempfile", "xml"],
         ),
     ],
 )

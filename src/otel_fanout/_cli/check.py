@@ -10,7 +10,6 @@ from .._checking.judging import check_arguments
 from .._files import Manifest, catalog_of, load_catalog, load_contract, load_either, manifest_files
 from .._model.schema import ManifestError, json_schema
 from .._model.text import plural, printable
-from .._reports import html
 from .._reports.baseline import compare
 from .._reports.formats import write
 from .._reports.report import Report, invalid_input
@@ -32,7 +31,9 @@ def check(arguments: Namespace) -> int:
         gc.disable()
     try:
         if arguments.format == "html":
-            html.templates()  # fails at once if the extra is missing
+            from .._reports.html import templates
+
+            templates()  # fails at once if the extra is missing
         with progress() as doing:
             report, sources = _checked(arguments, doing)
         is_invalid = report.problem is not None and report.problem.code == "invalid_input"

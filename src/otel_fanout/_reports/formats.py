@@ -1,22 +1,11 @@
 """Writes a report to standard output, piece by piece, so that a large one is never whole in memory."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from .html import as_html
-from .json_report import json_chunks
-from .junit import junit_chunks
-from .markdown import as_markdown
 from .plain import report_lines
 from .report import Report
 from .terminal import progress, show
-
-WRITERS: dict[str, Callable[[Report], Iterable[bytes]]] = {
-    "json": json_chunks,
-    "junit": junit_chunks,
-    "markdown": lambda report: [as_markdown(report)],
-    "html": lambda report: [as_html(report)],
-}
 
 
 def write(report: Report, format: str, everything: bool) -> None:
@@ -26,5 +15,20 @@ def write(report: Report, format: str, everything: bool) -> None:
     if format == "text":
         show(report_lines(report, everything))
     else:
-        sys.stdout.buffer.writelines(WRITERS[format](report))
+        sys.stdout.buffer.writelines(_chunks(report, format))
         sys.stdout.buffer.write(b"\n")
+
+
+def _chunks(report: Report, format: str) -> Iterable[bytes]:
+    """These writers are loaded here, because the text report needs none of their libraries."""
+    from . import html, json_report, junit, markdown
+
+    match format:
+        case "json":
+            return json_report.json_chunks(report)
+        case "junit":
+            return junit.junit_chunks(report)
+        case "markdown":
+            return [markdown.as_markdown(report)]
+        case _:
+            return [html.as_html(report)]
