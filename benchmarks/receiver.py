@@ -16,7 +16,7 @@ import grpc
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from benchmarks.harness import ids, tool
-from tests.integration.ledgers.servers import Postgres
+from tests.integration.ledgers.servers import Postgres, listens
 from tests.receiver.serving import JSON, PROTOBUF, Backend, Server, environment, protobuf
 from tests.support import document, eventually, raw_span
 
@@ -122,12 +122,6 @@ def ours(blocks, size=512, encoding=PROTOBUF, one_run_in=1, over_grpc=False, exp
 def free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
-
-
-def listens(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
-    return False
 
 
 def peer(blocks):

@@ -136,6 +136,12 @@ def replay(spans, manifests=None):
     return [(run["state"], run["reason"]) for run in check(otlp(spans), manifests=manifests)["runs"]]
 
 
+def run_of(parent, runs):
+    """The one run of a JSON report that has this span as its parent."""
+    (run,) = (run for run in runs if run["span_id"] == f"{parent.context.span_id:016x}")
+    return run
+
+
 def lines_run(job):
     """The work that a job takes in Python. Unlike its time, that is the same on every machine."""
     count = 0

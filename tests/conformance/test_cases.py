@@ -6,7 +6,7 @@ from otel_fanout import FanoutProcessor
 from otel_fanout.testing import check
 from tests.conformance.player import load_cases, record
 from tests.receiver.serving import Server
-from tests.support import otlp
+from tests.support import otlp, run_of
 
 CASES = load_cases()
 each_case = pytest.mark.parametrize("case", CASES, ids=[case["case"] for case in CASES])
@@ -22,7 +22,7 @@ def replayed(parent, spans):
 
 
 def facts_of(runs, parent):
-    (run,) = (run for run in runs if run["span_id"] == f"{parent.context.span_id:016x}")
+    run = run_of(parent, runs)
     overlap = {f"fanout.overlap.{key}": figure for key, figure in run["overlap"].items()}
     return {f"fanout.{key}": run[key] for key in ("state", "reason", "status")} | overlap
 

@@ -12,7 +12,7 @@ from otel_fanout.testing import check
 from tests.conformance.player import record
 from tests.receiver.serving import Server
 from tests.strategies import cases, cases_with_rules, scattered
-from tests.support import otlp
+from tests.support import otlp, run_of
 
 any_case = scattered(st.one_of(cases(), cases_with_rules()))
 
@@ -24,7 +24,7 @@ def live(case):
 
 
 def listed(runs, parent):
-    (run,) = (run for run in runs if run["span_id"] == f"{parent.context.span_id:016x}")
+    run = run_of(parent, runs)
     return run["state"], run["reason"], run["status"], run["overlap"]["status"]
 
 

@@ -27,6 +27,7 @@ from tests.support import (
     raw_span,
     replay,
     resource_spans,
+    run_of,
     tool_attributes,
 )
 
@@ -35,7 +36,7 @@ INDEX = json.loads((CAPTURES / "index.json").read_text())
 
 
 def replayed(parent, spans):
-    (run,) = (run for run in check(otlp(spans))["runs"] if run["span_id"] == f"{parent.context.span_id:016x}")
+    run = run_of(parent, check(otlp(spans))["runs"])
     return run["state"], run["reason"], run["overlap"]["status"]
 
 

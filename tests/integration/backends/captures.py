@@ -14,6 +14,7 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 from thrift.TSerialization import serialize
 
 from tests.manual import ROOT
+from tests.replay.exports import attributes
 
 SERVICE = "fanout-probe"
 # A healthy run, a failed call, a cancelled one and sub-agents, from each of nine set-ups.
@@ -22,17 +23,6 @@ FILES = sorted(
     for variant in ("async", "raise", "cancel", "sub")
     for file in ROOT.glob(f"tests/data/captures/*-{variant}.json")
 )
-
-
-def _value(given: dict) -> object:
-    ((kind, value),) = given.items()
-    if kind == "arrayValue":
-        return [_value(each) for each in value.get("values", [])]
-    return int(value) if kind == "intValue" else value
-
-
-def _attributes(owner: dict) -> dict:
-    return {pair["key"]: _value(pair["value"]) for pair in owner.get("attributes", [])}
 
 
 def _context(trace_id: str, span_id: str) -> SpanContext:
@@ -47,9 +37,9 @@ def spans_of(document: dict) -> Iterator[ReadableSpan]:
                     span["name"],
                     _context(span["traceId"], span["spanId"]),
                     _context(span["traceId"], span["parentSpanId"]) if span.get("parentSpanId") else None,
-                    Resource(_attributes(part["resource"])),
-                    _attributes(span),
-                    [Event(it["name"], _attributes(it), int(it["timeUnixNano"])) for it in span.get("events", [])],
+                    Resource(attributes(part["resource"])),
+                    attributes(span),
+                    [Event(it["name"], attributes(it), int(it["timeUnixNano"])) for it in span.get("events", [])],
                     kind=SpanKind(span.get("kind", 1) - 1),
                     status=Status(StatusCode(span.get("status", {}).get("code", 0))),
                     start_time=int(span["startTimeUnixNano"]),

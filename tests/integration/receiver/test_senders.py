@@ -2,9 +2,8 @@
 
 import json
 import shutil
-import socket
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -13,6 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.integration.backends import servers
+from tests.integration.ledgers.servers import listens
 from tests.manual import ROOT, snippets
 from tests.receiver.serving import Server, Trace, command, environment, inline, protobuf
 from tests.support import document, eventually
@@ -66,12 +66,6 @@ def test_auto_needs_no_manifest_for_a_vercel_ai_agent():
         run_agent("docs", "invented", RECEIVER_URL=f"{server.url}/v1/traces")
         assert states(server, 2) == ["complete", "unverified"]
         assert "'invented' that the model asked for returned an error" in server.runs(status="fail")[0]["summary"]
-
-
-def listens(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
-    return False
 
 
 @contextmanager
