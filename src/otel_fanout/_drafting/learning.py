@@ -168,6 +168,8 @@ class LearnedManifest:
 
     def _parallel(self, stages: list[list[str]]) -> list[tuple[list[str], tuple[GroupOverlap, ...]]]:
         """The stages whose calls overlapped in every run, each with its figures in every run."""
+        if not stages:
+            return []
         groups = [{"name": str(number), "members": ids, "min_peak": 2} for number, ids in enumerate(stages)]
         by_stage = zip(*(verdict.overlap.groups for verdict in self._judged(overlap=groups)), strict=True)
         return [(ids, own) for ids, own in zip(stages, by_stage, strict=True) if all(it.peak > 1 for it in own)]

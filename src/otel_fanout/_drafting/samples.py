@@ -18,6 +18,7 @@ from .._model.span import Span
 from .._model.verdict import Verdict
 from .._runs.catalog import Catalog
 from .._runs.replay import Basis, JudgedRun, judge_runs
+from .._runs.trace_tree import TraceTree
 from .._sources.traces import Trace, TraceError, Traces
 
 _MODEL_KEYS = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name", "ai.model.id", "model_name")
@@ -173,12 +174,11 @@ class Samples:
 
     def bound_elsewhere(self, keys: Mapping[str, object]) -> int:
         """Return how many of the runs `check` would hold against a manifest that they name, and not against a draft."""
-        named = {(it.parent.trace, it.parent.id) for it in self.all if _names_a_manifest(it.parent)}
-        if not named:
-            return 0
         manifest = FrozenManifest.from_data(keys)
-        runs = judge_runs(self._traces, Catalog([manifest]), self._progress)
-        return sum((it.trace_id, it.span_id) in named and it.verdict.manifest_digest != manifest.digest for it in runs)
+        catalog = Catalog([manifest])
+        named = (sample.parent for sample in self.all if _names_a_manifest(sample.parent))
+        parents = (parent for span in named for parent in TraceTree({span.id: span}, catalog).parents)
+        return sum(parent.manifests[-1:] != [manifest] for parent in parents)
 
     def _selectors(self) -> Iterator[dict[str, str]]:
         agents = {sample.pattern(sample.record.agent or "*") for sample in self.all}
