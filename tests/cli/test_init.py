@@ -259,6 +259,14 @@ def test_runs_that_were_judged_under_auto_are_still_told_apart(cli):
     assert "left out 1 run with other parents" in err
 
 
+def test_a_nested_graph_of_a_run_that_was_judged_under_auto_is_no_run_of_the_draft(cli):
+    spans = [raw_span(1, None, "graph", 0, 9, JUDGED_UNDER_AUTO), raw_span(4, 2, "graph", 2, 4)]
+    spans = document(*spans, raw_span(2, 1, "research", 1, 5), raw_span(3, 1, "write", 5, 8))
+    cli("init", spans, "-o", "m.yaml")
+    report = json.loads(cli("check", spans, "-m", "m.yaml", "--format", "json")[1])
+    assert [each["manifest"] for each in report["runs"]] == ["auto@1"]
+
+
 def test_it_says_when_check_would_not_hold_its_own_runs_against_the_draft(cli):
     spans = document(*run(1, *TOGETHER, attributes=JUDGED_UNDER_AUTO), *run(2, *TOGETHER))
     assert "`check` holds 1 run of this input against the manifest" in cli("init", spans, "-o", "m.yaml")[2]

@@ -186,6 +186,10 @@ class TraceTree:
         if not catalog.may_select(span.name, span.attributes):
             return None
         enclosing = None if outer is None else outer.manifests[-1].name if outer.manifests else ""
+        if outer is not None and enclosing == "auto":
+            # The application may not have had the manifest that selects this parent, and the spans nested in it.
+            fitting = catalog.parents.fits(read_record(outer.span, catalog.parents.attribute_keys))
+            enclosing = next(iter(fitting), enclosing)
         passed: list[int] = []
         record = read_record(span, catalog.parents.attribute_keys)
         selected = catalog.select(record, enclosing, self._between(span, outer, passed))
