@@ -99,6 +99,8 @@ def corrected_run(app):
     with app.fan_out(manifest("a")):
         late = app.tracer.start_span("a", attributes={"fanout.branch.id": "a"})
         over = time.time_ns()
+        tool = {"openinference.span.kind": "TOOL"}
+        app.tracer.start_span("backdated", attributes=tool, start_time=over - 10**9).end(over)
     late.end(over)
 
 

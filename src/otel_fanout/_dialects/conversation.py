@@ -5,6 +5,7 @@ for what is not known.
 """
 
 import hashlib
+import json
 
 import msgspec
 from msgspec.structs import replace
@@ -16,7 +17,15 @@ from .._model.values import Attributes
 from . import message_shapes as shapes
 from .envelopes import result_from
 from .errors import may_hold_error
-from .inputs import Exchange, MessageHistory, first_user_text, last_user_text, newest_exchanges, read_history
+from .inputs import (
+    Exchange,
+    MessageHistory,
+    first_user_text,
+    last_user_text,
+    newest_exchanges,
+    read_history,
+    system_text,
+)
 from .messages import Answer, Call, Text
 from .outputs import calls_in, kinds_of, read_finish, read_output
 from .payloads import ABSENT, as_data, read_stored
@@ -59,7 +68,7 @@ def _from_content(span: Span) -> ModelCall:
         calls = calls_in(output)
         kinds = kinds_of(calls, span.attributes, history and history.request)
         requests = (Request(it.id, it.name, _digest_of(it), kind) for it, kind in zip(calls, kinds, strict=True))
-        found = replace(found, requests=tuple(requests))
+        found = replace(found, requests=tuple(requests), merged_requests=sum(map(_count_merged, calls)))
     if history is None:
         return found
     exchanges, has_more = newest_exchanges(history)
@@ -72,6 +81,7 @@ def _from_content(span: Span) -> ModelCall:
         history="damaged" if is_damaged else "tail" if has_more else "whole",
         prompt=fingerprint(first_user_text(history, reversed(history.places[-_NEAR_THE_END:]))),
         opening=fingerprint(first_user_text(history, history.places[:_NEAR_THE_END])),
+        instructions=fingerprint(span.attributes.get(shapes.INSTRUCTIONS) or system_text(history)),
     )
 
 
@@ -84,6 +94,19 @@ def _arguments(call: Call | None) -> object:
     if call is None or call.arguments is ABSENT:
         return ABSENT
     return {} if call.arguments == "" else as_data(call.arguments)
+
+
+def _count_merged(call: Call) -> int:
+    """BeeAI's instrumentation records the calls of a turn as the first one, with all their arguments in a row."""
+    text, count, end = call.arguments, 0, 0
+    if not isinstance(text, str) or "}{" not in text:
+        return 0
+    try:
+        while (end := json.JSONDecoder().raw_decode(text, end)[1]) < len(text):
+            count += 1
+    except (ValueError, RecursionError):
+        return 0
+    return count
 
 
 def _digest_of(call: Call | None) -> str | None:

@@ -27,6 +27,7 @@ OPENINGS = (
     (_ERROR, r"\d+ validation errors?(?::| for )"),  # pydantic
     ("Tool ", r"Tool \S{1,200} not found\. Please select"),  # LlamaIndex
     (_ERROR, r"I encountered an error while trying to use the tool"),  # CrewAI
+    ("This tool is", r"This tool is not allowed to be used\."),  # BeeAI
     (_ERROR, r"MCP error -?\d+:"),
     (_ERROR, r"<tool_use_error>"),  # Claude Agent SDK
 )

@@ -60,6 +60,8 @@ def with_role(record: SpanRecord, attributes: Attributes, dialect: Dialect) -> S
     # Backends label the creation of an agent as an agent.
     if isinstance(operation := attributes.get(table.OPERATION), str) and operation in table.SETUP_OPERATIONS:
         return record
+    if dialect.event_key in attributes:
+        return record
     for key, values, role, name_key, span_name in _spellings_with(SPELLING_KEYS.intersection(attributes)):
         if (values is not None and attributes[key] not in values) or span_name not in (None, record.name):
             continue

@@ -78,6 +78,11 @@ def first_user_text(history: MessageHistory, places: Iterable[int]) -> object:
     return ABSENT
 
 
+def system_text(history: MessageHistory) -> object:
+    """Return the text of the system message that the history opens with, or ABSENT."""
+    return "".join(it.text for it in history.parts_at(0) if isinstance(it, Text) and it.role == "system") or ABSENT
+
+
 def last_user_text(history: MessageHistory) -> object:
     return first_user_text(history, reversed(history.places))
 

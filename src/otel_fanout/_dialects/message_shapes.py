@@ -38,6 +38,7 @@ OUTPUT_KEYS = (
     "response_data",
     "gen_ai.completion",
 )
+INSTRUCTIONS = "gen_ai.system_instructions"
 # These hold either a list of calls, each of which has the given key, or else the answer itself.
 CALLS_OR_ANSWER = {"gen_ai.output": "tool.name"}
 # These hold the text of an answer and nothing else.

@@ -37,6 +37,7 @@ _RARE_OWN_KEYS = frozenset(
         wire.EVIDENCE_OBSERVED_AT,
         wire.CHECK_BRANCH,
         wire.MERGED_DIGESTS,
+        wire.REPLAY_BACKDATED,
         wire.REPLAY_CLOCK_OFFSET,
         wire.REPLAY_DOUBT,
         wire.REPLAY_REQUESTS,
@@ -59,7 +60,12 @@ _LABELS = frozenset(
         table.GRAPH_NODE,
         table.TASK_PATH,
         *(spelling.name for spelling in table.SPELLINGS if spelling.name),
-        *(key for dialect in table.DIALECTS for key in (dialect.finished, dialect.finished_agent) if key),
+        *(
+            key
+            for dialect in table.DIALECTS
+            for key in (dialect.finished, dialect.finished_agent, dialect.event_key)
+            if key
+        ),
     }
 )
 LABEL_KEYS = _LABELS | INSTRUMENTATION_KEYS
@@ -194,6 +200,8 @@ def _with_rare_attributes(record: SpanRecord, attributes: Attributes) -> SpanRec
         evidence = replace(evidence, observed=observed if observed == UNREADABLE else observed - offset)
     if (supersteps := _texts(get(wire.REPLAY_SUPERSTEPS))) or offset:
         timing = replace(timing, offset=offset, supersteps=supersteps)
+    if wire.REPLAY_BACKDATED in attributes:
+        timing = replace(timing, backdated=True)
     attempt, check, doubt = get(wire.ATTEMPT_ID), get(wire.CHECK_BRANCH), get(wire.REPLAY_DOUBT)
     return replace(
         record,

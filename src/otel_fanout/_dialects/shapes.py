@@ -17,6 +17,7 @@ ARGUMENT_KEYS = (
     "ai.toolCall.args",
     "ai.toolCall.input",
     "tool_arguments",
+    "tool_args",
     _ADK_ARGUMENTS,
     "gen_ai.tool.message.content",
     EVENT_INPUT,
@@ -90,6 +91,7 @@ ARGUMENT_ENVELOPES = (
     Envelope("arguments", ("name",), type="tool_call"),
     Envelope("args", ("name",), type="tool_call"),
     Envelope("input", (), (), source="langsmith"),
+    Envelope("input", ("options",), (), source="openinference.instrumentation.beeai"),
 )
 # A Python call's arguments. Those given by position have lost their names.
 POSITIONAL, BY_NAME, CALL_KEYS = "args", "kwargs", frozenset({"args", "kwargs", "sanitize_inputs_outputs"})

@@ -78,7 +78,9 @@ def _with_result(record: SpanRecord, span: Span, key: str) -> SpanRecord:
 
 def _without_a_result(record: SpanRecord, span: Span, dialect: Dialect) -> SpanRecord:
     is_unknown = is_unknown_framework(span, dialect)
-    if dialect.hides_endings or is_unknown:
+    # A tool that names no operation is known only by its call's id, and nothing is known of how its framework ends it.
+    is_unlabelled = dialect is HANDWRITTEN and record.call_id and table.KIND_KEYS.isdisjoint(span.attributes)
+    if dialect.hides_endings or is_unknown or is_unlabelled:
         record = replace(record, traits=replace(record.traits, hides_ending=True))
     if _has_not_returned(record, span, dialect) or (is_unknown and record.timing.coarse and _may_be_aborted(span)):
         return replace(record, doubt=record.doubt or "ending_unseen")

@@ -48,6 +48,7 @@ SPELLINGS = (
     Spelling(OPERATION, MODEL_OPERATIONS, "model"),
     Spelling(OPERATION, ("agent_handoff", "handoff"), "handoff"),
     Spelling(PROTOCOL_METHOD, (PROTOCOL_CALL,), "tool", TOOL_NAME),
+    Spelling(PROTOCOL_METHOD, (PROTOCOL_CALL,), "tool", "mcp.tool.name"),
     Spelling(PROTOCOL_METHOD, (PROTOCOL_CALL,), "tool"),
     Spelling("ai.toolCall.name", None, "tool", "ai.toolCall.name"),
     Spelling("ai.operationId", ("ai.generateText", "ai.streamText"), "agent", "ai.telemetry.functionId"),
@@ -89,6 +90,9 @@ SPELLINGS = (
     Spelling(_MONOCLE_KIND, ("agentic.invocation",), "agent", _MONOCLE_NAME),
     Spelling(_MONOCLE_KIND, ("agentic.turn", "agentic.request"), "workflow", "workflow.name"),
     Spelling(_MONOCLE_KIND, ("inference", "inference.framework", "inference.modelapi"), "model"),
+    # mcp-agent has the conventions' names, but no operation. Its agent's name is on all of that agent's spans.
+    Spelling("request_params.max_iterations", None, "agent", AGENT_NAME),
+    Spelling(CALL_ID, None, "tool", TOOL_NAME),
 )
 
 # What instrumentations put around a name to make a span's name. One group holds the name.
@@ -147,6 +151,7 @@ FAILURES = {
     "genkit:state": ("error",),
     "haystack.tool.error": ("true",),
     "langfuse.observation.level": ("ERROR",),
+    "result.isError": ("true",),
 }
 PAUSES = {"pydantic_ai.tool.deferral.name": ("ApprovalRequired", "CallDeferred")}
 
@@ -213,6 +218,8 @@ class Dialect(NamedTuple):
     failure: Mark | None = None
     agent_metadata: str | None = None
     """The key in the attribute `metadata` that holds the span's own name if the span is an agent's."""
+    event_key: str | None = None
+    """An attribute of the spans that are mere events, though they are labelled like the call that they happen in."""
     plugin_separator: str | None = None
     """What the instrumentation puts between the name of a plugin and that of its tool."""
 
@@ -350,6 +357,14 @@ DIALECTS = (
         hides_endings=True,
     ),
     Dialect(("openinference.instrumentation.llama_index",), _OPENINFERENCE, hides_endings=True),
+    Dialect(
+        ("openinference.instrumentation.beeai",),
+        _OPENINFERENCE,
+        may_be_queued="all",
+        exact_models=False,
+        hides_endings=True,
+        event_key="metadata.path",
+    ),
     # Traceloop.
     Dialect(
         ("opentelemetry.instrumentation.langchain",),

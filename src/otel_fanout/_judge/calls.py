@@ -5,12 +5,13 @@
 `pairing.py` finds the span and the reply of each request. `stand_ins.py` and `requested.py` draw the conclusions.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 
 from .._model.instrumentations import BY_NAME
-from .._model.record import SpanRecord
+from .._model.record import BY_START, SpanRecord
 from .ancestry import NearestAncestor
 from .model_calls import Turn, turns_of
 from .pairing import Call, pair_replies, pair_spans
@@ -91,6 +92,21 @@ class Calls:
             latest[scope] = turn
         return following
 
+    def turns_with_unseen_calls(self) -> list[Turn]:
+        """Return the turns that had merged requests, and were followed by fewer calls than they asked for."""
+        if not (merging := [turn for turn in self.turns if turn.output.merged_requests and turn.requests]):
+            return []
+        starts: dict[int | None, list[int]] = {}
+        for span in sorted(self.tool_spans, key=BY_START):
+            starts.setdefault(self.scope_of(span), []).append(span.start)
+
+        def count_seen(turn: Turn) -> int:
+            own, later = starts.get(self.scope_of(turn.span), []), self.next_turn.get(turn)
+            spans = (bisect_left(own, later.span.start) if later else len(own)) - bisect_left(own, turn.span.start)
+            return max(spans, len(later.input.replies or ()) if later else 0)
+
+        return [turn for turn in merging if count_seen(turn) < len(turn.requests) + turn.output.merged_requests]
+
     def unowed(self) -> set[Call]:
         """Return the requests that need no span and no reply."""
         found: set[Call] = set()
@@ -151,5 +167,8 @@ def _is_same_call(inner: SpanRecord, outer: SpanRecord) -> bool:
         return False
     if inner.call_id and inner.call_id == outer.call_id:
         return True
+    if inner.traits.protocol_call:
+        # A client may put the server's name before that of its tool.
+        return outer.tool == inner.tool or outer.tool.endswith((f"_{inner.tool}", f"-{inner.tool}"))
     # A tool may run a model that calls the same tool again.
-    return inner.tool == outer.tool and (inner.traits.protocol_call or not (inner.call_id and outer.call_id))
+    return inner.tool == outer.tool and not (inner.call_id and outer.call_id)

@@ -36,27 +36,35 @@ def left_without_answer(model_calls: Sequence[SpanRecord]) -> bool:
 def unrepeated_failures(turns: Sequence[Turn], scope_of: Callable[[SpanRecord], int | None]) -> Iterator[SpanRecord]:
     """Yield the failed model calls that no other call has taken the place of.
 
-    A retry or a fallback has the same prompt under the same agent, or else comes later under the same span.
+    A retry or a fallback has the same input under the same agent, or else comes later under the same span.
     """
     failures = [turn for turn in turns if turn.span.failed]
     if not failures:
         return
-    last_end: dict[object, int] = {}
-    last_start = _last_start_by_parent(
-        turn.span for turn in turns if not turn.span.failed and turn.span.end is not None
-    )
-    for turn in turns:
-        span = turn.span
-        if not span.failed and span.end is not None:
-            # A failure whose prompt was not recorded looks itself up under None, and so finds every call.
-            for key in ((scope_of(span), turn.input.prompt), (scope_of(span), None)):
-                last_end[key] = max(span.end, last_end.get(key, span.end))
+    successes = [turn for turn in turns if not turn.span.failed and turn.span.end is not None]
+    last_start = _last_start_by_parent(turn.span for turn in successes)
+    last_start_of: dict[object, int] = {}
+    last_end_of: dict[object, int] = {}
+    for turn in successes:
+        # One call may have a span from each instrumentation, and a client retries within the span of its framework.
+        start, end = max(span.start for span in (turn.span, *turn.other_spans)), turn.span.end or 0
+        # A failure whose input was not recorded looks itself up under None, and so finds every call.
+        for key in ((scope_of(turn.span), _input_of(turn)), (scope_of(turn.span), None)):
+            last_start_of[key] = max(start, last_start_of.get(key, start))
+            last_end_of[key] = max(end, last_end_of.get(key, end))
     for turn in failures:
-        span = turn.span
-        is_repeated = last_end.get((scope_of(span), turn.input.prompt), span.start) > span.start
+        span, key = turn.span, (scope_of(turn.span), _input_of(turn))
+        is_repeated = key in last_start_of and span.ended_by(last_start_of[key])
+        lost_a_race = span.cancelled and last_end_of.get(key, span.start) > span.start
         is_followed = span.parent_id in last_start and span.ended_by(last_start[span.parent_id])
-        if not (is_repeated or is_followed):
+        if not (is_repeated or lost_a_race or is_followed):
             yield span
+
+
+def _input_of(turn: Turn) -> object:
+    """Agents that work side by side may get one prompt, and differ only in their instructions or their progress."""
+    given = turn.input
+    return given.prompt and (given.prompt, given.instructions, given.replies)
 
 
 def _last_start_by_parent(spans: Iterable[SpanRecord]) -> dict[int | None, int]:

@@ -1,5 +1,6 @@
 """Lists the work that is owed under `requested_calls`: each request, each tool's span and each sub-agent."""
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,8 @@ _BY_STATUS = Terms(True, "each", "status")
 _DONE = BranchStatus(None)
 _FAILED = BranchStatus("failed", ("failed",))
 _DROPPED = BranchStatus("missing", ("request_dropped",))
+_STOP_SIGNAL = re.compile(r"(.*(?:[_.-]|(?=[A-Z])))?(?i:completed?|done|finish(ed)?|stop|terminate|exit)")
+"""Many loops end when the model calls a tool that is named like `done` or `ResearchComplete`, and never run it."""
 
 
 class OwedWork:
@@ -70,6 +73,8 @@ class OwedWork:
                 owed.status = _DROPPED
                 if self._is_over and not self._calls.was_dropped(call):
                     owed.mark_ambiguous("nothing_recorded" if self._lacks_an_input else "unanswered")
+                elif self._is_over and len(call.turn.requests) == 1 and _STOP_SIGNAL.fullmatch(call.request.tool):
+                    owed.mark_ambiguous("stop_signal")
             owed.caller, owed.asked_in = self._caller_of(call), call.turn.input.opening
             owed.answered_in = call.answered_in.input.opening if call.answered_in else None
             yield call, owed

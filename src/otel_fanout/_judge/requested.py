@@ -27,8 +27,12 @@ _MAY_HAVE_LOST_ITS_CONTEXT = (
     f"its result reached the model, and {CARRY_THE_CONTEXT}"
 )
 _MODEL_FAILED = (
-    "failed, and no later call had the same prompt, so a step may have gone on without its answer; see the span for "
+    "failed, and no later call had the same input, so a step may have gone on without its answer; see the span for "
     "the cause, and make that step a branch with an `expect` if it may do without"
+)
+_MERGED_REQUESTS = (
+    "a model's output has the arguments of several calls in one request, and fewer calls than that were seen; see "
+    "whether one was dropped, or instrument the model's client, which records each request"
 )
 # For each problem of a call: the reason that it gives the run, and what to say of the call.
 _PROBLEMS = {
@@ -63,6 +67,10 @@ _PROBLEMS = {
         "call_ambiguous",
         "got cancelled while another of that name succeeded; for a race, make it a branch with "
         "`authority: first_success`",
+    ),
+    "stop_signal": (
+        "call_ambiguous",
+        "never ran, but may only tell the agent to stop; if so, name it in `ignore` (--ignore)",
     ),
     "unidentified": ("call_ambiguous", "had not ended, and may be a tool or a mere step; await it"),
 }
@@ -118,6 +126,8 @@ class Requests:
             has_output = any(not turn.span.failed for turn in self._tally.calls.turns)
             reason = "call_ambiguous" if has_output else "content_unavailable"
             yield Finding(reason, None, message, span_id=failures[-1].span_id)
+        if self._tally.snapshot.outcome == "success" and (turns := self._tally.calls.turns_with_unseen_calls()):
+            yield Finding("call_ambiguous", None, _MERGED_REQUESTS, span_id=turns[0].span.span_id)
         alike: defaultdict[tuple[str, str, bool, bool], list[OwedCall]] = defaultdict(list)
         for call in (*self.calls, *self.unrequested):
             for code in call.problems:

@@ -81,6 +81,8 @@ class Timing(_Immutable, frozen=True):
     """How far the span's own clock was ahead of the run's clock."""
     supersteps: tuple[str, ...] = ()
     """The tasks of graphs that the span ran in, outermost first, each as `superstep/task`."""
+    backdated: bool = False
+    """The span was made after most of its work was done, so a processor has seen no more of it than a file shows."""
 
 
 class Traits(_Immutable, frozen=True):
@@ -158,6 +160,10 @@ class ModelCall(_Immutable, frozen=True):
     """A short digest of the last user message."""
     opening: str | None = None
     """A short digest of the first user message, which tells one conversation from another."""
+    instructions: str | None = None
+    """A short digest of the system message."""
+    merged_requests: int = 0
+    """How many further calls the model asked for, which the instrumentation has merged into the `requests`."""
 
     def restated(self, owed: Iterable[Request]) -> "ModelCall":
         """Return the call with the requests that an integration has listed. Recorded requests keep their places."""

@@ -1,7 +1,10 @@
 """Some instrumentations end the span of a cancelled or paused call like that of a finished one.
 
-The processor sees the truth. In a trace that was recorded without it, only the spans around the call can raise a doubt.
+The processor sees the truth, unless the span is made only after the work. For such a span, and in a trace that was
+recorded without the processor, only the spans around the call can raise a doubt.
 """
+
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -12,11 +15,18 @@ from .._model.text import MS
 _QUICKEST_MODEL_CALL = 2 * MS
 
 
-def doubt_calls_cut_short(parent: SpanRecord, records: list[SpanRecord], until: int) -> list[SpanRecord]:
-    """Gives such a call the doubt `ending_unseen` if what it ran in did not finish, or never went back to the model."""
-    calls = [record for record in records if record.traits.hides_ending and record.doubt is None]
+def doubt_calls_cut_short(
+    parent: SpanRecord, records: Collection[SpanRecord], until: int, *, were_watched: bool
+) -> dict[int, SpanRecord]:
+    """Return the calls that get the doubt `ending_unseen`, by their ids.
+
+    A call gets it if what it ran in did not finish, or never went back to the model.
+    """
+    calls = [
+        it for it in records if it.traits.hides_ending and not it.doubt and (it.timing.backdated or not were_watched)
+    ]
     if not calls:
-        return records
+        return {}
     by_id = {record.id: record for record in (parent, *records)}
     unfinished_above = NearestAncestor(
         by_id, lambda it: it.cancelled or (it is not parent and (it.failed or not it.ended_by(until)))
@@ -26,13 +36,13 @@ def doubt_calls_cut_short(parent: SpanRecord, records: list[SpanRecord], until: 
     for record in records:
         if record.model and (agent := agent_above(record)) is not None:
             last_turn[agent.id] = max(last_turn.get(agent.id, 0), record.start)
-    doubted = set()
+    doubted = {}
     for call in calls:
         agent = agent_above(call) if call.tool else None
         is_unanswered = agent is not None and _is_unanswered(call, agent, last_turn.get(agent.id))
         if is_unanswered or unfinished_above(call) is not None:
-            doubted.add(call.id)
-    return [replace(each, doubt="ending_unseen") if each.id in doubted else each for each in records]
+            doubted[call.id] = replace(call, doubt="ending_unseen")
+    return doubted
 
 
 def _is_unanswered(tool: SpanRecord, agent: SpanRecord, last_turn: int | None) -> bool:

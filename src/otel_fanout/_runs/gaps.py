@@ -177,7 +177,7 @@ def _missing_parent(
         if owner is None and _shows_owed_work(record) and not isinstance(tree.owners[span.id], Parent):
             owner = catalog.auto
         if owner or _says_it_is_in_a_run(span, beside_runs=bool(found)):
-            message = f"the run's parent span is missing, as after a crash: {_describe(gap, span)}"
+            message = f"the run's parent span is missing, as after a crash or an early shutdown: {_describe(gap, span)}"
             return span, gap.id, unjudged("", "open", Finding("trace_broken", None, message, span.id), owner)
     return None
 

@@ -27,7 +27,12 @@ def recorded_verdict(history: History, assembly: Assembly, now: int) -> Verdict:
         return judge(assembly.snapshot(_outcome(history), now))
     snapshot = assembly.snapshot(final.outcome, final.at, until=final.at)
     verdict = judge(snapshot)
-    if verdict.reason != final.reason and final.reason in (*SEEN_LIVE, "clock_untrusted", "trace_broken"):
+    if verdict.reason != final.reason and final.reason in (
+        *SEEN_LIVE,
+        "clock_untrusted",
+        "trace_broken",
+        "ending_unseen",
+    ):
         verdict = judge(replace(snapshot, notes=[Finding(final.reason, None, final.summary)]))
     return replace(
         verdict, corrected=is_correction(ReportedState.on_record(final), verdict) or bool(history.corrections)

@@ -43,8 +43,8 @@ class ReplayedRun(msgspec.Struct, frozen=True):
         own, was_judged_live = read_record(span), wire.STATE in span.attributes
         records = self._records()
         now = own.end if own.end is not None else max([own.start, *(each.end or each.start for each in records)])
-        if not was_judged_live:
-            records = doubt_calls_cut_short(own, records, now)
+        if doubted := doubt_calls_cut_short(own, records, now, were_watched=was_judged_live):
+            records = [doubted.get(record.id, record) for record in records]
 
         began = own.start if self.parents[0] is parent else read_record(self.parents[0].span).start
         frozen_at, slack = (parent.frozen_at, ROUNDING) if parent.frozen_at else (began, 0)

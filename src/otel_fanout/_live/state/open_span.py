@@ -1,5 +1,6 @@
 """A span of a run from its start to its end: what is remembered of it, and how it is read."""
 
+import time
 import weakref
 from typing import Any
 
@@ -10,11 +11,14 @@ from ... import _sdk as sdk
 from ..._dialects.reading import LABEL_KEYS
 from ..._dialects.table import BYPASS, CANCELLATION, EXCEPTION, HANDOFF, PAUSE
 from ..._model.span import Span
+from ..._model.text import MS
 from ...attributes import REPLAY_ENDED_BY
 from ..loops import Heartbeat
 from .ending import ending_attributes
 
 _ERROR, _CLIENT = StatusCode.ERROR, SpanKind.CLIENT
+_CALLBACK_DELAY = 20 * MS
+"""A framework's callback may start a span this long after the time that it gives the span."""
 
 
 class OpenSpan:
@@ -25,6 +29,7 @@ class OpenSpan:
         "_cancellations",
         "_strong_reference",
         "_task",
+        "admitted_at",
         "attributes",
         "content",
         "counts_from",
@@ -45,6 +50,7 @@ class OpenSpan:
         self.span, self._strong_reference = weakref.ref(span), span if keep_alive else None
         self._backup = attributes.copy() if sdk.evicts_attributes else attributes
         """An SDK that evicts the oldest attributes of a full span would take the span's identity with them."""
+        self.admitted_at = time.time_ns()
         self.heartbeat: Heartbeat | None = None
         self.stalled = 0
         """The total stalled time of its event loop when it started."""
@@ -58,6 +64,10 @@ class OpenSpan:
         """The time that its record gets in place of its start, if it raced a late freeze."""
         self._task: Any = None
         self._cancellations = 0
+
+    def was_backdated(self, start: int, end: int) -> bool:
+        """Some instrumentations make a span only once its work is over, and give it the times of that work."""
+        return self.admitted_at > (start + end) // 2 + _CALLBACK_DELAY
 
     def become_parent(self) -> None:
         self.is_parent = True

@@ -22,6 +22,7 @@ from ..._model.text import MS, show_duration
 from ..._model.verdict import Finding, ParentOutcome, State, Verdict
 from ..._runs.assembly import Assembly, declared_by, gave_up, outcome_of, with_outcome
 from ..._runs.corrections import ReportedState, is_correction
+from ..._runs.cut_short import doubt_calls_cut_short
 from ..._runs.evaluation import parent_record_of
 from ..._runs.gate import Gate
 from .lifecycle import COLLECTING, TRANSITIONS, WITH_PARENT, Event, Stage
@@ -352,6 +353,8 @@ class Run:
         notes = (*notes, _BACKWARDS) if parent.end < parent.start else notes
         changes = self.assembly.changes
         snapshot = self.assembly.snapshot("open", parent.end, until=until, running=running, notes=notes)
+        if doubted := doubt_calls_cut_short(parent, snapshot.records.values(), until, were_watched=True):
+            snapshot = replace(snapshot, records={**snapshot.records, **doubted})
         snapshot = self._with_own_doubts(with_outcome(snapshot, parent, self.parent.attributes))
         return Conclusion(judge(snapshot), snapshot, until, changes)
 

@@ -143,7 +143,10 @@ def _end_of_member(
             member.attributes.update(_findings_in_content(record, ended))
         if record.model or (record.arguments and member.content):
             member.attributes.update(digest_attributes(record))
-        if member.heartbeat is not None:
+        if (member.heartbeat is not None or record.traits.hides_ending) and member.was_backdated(ended.start, int(end)):
+            record = replace(record, timing=replace(record.timing, backdated=True))
+            member.attributes[wire.REPLAY_BACKDATED] = True
+        elif member.heartbeat is not None:
             record = run.spans.with_stalls(member, record)
         run.spans.add(record)
     if run.span_has_ended(ended.start, end):
