@@ -16,10 +16,10 @@ from .._ledger.base import ENVIRONMENT_VARIABLE, FINAL, LedgerError, RunRow
 from .._ledger.opening import DEFAULT_LEDGER, is_memory, ledger_url
 from .._ledger.processor_runs import close_copies, judge_facts
 from .._ledger.store import DamagedFactError, Store
-from .._ledger.verdicts import RunFilter, VerdictStore, prune_verdicts, split_label
+from .._ledger.verdicts import RunFilter, VerdictStore, prune_verdicts
 from .._model.history import History, changes_between, run_key
 from .._model.schema import nanos_of
-from .._model.text import clip, listing, plural, printable, quote, show_time
+from .._model.text import clip, listing, plural, printable, quote, show_time, split_label
 from .._model.verdict import State, Status, Verdict
 from .._reports import terminal
 from .._reports.formats import write

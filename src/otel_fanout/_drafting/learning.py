@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
-from .._model.text import SECOND, plural
+from .._model.text import SECOND, plural, split_label
 from .._model.verdict import BranchRow, GroupOverlap, Verdict
 from .._reports.summary import duration
 from .._sources.traces import TraceError
@@ -177,7 +177,7 @@ class LearnedManifest:
 
 def _identity(samples: Samples, name: str | None) -> dict[str, object]:
     typical = samples.typical
-    given, _, version = (typical.manifest or "").partition("@")
+    given, version = split_label(typical.manifest or "")
     if name is None and given:
         return {"name": given, "version": max(int(version), 1) if re.fullmatch("[0-9]{1,9}", version) else 1}
     words = (re.sub(r"[^\w.-]+", "-", typical.pattern(it or "")) for it in (typical.record.agent, typical.parent.name))

@@ -67,7 +67,7 @@ class Contents:
         asked: dict[str | None, list[Mapping[str, object]]] = {}
         for span in (self._spans[it.span.id] for it in self._conversations.turns if it.span.id in self._spans):
             for place in call_places(span, read_model_call(span), None):
-                variable = "result" if place.name.startswith("reply") else "args"
+                variable = "result" if place.is_reply else "args"
                 asked.setdefault(place.tool, []).append(place.read({variable}))
         return asked
 

@@ -15,6 +15,7 @@ from .._dialects.reading import read_record
 from .._model.manifest import FrozenManifest
 from .._model.record import SpanRecord
 from .._model.span import Span
+from .._model.text import split_label
 from .._model.verdict import Verdict
 from .._runs.catalog import Catalog
 from .._runs.replay import Basis, JudgedRun, judge_runs
@@ -49,7 +50,7 @@ class Sample:
         given = str(parent.attributes.get(wire.RUN_MANIFEST) or parent.attributes.get(wire.MANIFEST) or "{")
         self.manifest = None if "{" in given or given == "auto" or given.startswith("auto@") else given
         """The name, or `name@version`, that the span gives. `auto` does not count, since it fits any kind of run."""
-        self.kind = self.manifest.partition("@")[0] if self.manifest else self.pattern(parent.name)
+        self.kind = split_label(self.manifest)[0] if self.manifest else self.pattern(parent.name)
 
     def pattern(self, name: str) -> str:
         """The name with `*` for what changes from run to run: a model's id or a random one."""

@@ -10,7 +10,7 @@ from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observa
 from .. import attributes as wire
 from .._faults import log_fault
 from .._model.manifest import FrozenManifest
-from .._model.text import clip
+from .._model.text import clip, split_label
 from .._model.verdict import State, Verdict
 from .._sdk import SCOPE
 
@@ -68,7 +68,7 @@ class Metrics:
     def _name(self, label: str | None, loaded: bool) -> str:
         if label is None:
             return "(invalid)"
-        name = label.rpartition("@")[0]
+        name = split_label(label)[0]
         return name if loaded else self._runtime_names.of(name)
 
     def _run_labels(self, verdict: Verdict, loaded: FrozenManifest | None) -> dict[str, str]:

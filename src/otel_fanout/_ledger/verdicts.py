@@ -15,7 +15,7 @@ import msgspec
 
 from .._model.faults import faults_of
 from .._model.history import run_key
-from .._model.text import SECOND, clip, printable, to_json
+from .._model.text import SECOND, clip, printable, split_label, to_json
 from .._runs.replay import JudgedRun
 from .connection import Connection, Transaction
 
@@ -281,11 +281,6 @@ def _conditions(wanted: RunFilter, *, versions: bool = False) -> _Conditions:
     if version and versions:
         conditions["version = ?"] = (version,)
     return conditions
-
-
-def split_label(manifest: str) -> tuple[str, str]:
-    name, _, version = manifest.rpartition("@")
-    return (name, version) if name and version.isdecimal() else (manifest, "")
 
 
 def _where(conditions: _Conditions) -> tuple[str, list[object]]:

@@ -115,5 +115,11 @@ def listing(names: Collection[str], most: int = 5) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def split_label(label: str) -> tuple[str, str]:
+    """Return the name and the version in a manifest's `name@version`. The version is empty if there is none."""
+    name, _, version = label.rpartition("@")
+    return (name, version) if name and version.isdecimal() else (label, "")
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith('ch') else 's'}"

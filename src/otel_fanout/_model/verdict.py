@@ -250,14 +250,17 @@ class Verdict(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
     def lines(self, most: int = 10) -> list[str]:
         """The body of the readable report."""
         lines = [self.summary]
-        others = [finding for finding in self.findings if finding.message not in self.summary]
-        lines += [f"- {finding.message}" for finding in others[:most]]
-        if len(others) > most:
-            lines.append(f"- and {plural(len(others) - most, 'more finding')}")
+        lines += [f"- {message}" for message in further_findings(self, most)]
         if self.unmatched and not self.missing:
             lines.append(f"ignored, as they fit no branch: {printable(', '.join(self.unmatched[:most]))}")
         lines += self.overlap.lines(most)
         return [f"  {line}" for line in lines]
+
+
+def further_findings(verdict: Verdict, most: int) -> list[str]:
+    """Return the messages that the summary does not have. Those past `most` are only counted."""
+    others = list({it.message: None for it in verdict.findings if it.message not in verdict.summary})
+    return others if len(others) <= most else [*others[:most], f"and {plural(len(others) - most, 'more finding')}"]
 
 
 def with_item_names(verdict: Verdict) -> Verdict:

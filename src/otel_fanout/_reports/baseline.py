@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from .._model.text import plural, quote
+from .._model.text import plural, quote, split_label
 from .._runs.replay import JudgedRun
 from .summary import BranchSummary, ManifestSummary, Subject, subject_of, summarize
 from .wording import show_ms, show_shares
@@ -64,7 +64,7 @@ def _by_name(runs: Iterable[JudgedRun]) -> dict[str, ManifestSummary]:
 
     def unversioned(run: JudgedRun) -> Subject:
         manifest, _, agent = subject_of(run)
-        return Subject(manifest and manifest.partition("@")[0], None, agent)
+        return Subject(manifest and split_label(manifest)[0], None, agent)
 
     summaries = summarize(runs, unversioned).manifests
     return {Subject(each.name, None, each.agent).label: each for each in summaries if each.name}

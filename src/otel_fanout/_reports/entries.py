@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._model.faults import faults_of, setup_gap, short_branches
-from .._model.text import MS, clip, plural, printable, show_time
-from .._model.verdict import Verdict, describe_overlap
+from .._model.text import MS, clip, printable, show_time
+from .._model.verdict import Verdict, describe_overlap, further_findings
 from .._runs.contracts import JudgedGroup
 from .._runs.replay import JudgedRun
 from . import drawing, wording
@@ -82,10 +82,7 @@ def entry_of_group(group: JudgedGroup, link: str | None = None) -> Entry:
 
 
 def _findings(verdict: Verdict) -> Iterator[str]:
-    others = [finding for finding in verdict.findings if finding.message not in verdict.summary]
-    yield from list({finding.message: None for finding in others[:MOST_FINDINGS]})
-    if len(others) > MOST_FINDINGS:
-        yield f"and {plural(len(others) - MOST_FINDINGS, 'more finding')}"
+    yield from further_findings(verdict, MOST_FINDINGS)
     yield from verdict.overlap.lines(MOST_FINDINGS)
     # A turn's own timing stands above its rows.
     if not any(batch.serial_cause for batch in verdict.overlap.batches):

@@ -163,9 +163,9 @@ class _Tree:
         content = message_content(span, call, set(VARIABLES))
         if "args" in content:
             yield "last user message", self._show(content["args"])
-        for place in sorted(places, key=lambda place: not place.name.startswith("reply")):
+        for place in sorted(places, key=lambda place: not place.is_reply):
             found = place.read(set(VARIABLES))
-            is_reply = place.name.startswith("reply")
+            is_reply = place.is_reply
             name = "result" if is_reply else "args"
             label = f"{'reply of' if is_reply else 'asks for'} {quote(place.tool) if place.tool else 'a tool'}"
             yield label, self._show(found[name]) if name in found else f"{name} not recorded"

@@ -13,7 +13,7 @@ import msgspec
 
 from .._judge.blind_spots import SPANS_LACKING
 from .._model.faults import reasons_of, rule_breakers, setup_gap, short_branches
-from .._model.text import MS
+from .._model.text import MS, split_label
 from .._model.verdict import BranchRow, State, Status, Verdict
 from .._runs.replay import JudgedRun
 
@@ -47,7 +47,7 @@ class Subject(NamedTuple):
 
 def subject_of(run: JudgedRun) -> Subject:
     manifest = run.verdict.manifest
-    is_auto = manifest is not None and manifest.partition("@")[0] == _AUTO
+    is_auto = manifest is not None and split_label(manifest)[0] == _AUTO
     return Subject(manifest, run.service, run.agent) if is_auto else Subject(manifest)
 
 
@@ -204,7 +204,7 @@ class _SubjectTotals:
     """Adds up the runs of one subject."""
 
     def __init__(self, subject: Subject) -> None:
-        name, _, version = (subject.manifest or "").partition("@")
+        name, version = split_label(subject.manifest or "")
         self._summary = ManifestSummary(
             name=name or None, version=int(version) if version else None, service=subject.service, agent=subject.agent
         )

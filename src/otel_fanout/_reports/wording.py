@@ -27,8 +27,8 @@ _SERIAL_CAUSES = {
 _UNPROVEN_CAUSES = {
     "loop_blocked": "the event loop stood still while their spans were open; move blocking work to a thread",
     "overlap_unmeasured": (
-        "their spans do not show when the work ran; call install() in the application, or trace the tools and the "
-        "HTTP or model calls in them"
+        "their spans do not show when the work ran; give each call a span, trace the HTTP or model calls in it, or "
+        "call install() if the application does not yet"
     ),
     "clock_skew": "they ran on hosts whose clocks may differ; lower max_clock_skew if the clocks are closer",
 }

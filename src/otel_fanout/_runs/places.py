@@ -37,6 +37,7 @@ class Place(NamedTuple):
     """Whether a variable that is not known was recorded all the same."""
     tool: str | None = None
     """The tool that a request or a reply is for."""
+    is_reply: bool = False
 
 
 def own_place(span: Span, queries: Sequence[Query], name: str = OWN) -> Place:
@@ -106,7 +107,9 @@ def call_places(span: Span, call: ModelCall, manifest: FrozenManifest | None) ->
     places = []
     for index, reply in enumerate(call.replies or ()):
         queries = [query for query in _queries_of(reply.tool, manifest) if query.variables != {"args"}]
-        places.append(Place(reply_place(index), queries, partial(_content_at, replies, index), tool=reply.tool))
+        places.append(
+            Place(reply_place(index), queries, partial(_content_at, replies, index), tool=reply.tool, is_reply=True)
+        )
     for index, request in enumerate(call.requests or ()):
         queries = [query for query in _queries_of(request.tool, manifest) if query.variables != {"result"}]
         places.append(Place(request_place(index), queries, partial(_content_at, requests, index), tool=request.tool))
