@@ -192,6 +192,12 @@ def test_a_list_that_matches_later_calls_only_in_number_is_a_plan_too(cli, learn
     assert [status_of(cli, searching(9, *counts)) for counts in ((5, 5), (1, 1), (5, 4))] == [0, 0, 1]
 
 
+def test_a_list_in_a_frameworks_metadata_is_no_plan(learn):
+    searches = [("search", {"q": f"about {n}"}, n) for n in range(2)]
+    keys = learn(agent_run(1, [("plan", {"metadata": {"path": ["pull", "plan"]}}, "ok")], searches))
+    assert keys["required"][1] == {"id": "search", "authority": "each"}
+
+
 def test_a_list_that_fails_to_match_in_one_run_is_no_plan(learn):
     task = learn(planned(1, "abc", "abc"), planned(2, "de", "xyz"))["required"][1]
     assert task == {"id": "task", "authority": "each"}

@@ -16,7 +16,7 @@ from .samples import Trial
 
 _DEEPEST = 4
 """How many levels of a call's content are searched."""
-_NO_PLANS = frozenset({"messages"})
+_NO_PLANS = frozenset({"metadata", "messages"})
 """These fields hold a framework's own state, whose length may equal a count by chance."""
 _RESERVED = re.compile(
     "as|break|const|continue|else|false|for|function|if|import|in|let|loop|namespace|null|package|return|true|var|void"
