@@ -8,7 +8,7 @@ import pytest
 
 from otel_fanout.testing import check
 from tests.dialects.conversations import Call, Reply, conventions, flat_openinference
-from tests.support import document, manifest, raw_span
+from tests.support import document, manifest, raw_span, tool_attributes
 
 MS = 10**6
 BEEAI = "openinference.instrumentation.beeai"
@@ -100,6 +100,64 @@ def test_a_request_that_may_only_stop_the_loop_is_no_alarm(tools, reason):
     )
     assert run["reason"] == reason
     assert ("--ignore" in run["summary"]) == (reason == "call_ambiguous")
+
+
+@pytest.mark.parametrize(("step", "reason"), [("PydanticToolsParser", "call_ambiguous"), ("route", "request_dropped")])
+def test_a_request_that_a_parser_turns_into_the_answer_is_no_alarm(step, reason):
+    asked = span(3, 2, 10, 100, conventions(["go"], [Call("c", "Decision", {"buy": True})]))
+    helper = span(2, 1, 5, 890, AGENT | {"gen_ai.agent.name": "helper"})
+    assert judged(helper, asked, span(4, 2, 101, 102, {}, f"execute_task {step}"))["reason"] == reason
+
+
+def test_the_advice_to_ignore_a_tool_is_not_extended_to_a_call_that_may_have_been_dropped():
+    names = ("done", "search", "finish")
+    asked = [
+        span(2 + n, 1, 100 * n + 10, 100 * n + 90, conventions(["go"], [Call(it, it, {})]))
+        for n, it in enumerate(names)
+    ]
+    summary = judged(*asked)["summary"]
+    assert "(likewise 'finish')" in summary
+    assert "search" not in summary
+
+
+HANDOFFS = [Call("h1", "transfer_to_research_team", {}), Call("h2", "transfer_to_math", {})]
+
+
+@pytest.mark.parametrize(
+    ("agents", "answered", "reason"),
+    [
+        (["Research Team", "math"], 0, "covered"),
+        ([], 2, "covered"),
+        (["Research Team"], 0, "result_dropped"),
+        ([], 1, "result_dropped"),
+        ([], 0, "call_ambiguous"),
+    ],
+)
+def test_each_of_several_handoffs_must_reach_its_agent(agents, answered, reason):
+    tools = [span(10 + place, 1, 110, 111, tool_attributes(call.name)) for place, call in enumerate(HANDOFFS)]
+    steps = [span(20 + place, 1, 120, 500, {}, name) for place, name in enumerate(agents)]
+    replies = [Reply(call, "Transferred.") for call in HANDOFFS[:answered]]
+    later = span(3, 1, 300, 400, conventions(["go", HANDOFFS[:answered], replies] if replies else ["go"], []))
+    run = judged(span(2, 1, 10, 100, conventions(["go"], HANDOFFS)), *tools, *steps, later)
+    assert run["reason"] == reason
+    assert ("'transfer_to_math'" in run["summary"]) == (reason != "covered")
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ('{"error": "index down", "log": "xxx', "error_result"),
+        ('{"error": null, "log": "xxx', "covered"),
+        ("Sub-task 'worker' failed: Error code: 400", "error_result"),
+        ("DATA_UNAVAILABLE: the connection was reset", "error_result"),
+        ("API_ERROR: 500", "error_result"),
+        ("NO_ERROR: all is well", "covered"),
+    ],
+)
+def test_an_error_is_known_by_its_opening_also_if_it_was_cut(text, reason):
+    tool = span(10, 1, 110, 200, tool_attributes(CALLS[0].name) | {"gen_ai.tool.call.result": text})
+    reply = span(3, 1, 300, 400, conventions(["go", CALLS[:1], [Reply(CALLS[0], text)]], []))
+    assert (judged(ASK, tool, ANSWER)["reason"], judged(ASK, reply)["reason"]) == (reason, reason)
 
 
 def beeai_tool(id, call, start=110, end=200, above=1, **more):

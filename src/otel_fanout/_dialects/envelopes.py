@@ -79,7 +79,12 @@ def read_result(span: Span, key: str | None) -> Result:
         return from_integration
     holds_blocks = shapes.UNTYPED_BLOCKS in span.attributes
     data, failed = _unwrap(_recorded(span, key), (key, span.scope), holds_blocks)
-    return Result(data, failed, looks_like_error(data))
+    return Result(data, failed, looks_like_error(data) or _is_a_cut_error(span.attributes[key], data))
+
+
+def _is_a_cut_error(recorded: object, data: object) -> bool:
+    """A length limit leaves JSON that cannot be decoded, but its opening still shows an error."""
+    return data is ABSENT and isinstance(recorded, str) and opens_as_error(recorded)
 
 
 def result_from(returned: object, scope: str, *, with_data: bool) -> Result:
@@ -90,7 +95,7 @@ def result_from(returned: object, scope: str, *, with_data: bool) -> Result:
         return Result(data, failed, looks_like_error(data))
     fields = _fields(value)
     outcome = {name: copy_as_data(fields[name]) for name in _OUTCOME_FIELDS if name in fields}
-    return Result(ABSENT, failed, looks_like_error(outcome))
+    return Result(ABSENT, failed, looks_like_error(outcome) or _is_a_cut_error(returned, value))
 
 
 def _recorded(span: Span, key: str) -> Any:

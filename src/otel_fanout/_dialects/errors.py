@@ -12,7 +12,9 @@ OPENINGS = (
     (_ERROR, r"[\w.]{1,200}Error(?::(?!:)|\([\"')])"),
     ("Exception", r"[\w.]{0,200}Exception(?::(?!:)|\([\"')])"),
     ("Traceback", r"Traceback \(most recent call last\)"),
-    (_ERROR, r"\{'error': ['\"][^'\"]"),  # a dict, as Python prints it
+    (_ERROR, r"\{\s{0,20}['\"]error['\"]: ?['\"][^'\"]"),  # a dict as Python prints it, or JSON that was cut short
+    ("_ERROR:", r"(?!NO_)[A-Z][A-Z_]{0,60}_ERROR:"),
+    ("_UNAVAILABLE:", r"[A-Z][A-Z_]{0,60}_UNAVAILABLE:"),
     # What tools return from their `except` blocks: what they were doing, a colon, and the exception.
     (_ERROR, rf"Error (?:(?!(?:{_TOPICS})\b)[a-z]{{2,20}}ing|while|during|occurred)\b[^\n]{{0,200}}?:(?:\s|$)"),
     (_ERROR, r"(?:An (?:unexpected |unknown )?|Unexpected )error(?: has)?(?: occurred[^\n.]{0,200}?)?:(?:\s|$)"),
@@ -27,6 +29,7 @@ OPENINGS = (
     (_ERROR, r"\d+ validation errors?(?::| for )"),  # pydantic
     ("Tool ", r"Tool \S{1,200} not found\. Please select"),  # LlamaIndex
     (_ERROR, r"I encountered an error while trying to use the tool"),  # CrewAI
+    ("Sub-task ", r"Sub-task '[^']{1,200}' failed:"),  # AG2
     ("This tool is", r"This tool is not allowed to be used\."),  # BeeAI
     (_ERROR, r"MCP error -?\d+:"),
     (_ERROR, r"<tool_use_error>"),  # Claude Agent SDK

@@ -149,8 +149,8 @@ HOSTED_ID_PREFIXES = ("srvtoolu_", "mcptoolu_", "ws_", "mcp_", "fs_", "ci_", "ig
 # Calls that a framework answers by itself.
 OUTPUT_TOOLS = re.compile(r"final_result(_.+)?|final_answer|set_model_response|StructuredOutput|json_tool_call")
 HANDOFF_TOOLS = frozenset({"transfer_to_agent", "handoff_to_agent", "handoff"})
-# `transfer_to_savings` may move money. So it is a handoff only without arguments, or if its description says so.
-HANDOFF_PREFIXES = ("transfer_to_", "transfer_back_to_", "handoff_to_")
+# `transfer_to_savings` may move money. So a name with one of the `HANDOFF_PREFIXES` is a handoff only without
+# arguments, or if its description says so.
 HANDOFF_DESCRIPTION = re.compile(r"hand ?off", re.IGNORECASE)
 DEFINITION_PREFIXES = ("gen_ai.tool.definitions", "llm.tools.")
 # pydantic-ai lists its output tools in this attribute, under this key.

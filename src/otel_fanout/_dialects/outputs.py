@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from .._model.record import RequestKind
+from .._model.record import HANDOFF_PREFIXES, RequestKind
 from .._model.span import Span
 from .._model.text import to_json
 from .._model.values import Attributes, read_integer, read_list
@@ -125,7 +125,7 @@ def kinds_of(calls: list[Call], attributes: Attributes, request: object) -> list
 
 
 def _is_handoff(call: Call, attributes: Attributes) -> bool:
-    if not call.name.startswith(shapes.HANDOFF_PREFIXES):
+    if not call.name.startswith(HANDOFF_PREFIXES):
         return call.name in shapes.HANDOFF_TOOLS
     arguments = as_data(call.arguments)
     has_arguments = arguments is not ABSENT and bool(arguments)

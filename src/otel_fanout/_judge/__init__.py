@@ -15,7 +15,7 @@ Start with `judge.py`, which takes these steps in order.
 4. Apply the rules, which give findings (`rules.py`).
     `order.py` checks `forbidden`, `max_calls` and, with `prerequisites.py`, `after`. `unsure.py` repeats that for
     calls that may not have run. `merge.py` checks the join. `requested.py` checks `requested_calls`, with `owed.py`,
-    `retries.py`, `unread.py` and `model_failures.py`.
+    `retries.py`, `special_requests.py`, `unread.py` and `model_failures.py`.
 5. Look up the state in the table in `states.py`.
     `blind_spots.py` keeps the verdict from saying more than was recorded. `blind_instrumentations.py`,
     `lost_requests.py` and `revisions.py` each find one way in which the record may be incomplete.

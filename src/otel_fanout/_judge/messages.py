@@ -283,7 +283,7 @@ def summarize(
             sentence += f", but {problem.message}"
     else:
         sentence = findings[0].message
-        alike = dict.fromkeys(finding.branch for finding in findings if finding.code == reason)
+        alike = dict.fromkeys(finding.branch for finding in findings if _is_like(finding, findings[0]))
         if reason in ("deadline_expired", "parent_failed", "quorum_not_met"):
             owed = [f.branch for f in findings if f.branch and f.code in _OWED[reason == "quorum_not_met"]]
             sentence += f"; not covered: {listing(list(dict.fromkeys(owed)))}" if owed else ""
@@ -295,6 +295,12 @@ def summarize(
     if len(tally.snapshot.manifests) > 1 and (revision := tally.manifest.revision):
         sentence += f" (revised to version {tally.manifest.version}, approved by {quote(revision.approved_by)})"
     return sentence
+
+
+def _is_like(finding: Finding, first: Finding) -> bool:
+    """Calls are ambiguous for many causes, and the advice for one, such as to ignore it, could hide another's fault."""
+    has_its_advice = finding.message.partition("; ")[2] == first.message.partition("; ")[2]
+    return finding.code == first.code and (has_its_advice or first.code != "call_ambiguous")
 
 
 _OWED = {

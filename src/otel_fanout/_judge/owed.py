@@ -1,6 +1,5 @@
 """Lists the work that is owed under `requested_calls`: each request, each tool's span and each sub-agent."""
 
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -20,14 +19,13 @@ from .calls import is_guessed
 from .model_calls import Turn
 from .pairing import Call
 from .retries import OwedCall
+from .special_requests import SpecialRequests
 from .tally import Tally
 
 _BY_STATUS = Terms(True, "each", "status")
 _DONE = BranchStatus(None)
 _FAILED = BranchStatus("failed", ("failed",))
 _DROPPED = BranchStatus("missing", ("request_dropped",))
-_STOP_SIGNAL = re.compile(r"(.*(?:[_.-]|(?=[A-Z])))?(?i:completed?|done|finish(ed)?|stop|terminate|exit)")
-"""Many loops end when the model calls a tool that is named like `done` or `ResearchComplete`, and never run it."""
 
 
 class OwedWork:
@@ -37,6 +35,7 @@ class OwedWork:
         self._ignored = [glob(name) for name in setting.ignore] if isinstance(setting, RequestedCalls) else []
         self._ignored_above = NearestAncestor(tally.records, partial(_has_name_among, self._ignored))
         self._agent_above = NearestAncestor(tally.records, lambda it: it.agent and not is_guessed(it))
+        self._special = SpecialRequests(tally.records)
         self._is_over = tally.snapshot.outcome == "success"
         asker = tally.records.get(tally.snapshot.asked_from or 0)
         self._around_the_gate = {asker.id, *ancestor_ids([asker], tally.records)} if asker else set()
@@ -53,6 +52,9 @@ class OwedWork:
     def requested(self) -> Iterator[tuple[Call, OwedCall]]:
         """Yield the requests that are owed, and those that are not but show a failure to have been made good."""
         unowed = self._calls.unowed()
+        not_taken_up: dict[Call, bool] = {}
+        for of_turn in self._calls.by_turn.values() if self._is_over else ():
+            not_taken_up |= self._special.handoffs_not_taken_up(of_turn)
         for call in self._calls.requested:
             if self._is_ignored_call(call) or (call.spans and all(span.id in self._refused for span in call.spans)):
                 continue
@@ -71,13 +73,19 @@ class OwedWork:
                 owed.status = _FAILED
             elif call not in unowed:
                 owed.status = _DROPPED
-                if self._is_over and not self._calls.was_dropped(call):
-                    owed.mark_ambiguous("nothing_recorded" if self._lacks_an_input else "unanswered")
-                elif self._is_over and len(call.turn.requests) == 1 and _STOP_SIGNAL.fullmatch(call.request.tool):
-                    owed.mark_ambiguous("stop_signal")
+                if self._is_over and (ambiguity := self._ambiguity_of_an_absent(call)):
+                    owed.mark_ambiguous(ambiguity)
+            if call in not_taken_up and not owed.status.gap:
+                owed.faults = ("handoff_dropped" if not_taken_up[call] else "handoff_unseen",)
             owed.caller, owed.asked_in = self._caller_of(call), call.turn.input.opening
             owed.answered_in = call.answered_in.input.opening if call.answered_in else None
             yield call, owed
+
+    def _ambiguity_of_an_absent(self, call: Call) -> str | None:
+        """Return why a request with neither a span nor a reply is not known to have been dropped."""
+        if (special := self._special.why_it_may_need_no_call(call)) or self._calls.was_dropped(call):
+            return special
+        return "nothing_recorded" if self._lacks_an_input else "unanswered"
 
     @cached_property
     def _lacks_an_input(self) -> bool:

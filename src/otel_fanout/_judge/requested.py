@@ -72,8 +72,25 @@ _PROBLEMS = {
         "call_ambiguous",
         "never ran, but may only tell the agent to stop; if so, name it in `ignore` (--ignore)",
     ),
+    "structured_answer": (
+        "call_ambiguous",
+        "never ran, but may only be the form of the model's answer; if so, name it in `ignore` (--ignore)",
+    ),
+    "handoff_dropped": (
+        "result_dropped",
+        "was one of several handoffs, and its agent never started; let the model hand off to one agent at a time",
+    ),
+    "handoff_unseen": (
+        "call_ambiguous",
+        "was one of several handoffs, and no span shows that its agent started; make each agent a branch",
+    ),
     "unidentified": ("call_ambiguous", "had not ended, and may be a tool or a mere step; await it"),
 }
+
+
+def reason_of(fault: str) -> str:
+    """Return the reason that stands for a fault of a handoff in a verdict. Any other code stands for itself."""
+    return _PROBLEMS[fault][0] if fault.startswith("handoff_") else fault
 
 
 class Requests:

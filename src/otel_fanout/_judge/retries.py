@@ -42,7 +42,7 @@ class OwedCall(msgspec.Struct, eq=False):
     ambiguity: str | None = None
     """Why the status is `call_ambiguous`."""
     faults: tuple[str, ...] = ()
-    """What went wrong although the call succeeded: `result_dropped` or `too_many_calls`."""
+    """What went wrong although the call succeeded: `result_dropped`, `too_many_calls`, or a handoff's."""
 
     def mark_ambiguous(self, why: str) -> None:
         self.status, self.ambiguity = AMBIGUOUS, why

@@ -10,7 +10,7 @@ from .._model.record import BY_START, SpanRecord
 from .._model.verdict import AttemptRow, BranchRow
 from .authority import BranchStatus, assess_alone
 from .order import breaches
-from .requested import Requests
+from .requested import Requests, reason_of
 from .tally import Tally
 from .timed_calls import TimedCalls
 
@@ -29,7 +29,7 @@ class Rows:
             self._mark_branch(branch, status)
         for call in (*requests.calls, *requests.unrequested) if requests else ():
             if call.problems:
-                self._faults.update((attempt.id, call.problems[0]) for attempt in call.attempts)
+                self._faults.update((attempt.id, reason_of(call.problems[0])) for attempt in call.attempts)
         if has_broken_rule:
             self._mark_breaches()
 

@@ -18,6 +18,8 @@ COARSE_ERROR = 10**6 - 1
 """How many nanoseconds a time may be off if its source cuts it to whole milliseconds."""
 HIDDEN_NAME = "(span)"
 """A shared ledger stores this in place of the name of a plain span, which may hold a URL or a query."""
+HANDOFF_PREFIXES = ("transfer_to_", "transfer_back_to_", "handoff_to_")
+"""The name of a handoff's tool is one of these, followed by the name of its agent."""
 REQUESTS_SPAN = "requested calls"
 """The name of the span on which an integration lists a model's requests, just after the model's own span."""
 
