@@ -311,6 +311,15 @@ def test_a_call_that_may_have_lost_its_context_is_not_said_never_to_have_run(app
     assert words in app.verdicts[0].summary
 
 
+@pytest.mark.parametrize(("call_id", "reason"), [("c0", "context_lost"), ("another", "request_dropped")])
+def test_a_call_without_context_excuses_only_the_request_that_it_serves(app, call_id, reason):
+    with app.parent(ASKED), app.span("invoke_agent lead", {"gen_ai.operation.name": "invoke_agent"}):
+        model_call(app, conventions(["go"], CALLS[:1]))
+        with no_context(), app.span("search", tool_attributes("search") | {"gen_ai.tool.call.id": call_id}):
+            pass
+    assert app.verdicts[0].reason == reason
+
+
 @pytest.mark.parametrize(("is_resumed", "advice"), [(True, "one run id"), (False, "gen_ai.output.messages")])
 def test_a_call_from_before_the_first_model_call_points_to_a_resume(app, is_resumed, advice):
     with app.parent(ASKED):

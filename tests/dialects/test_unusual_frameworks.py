@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from otel_fanout._dialects.content import without_content
+from otel_fanout._model.span import Span
 from otel_fanout.testing import check
 from tests.dialects.conversations import Call, Reply, conventions, flat_openinference
 from tests.support import document, manifest, raw_span, tool_attributes
@@ -27,8 +29,8 @@ def judged(*spans, scope="app"):
     return run
 
 
-def unlabelled_tool(call, **more):
-    return span(10, 1, 110, 200, {"gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.id}, **more)
+def unlabelled_tool(call, name="OpenAIAugmentedLLM.lead.execute_tool_call", **more):
+    return span(10, 1, 110, 200, {"gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.id}, name, **more)
 
 
 ASK = span(2, 1, 10, 100, conventions(["go"], CALLS[:1]))
@@ -36,11 +38,16 @@ ANSWER = span(3, 1, 300, 400, conventions(["go", CALLS[:1], REPLIES[:1]], []))
 
 
 @pytest.mark.parametrize(("ending", "reason"), [({}, "covered"), (FAILED, "required_failed")])
-def test_a_span_with_a_tools_name_and_a_calls_id_is_a_tool(ending, reason):
+def test_the_tools_of_mcp_agent_are_known_without_an_operation(ending, reason):
     assert judged(ASK, unlabelled_tool(CALLS[0], **ending), ANSWER)["reason"] == reason
 
 
-def test_such_a_tool_is_in_doubt_if_its_agent_never_went_back_to_the_model():
+def test_an_approval_with_a_tools_name_and_a_calls_id_is_no_call_of_it():
+    spans = document(span(1, None, 1, 900, AGENT), ASK, unlabelled_tool(CALLS[0], "approval"))
+    assert check(spans, manifests=manifest(CALLS[0].name, proof="status"))["status"] != "pass"
+
+
+def test_a_tool_of_mcp_agent_is_in_doubt_if_its_agent_never_went_back_to_the_model():
     assert judged(ASK, unlabelled_tool(CALLS[0]))["reason"] == "ending_unseen"
 
 
@@ -49,6 +56,20 @@ def test_an_mcp_request_is_one_call_with_the_tool_that_has_its_servers_name_in_f
     request = {"mcp.method.name": "tools/call", "mcp.tool.name": "weather", "result.isError": is_error}
     run = judged(ASK, unlabelled_tool(CALLS[0]), span(11, 10, 120, 190, request), ANSWER)
     assert (run["reason"], run["overlap"]["peak"]) == (reason, 1)
+
+
+def test_an_mcp_request_that_a_tool_retries_is_made_good():
+    request = {"mcp.method.name": "tools/call", "mcp.tool.name": "weather"}
+    requests = span(11, 10, 120, 130, request, **FAILED), span(12, 10, 140, 190, request)
+    assert judged(ASK, unlabelled_tool(CALLS[0]), *requests, ANSWER)["reason"] == "covered"
+
+
+@pytest.mark.parametrize("more", [{}, {"gen_ai.tool.call.arguments": "{}"}])
+def test_a_handwritten_tool_need_not_be_followed_by_a_model_call(more):
+    tool = span(10, 1, 110, 200, tool_attributes("a") | {"gen_ai.tool.type": "function"} | more)
+    planning = [] if more else [span(2, 1, 10, 100, {"gen_ai.operation.name": "chat"})]
+    spans = document(span(1, None, 1, 900, AGENT), *planning, tool, scope="app")
+    assert check(spans, manifests=manifest("a", proof="status"))["status"] == "pass"
 
 
 def test_a_sub_agent_of_mcp_agent_that_failed_is_owed():
@@ -69,7 +90,7 @@ def test_a_sub_agent_of_mcp_agent_that_failed_is_owed():
 )
 @pytest.mark.parametrize("is_in_the_history", [False, True])
 def test_a_siblings_model_call_is_no_retry(start, instructions, steps, reason, is_in_the_history):
-    def chat(instructions, steps):
+    def chat(instructions, steps, is_in_the_history=is_in_the_history):
         attributes = conventions(steps, [])
         system = {"role": "system", "parts": [{"type": "text", "content": instructions}]}
         if not is_in_the_history:
@@ -77,7 +98,7 @@ def test_a_siblings_model_call_is_no_retry(start, instructions, steps, reason, i
         messages = [system, *json.loads(attributes["gen_ai.input.messages"])]
         return attributes | {"gen_ai.input.messages": json.dumps(messages)}
 
-    failed = span(4, 1, 5, 101, {}), span(5, 4, 10, 100, chat("hotels", ["go"]), **FAILED)
+    failed = span(4, 1, 5, 101, {}), span(5, 4, 10, 100, chat("hotels", ["go"], True), **FAILED)
     other = span(6, 1, start - 1, 301, {}), span(7, 6, start, 300, chat(instructions, steps))
     assert judged(*failed, *other)["reason"] == reason
 
@@ -128,7 +149,8 @@ HANDOFFS = [Call("h1", "transfer_to_research_team", {}), Call("h2", "transfer_to
     [
         (["Research Team", "math"], 0, "covered"),
         ([], 2, "covered"),
-        (["Research Team"], 0, "result_dropped"),
+        (["research_team", "MathAgent"], 0, "covered"),
+        (["Research Team"], 0, "call_ambiguous"),
         ([], 1, "result_dropped"),
         ([], 0, "call_ambiguous"),
     ],
@@ -152,6 +174,9 @@ def test_each_of_several_handoffs_must_reach_its_agent(agents, answered, reason)
         ("DATA_UNAVAILABLE: the connection was reset", "error_result"),
         ("API_ERROR: 500", "error_result"),
         ("NO_ERROR: all is well", "covered"),
+        ("MEAN_SQUARED_ERROR: 0.031", "covered"),
+        ("DATES_UNAVAILABLE: none", "covered"),
+        ('{"error": "disk full"}\n{"error": "no route"}', "covered"),
     ],
 )
 def test_an_error_is_known_by_its_opening_also_if_it_was_cut(text, reason):
@@ -178,6 +203,18 @@ def test_requests_that_were_merged_into_one_are_counted(count, reason):
     tools = [beeai_tool(10 + number, call) for number, call in enumerate(CALLS[:count])]
     answer = span(3, 1, 300, 400, flat_openinference(["go", CALLS[:count], REPLIES[:count]], []))
     assert judged(span(2, 1, 10, 100, asked), *tools, answer, scope=BEEAI)["reason"] == reason
+
+
+@pytest.mark.parametrize("arguments", ['{}{"city": 0}', '{"city": 0}{"city": 0}'])
+def test_the_badly_joined_chunks_of_a_stream_are_one_request(arguments):
+    asked = flat_openinference(["go"], CALLS[:1])
+    asked |= {key: arguments for key in asked if key.endswith("function.arguments")}
+    assert judged(span(2, 1, 10, 100, asked), beeai_tool(10, CALLS[0]), ANSWER)["reason"] == "covered"
+
+
+def test_the_value_of_an_events_mark_is_not_kept():
+    given = Span(1, 1, None, "read", "app", 0, 1, False, {"metadata.path": "/patients/7"})
+    assert without_content(given).attributes == {"metadata.path": ""}
 
 
 def test_an_event_inside_a_tool_of_beeai_is_no_call():

@@ -81,7 +81,7 @@ def _from_content(span: Span) -> ModelCall:
         history="damaged" if is_damaged else "tail" if has_more else "whole",
         prompt=fingerprint(first_user_text(history, reversed(history.places[-_NEAR_THE_END:]))),
         opening=fingerprint(first_user_text(history, history.places[:_NEAR_THE_END])),
-        instructions=fingerprint(span.attributes.get(shapes.INSTRUCTIONS) or system_text(history)),
+        instructions=fingerprint(system_text(span, history)),
     )
 
 
@@ -98,15 +98,17 @@ def _arguments(call: Call | None) -> object:
 
 def _count_merged(call: Call) -> int:
     """BeeAI's instrumentation records the calls of a turn as the first one, with all their arguments in a row."""
-    text, count, end = call.arguments, 0, 0
+    text, end, distinct = call.arguments, 0, set()
     if not isinstance(text, str) or "}{" not in text:
         return 0
     try:
-        while (end := json.JSONDecoder().raw_decode(text, end)[1]) < len(text):
-            count += 1
+        while (start := end) < len(text):
+            end = json.JSONDecoder().raw_decode(text, start)[1]
+            distinct.add(text[start:end])
     except (ValueError, RecursionError):
         return 0
-    return count
+    # The chunks of a stream are sometimes joined wrongly, so that a call's arguments repeat or follow an empty object.
+    return max(len(distinct - {"{}"}) - 1, 0)
 
 
 def _digest_of(call: Call | None) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .._model.plain import fields_of
 from .._model.span import Span
 from . import shapes
-from .errors import opens_as_error
+from .errors import opens_as_error, opens_as_error_object
 from .payloads import ABSENT, as_data, copy_as_data, first_recorded
 from .shapes import Envelope
 
@@ -84,7 +84,7 @@ def read_result(span: Span, key: str | None) -> Result:
 
 def _is_a_cut_error(recorded: object, data: object) -> bool:
     """A length limit leaves JSON that cannot be decoded, but its opening still shows an error."""
-    return data is ABSENT and isinstance(recorded, str) and opens_as_error(recorded)
+    return data is ABSENT and isinstance(recorded, str) and opens_as_error_object(recorded)
 
 
 def result_from(returned: object, scope: str, *, with_data: bool) -> Result:

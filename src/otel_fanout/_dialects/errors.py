@@ -12,9 +12,9 @@ OPENINGS = (
     (_ERROR, r"[\w.]{1,200}Error(?::(?!:)|\([\"')])"),
     ("Exception", r"[\w.]{0,200}Exception(?::(?!:)|\([\"')])"),
     ("Traceback", r"Traceback \(most recent call last\)"),
-    (_ERROR, r"\{\s{0,20}['\"]error['\"]: ?['\"][^'\"]"),  # a dict as Python prints it, or JSON that was cut short
-    ("_ERROR:", r"(?!NO_)[A-Z][A-Z_]{0,60}_ERROR:"),
-    ("_UNAVAILABLE:", r"[A-Z][A-Z_]{0,60}_UNAVAILABLE:"),
+    (_ERROR, r"\{'error': ['\"][^'\"]"),  # a dict, as Python prints it
+    ("_ERROR:", r"(?!NO_)[A-Z][A-Z_]{0,60}_ERROR:(?! ?-?\d{0,20}\.\d)"),  # unless it is a measurement
+    ("_UNAVAILABLE:", r"(?:API|DATA|SERVER|SERVICE)_UNAVAILABLE:"),
     # What tools return from their `except` blocks: what they were doing, a colon, and the exception.
     (_ERROR, rf"Error (?:(?!(?:{_TOPICS})\b)[a-z]{{2,20}}ing|while|during|occurred)\b[^\n]{{0,200}}?:(?:\s|$)"),
     (_ERROR, r"(?:An (?:unexpected |unknown )?|Unexpected )error(?: has)?(?: occurred[^\n.]{0,200}?)?:(?:\s|$)"),
@@ -41,6 +41,11 @@ _ERROR_WORDS = tuple(dict.fromkeys([*(words for words, _ in OPENINGS), "false"])
 
 def opens_as_error(text: str) -> bool:
     return _match_opening(text) is not None
+
+
+def opens_as_error_object(text: str) -> bool:
+    """For JSON that was cut short, and so cannot be decoded."""
+    return re.match(r'\{\s{0,20}"error": ?"[^"]', text) is not None
 
 
 def reports_timeout(result: object, tool: str | None) -> bool:

@@ -63,7 +63,7 @@ def with_role(record: SpanRecord, attributes: Attributes, dialect: Dialect) -> S
     if dialect.event_key in attributes:
         return record
     for key, values, role, name_key, span_name in _spellings_with(SPELLING_KEYS.intersection(attributes)):
-        if (values is not None and attributes[key] not in values) or span_name not in (None, record.name):
+        if (values is not None and attributes[key] not in values) or not record.name.endswith(span_name):
             continue
         if name_key is None:
             is_lookalike = _is_lookalike(record.name, role, attributes, dialect)

@@ -78,9 +78,13 @@ def first_user_text(history: MessageHistory, places: Iterable[int]) -> object:
     return ABSENT
 
 
-def system_text(history: MessageHistory) -> object:
-    """Return the text of the system message that the history opens with, or ABSENT."""
-    return "".join(it.text for it in history.parts_at(0) if isinstance(it, Text) and it.role == "system") or ABSENT
+def system_text(span: Span, history: MessageHistory) -> object:
+    """Return the model's instructions, whether they have an attribute of their own or open the history, or ABSENT."""
+    if shapes.INSTRUCTIONS in span.attributes:
+        parts = parts_of(as_data(span.attributes[shapes.INSTRUCTIONS]), "system", "parts")
+    else:
+        parts = history.parts_at(0)
+    return "".join(part.text for part in parts if isinstance(part, Text) and part.role == "system") or ABSENT
 
 
 def last_user_text(history: MessageHistory) -> object:

@@ -70,9 +70,12 @@ _LABELS = frozenset(
 )
 LABEL_KEYS = _LABELS | INSTRUMENTATION_KEYS
 """The attributes of other instrumentations that tell what a span is and how it ended."""
-PRESENCE_KEYS = frozenset(spelling.key for spelling in table.SPELLINGS if spelling.values is None) - {
-    spelling.name for spelling in table.SPELLINGS
-} | (INSTRUMENTATION_KEYS - _LABELS)
+PRESENCE_KEYS = (
+    frozenset(spelling.key for spelling in table.SPELLINGS if spelling.values is None)
+    - {spelling.name for spelling in table.SPELLINGS}
+    | (INSTRUMENTATION_KEYS - _LABELS)
+    | {dialect.event_key for dialect in table.DIALECTS if dialect.event_key}
+)
 """The label attributes that count only by being present. Their values may be content."""
 
 

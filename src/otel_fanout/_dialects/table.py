@@ -37,8 +37,8 @@ class Spelling(NamedTuple):
     role: Role
     name: str | None = None
     """The attribute that holds the name of the tool or agent. With None, the span's own name is used."""
-    span: str | None = None
-    """The name that the span must have."""
+    span: str = ""
+    """How the span's name must end."""
 
 
 # The first row that fits decides. `execute_tool` and `invoke_agent` are tried before all of them.
@@ -92,7 +92,7 @@ SPELLINGS = (
     Spelling(_MONOCLE_KIND, ("inference", "inference.framework", "inference.modelapi"), "model"),
     # mcp-agent has the conventions' names, but no operation. Its agent's name is on all of that agent's spans.
     Spelling("request_params.max_iterations", None, "agent", AGENT_NAME),
-    Spelling(CALL_ID, None, "tool", TOOL_NAME),
+    Spelling(CALL_ID, None, "tool", TOOL_NAME, span=".execute_tool_call"),
 )
 
 # What instrumentations put around a name to make a span's name. One group holds the name.

@@ -107,7 +107,10 @@ def _doubt_from_lost_calls(
     is_about_an_absence = verdict.reason in _ABSENCES or verdict.reason == "out_of_order"
     if snapshot.outcome != "success" or verdict.status != "fail" or not is_about_an_absence:
         return None
-    if not (successes := [call for call in snapshot.orphans if not call.has_failure]):
+    # A call that serves a request which no model of this run made is another run's.
+    ids = {request.call_id for record in snapshot.records.values() for request in record.requests or ()} - {None}
+    own = (call for call in snapshot.orphans if not (ids and call.call_id) or call.call_id in ids)
+    if not (successes := [call for call in own if not call.has_failure]):
         return None
     other = judge(_with_spans(snapshot, successes))
     if not (other.ok or other.unseen):

@@ -55,8 +55,11 @@ class Calls:
     @cached_property
     def inner_spans(self) -> dict[int, list[SpanRecord]]:
         """One call may have several spans, such as a client's and its server's. They are filed under the outermost."""
-        tools = (record for record in self._records.values() if record.tool)
-        inner = {it.id: it for it in tools if (above := self.caller_of(it)) and _is_same_call(it, above)}
+        nested = [(it, above) for it in self._records.values() if it.tool and (above := self.caller_of(it))]
+        if not nested:
+            return {}
+        count = Counter(above.id for _, above in nested)
+        inner = {it.id: it for it, above in nested if _is_same_call(it, above, is_alone=count[above.id] == 1)}
         if not inner:
             return {}
         outermost = NearestAncestor(self._records, lambda it: it.tool and not is_guessed(it) and it.id not in inner)
@@ -162,13 +165,14 @@ class Calls:
         return Counter(call.turn for call in self.requested if call.request.kind in ("tool", "handoff"))
 
 
-def _is_same_call(inner: SpanRecord, outer: SpanRecord) -> bool:
+def _is_same_call(inner: SpanRecord, outer: SpanRecord, *, is_alone: bool) -> bool:
+    """`is_alone` says that the outer span has no other tool below it."""
     if not outer.tool:
         return False
     if inner.call_id and inner.call_id == outer.call_id:
         return True
     if inner.traits.protocol_call:
         # A client may put the server's name before that of its tool.
-        return outer.tool == inner.tool or outer.tool.endswith((f"_{inner.tool}", f"-{inner.tool}"))
+        return outer.tool == inner.tool or (is_alone and outer.tool.endswith((f"_{inner.tool}", f"-{inner.tool}")))
     # A tool may run a model that calls the same tool again.
     return inner.tool == outer.tool and not (inner.call_id and outer.call_id)

@@ -52,9 +52,9 @@ class OwedWork:
     def requested(self) -> Iterator[tuple[Call, OwedCall]]:
         """Yield the requests that are owed, and those that are not but show a failure to have been made good."""
         unowed = self._calls.unowed()
-        not_taken_up: dict[Call, bool] = {}
+        not_taken_up: set[Call] = set()
         for of_turn in self._calls.by_turn.values() if self._is_over else ():
-            not_taken_up |= self._special.handoffs_not_taken_up(of_turn)
+            not_taken_up.update(self._special.handoffs_not_taken_up(of_turn))
         for call in self._calls.requested:
             if self._is_ignored_call(call) or (call.spans and all(span.id in self._refused for span in call.spans)):
                 continue
@@ -76,7 +76,7 @@ class OwedWork:
                 if self._is_over and (ambiguity := self._ambiguity_of_an_absent(call)):
                     owed.mark_ambiguous(ambiguity)
             if call in not_taken_up and not owed.status.gap:
-                owed.faults = ("handoff_dropped" if not_taken_up[call] else "handoff_unseen",)
+                owed.faults = ("handoff_dropped" if self._calls.lost_its_result(call) else "handoff_unseen",)
             owed.caller, owed.asked_in = self._caller_of(call), call.turn.input.opening
             owed.answered_in = call.answered_in.input.opening if call.answered_in else None
             yield call, owed

@@ -29,17 +29,17 @@ class SpecialRequests:
     def _parents_of_parsers(self) -> set[int | None]:
         return {record.parent_id for record in self._records.values() if record.name.endswith(_PARSER)}
 
-    def handoffs_not_taken_up(self, of_turn: Sequence[Call]) -> dict[Call, bool]:
-        """Of a turn's several handoffs, return those whose agent was not seen, and whether that proves it never ran.
+    def handoffs_not_taken_up(self, of_turn: Sequence[Call]) -> list[Call]:
+        """Of a turn's several handoffs, return those that have no reply and whose agent was not seen.
 
         A framework may run the tool of each handoff, and still start only one of the agents.
         """
         handoffs = [call for call in of_turn if call.request.tool.startswith(HANDOFF_PREFIXES)]
         if len(handoffs) < 2:
-            return {}
+            return []
         unseen = [call for call in handoffs if call.reply is None and not self._has_its_agent_started(call)]
-        is_another_seen = len(unseen) < len(handoffs)
-        return {call: is_another_seen for call in unseen if is_another_seen or call.request.kind == "handoff"}
+        # An integration lists a handoff as a tool's call. A sign of another one's agent shows that it is not.
+        return [call for call in unseen if call.request.kind == "handoff" or len(unseen) < len(handoffs)]
 
     def _has_its_agent_started(self, handoff: Call) -> bool:
         agent = _simplified(handoff.request.tool.partition("_to_")[2])
@@ -53,5 +53,5 @@ class SpecialRequests:
 
 
 def _simplified(name: str) -> str:
-    """A handoff's tool has its agent's name in lower case, and with underscores."""
-    return re.sub(r"[\W_]", "", name.lower())
+    """A handoff's tool has its agent's name in lower case and with underscores, and perhaps without the word agent."""
+    return re.sub(r"[\W_]|agent", "", name.lower())

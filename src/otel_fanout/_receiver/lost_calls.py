@@ -79,7 +79,8 @@ def find_lost_calls(transaction: Transaction, processes: Collection[str | None],
     sql = "SELECT body FROM fanout_lost_calls WHERE rank = ? AND started_at BETWEEN ? AND ?"
     by_rank = {}
     for rank, most in _MOST_READ.items():
-        order = f"ORDER BY started_at DESC LIMIT {most}"
+        # A run looks at the first successes, and must know how far back the failures that were read reach.
+        order = f"ORDER BY started_at {'ASC' if rank == _SUCCESS else 'DESC'} LIMIT {most}"
         if None in processes:
             rows = transaction.select(f"{sql} {order}", rank, since, until)
         else:
