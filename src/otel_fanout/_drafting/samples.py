@@ -18,6 +18,7 @@ from .._model.span import Span
 from .._model.text import split_label
 from .._model.verdict import Verdict
 from .._runs.catalog import Catalog
+from .._runs.membership import names_a_manifest
 from .._runs.replay import Basis, JudgedRun, judge_runs
 from .._runs.trace_tree import TraceTree
 from .._sources.traces import Trace, TraceError, Traces
@@ -177,7 +178,7 @@ class Samples:
         """Return how many of the runs `check` would hold against a manifest that they name, and not against a draft."""
         manifest = FrozenManifest.from_data(keys)
         catalog = Catalog([manifest])
-        named = (sample.parent for sample in self.all if _names_a_manifest(sample.parent))
+        named = (sample.parent for sample in self.all if names_a_manifest(sample.parent.attributes))
         parents = (parent for span in named for parent in TraceTree({span.id: span}, catalog).parents)
         return sum(parent.manifests[-1:] != [manifest] for parent in parents)
 
@@ -207,10 +208,6 @@ class Samples:
         return trials
 
 
-def _names_a_manifest(span: Span) -> bool:
-    return wire.MANIFEST in span.attributes or wire.RUN_MANIFEST in span.attributes
-
-
 def _is_plumbing(record: SpanRecord) -> bool:
     """Whether the span is a part of the framework or of the conversation, and no work that anybody asked for."""
     name = record.tool or record.agent or record.name
@@ -237,7 +234,7 @@ def _samples_in(trace: Trace) -> list[Sample]:
     named, stack = [], list(children[None])
     while stack:
         span = trace[stack.pop().id]
-        if _names_a_manifest(span):
+        if names_a_manifest(span.attributes):
             named.append(Sample(span, children, models))
         else:
             stack += children.get(span.id, ())

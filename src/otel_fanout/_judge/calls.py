@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 
-from .._model.instrumentations import BY_NAME
+from .._model.instrumentations import traces_tools
 from .._model.record import BY_START, SpanRecord
 from .ancestry import NearestAncestor
 from .model_calls import Turn, turns_of
@@ -80,8 +80,7 @@ class Calls:
         """Whether a tool that ran would have left a span."""
         if any(not (span.refused or is_guessed(span)) for span in self.tool_spans):
             return True
-        sources = (BY_NAME.get(record.traits.instrumentation or "") for record in self._records.values())
-        return any(source and source.traces_tools for source in sources)
+        return any(traces_tools(record.traits.instrumentation) for record in self._records.values())
 
     @cached_property
     def next_turn(self) -> dict[Turn, Turn]:

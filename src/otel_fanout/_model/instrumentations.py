@@ -207,3 +207,8 @@ GENERAL_REMEDY = (
     "record gen_ai.input.messages and gen_ai.output.messages on each model call's span; with OpenTelemetry's own "
     f"instrumentations, {_OFFICIAL}"
 )
+
+
+def traces_tools(name: str | None) -> bool:
+    """Whether the instrumentation of this name is known to give each tool call a span."""
+    return name in BY_NAME and BY_NAME[name].traces_tools

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from .._judge.ancestry import NearestAncestor
-from .._model.instrumentations import BY_NAME
+from .._model.instrumentations import traces_tools
 from .._model.record import SpanRecord
 from .._model.text import MS
 
@@ -48,8 +48,7 @@ def doubt_calls_cut_short(
 
 def _is_unanswered(tool: SpanRecord, agent: SpanRecord, last_turn: int | None) -> bool:
     """Whether the agent seems not to have taken a result of the tool to its model. The tool's span has no result."""
-    framework = BY_NAME.get(tool.traits.instrumentation or "")
-    may_be_handwritten = tool.timing.may_be_queued and not (framework and framework.traces_tools)
+    may_be_handwritten = tool.timing.may_be_queued and not traces_tools(tool.traits.instrumentation)
     if may_be_handwritten and (tool.arguments is None or last_turn is None):
         # An application's own loop need neither record a result nor go back to the model.
         return False

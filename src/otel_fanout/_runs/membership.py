@@ -40,6 +40,11 @@ def deciding_link(links: Iterable[tuple[Hashable, Link]]) -> Link | None:
     return next(iter(first_by_run.values())) if len(first_by_run) == 1 else None
 
 
+def names_a_manifest(attributes: Attributes) -> bool:
+    """Whether the application gave the span a manifest, or a processor has judged it under one."""
+    return wire.MANIFEST in attributes or wire.RUN_MANIFEST in attributes
+
+
 def run_id_in(attributes: Attributes) -> str | None:
     """The id that the application has given to a parent's run."""
     given = attributes.get(wire.RUN_ID)
@@ -109,7 +114,7 @@ def _if_open(outer: Span | None, inner: Span) -> Span | None:
 def is_surely_a_parent(span: Span, catalog: Catalog) -> bool:
     """Whether a span without a parent of its own begins a run, as far as that span alone shows."""
     attributes = span.attributes
-    if wire.MANIFEST in attributes or wire.RUN_MANIFEST in attributes:
+    if names_a_manifest(attributes):
         return True
     if catalog.parents and catalog.parents.fits(read_record(span, catalog.parents.attribute_keys)):
         return True

@@ -18,7 +18,7 @@ from .._model.verdict import Finding, Verdict
 from .._sources.traces import Trace, TraceError
 from ..attributes import MANIFEST, REPLAY_RUNNING, RUN_MANIFEST
 from .catalog import Catalog
-from .membership import run_id_in
+from .membership import names_a_manifest, run_id_in
 
 ROUNDING = 1000
 """Jaeger and the console round times to microseconds, while a recorded freeze is exact."""
@@ -145,7 +145,7 @@ class TraceTree:
         elif span.parent_id is None:
             self.roots.append(span)
         attributes = span.attributes
-        if MANIFEST in attributes or RUN_MANIFEST in attributes:
+        if names_a_manifest(attributes):
             manifests = self._named_by(span)
         elif self._catalog.parents and (selected := self._selected(span, owner)):
             manifests = [selected]
