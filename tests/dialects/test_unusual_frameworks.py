@@ -5,12 +5,14 @@ import json
 import time
 
 import pytest
+from opentelemetry.context import get_current
 
+from otel_fanout._cli.main import main
 from otel_fanout._dialects.content import without_content
 from otel_fanout._model.span import Span
 from otel_fanout.testing import check
 from tests.dialects.conversations import Call, Reply, conventions, flat_openinference
-from tests.support import document, manifest, raw_span, tool_attributes
+from tests.support import document, eventually, manifest, raw_span, tool_attributes
 
 MS = 10**6
 BEEAI = "openinference.instrumentation.beeai"
@@ -232,19 +234,30 @@ def test_the_arguments_of_beeai_are_unwrapped_and_its_refusal_is_an_error():
     assert (reason("sunny"), reason("This tool is not allowed to be used.")) == ("covered", "error_result")
 
 
-def record_afterwards(app, owed, *spans):
-    """Make the spans of an agent that began a second ago. Each is a name, its attributes and its times in ms."""
+def make_afterwards(app, owed, spans, late):
+    """Make the spans of an agent that began a second ago. Each is a name, its attributes and its times in ms.
+
+    Those in `late` are made only after the parent has ended.
+    """
     tracer, began = app.provider.get_tracer(BEEAI), time.time_ns() - 1000 * MS
+
+    def make(spans, context):
+        for name, attributes, start, end in spans:
+            tracer.start_span(name, context, attributes=attributes, start_time=began + start * MS).end(began + end * MS)
 
     async def record():
         with (
             app.parent(owed, start_time=began),
             tracer.start_as_current_span("lead", attributes=AGENT, start_time=began),
         ):
-            for name, attributes, start, end in spans:
-                tracer.start_span(name, attributes=attributes, start_time=began + start * MS).end(began + end * MS)
+            make(spans, context := get_current())
+        make(late, context)
 
     asyncio.run(record())
+
+
+def record_afterwards(app, owed, *spans, late=()):
+    make_afterwards(app, owed, spans, late)
     assert app.replayed() == [app.last]
     return app.verdicts[-1]
 
@@ -255,6 +268,36 @@ def record_afterwards(app, owed, *spans):
 def test_the_processor_has_not_seen_the_ending_of_a_span_that_is_made_afterwards(app, later_turns, reason):
     first, tool = ("chat", conventions([], []), 10, 100), ("a", {"openinference.span.kind": "TOOL"}, 110, 400)
     assert record_afterwards(app, manifest("a", proof="status"), first, tool, *later_turns).reason == reason
+
+
+@pytest.mark.parametrize("on_time", [1, 2])
+def test_a_correction_doubts_an_unseen_ending_as_the_first_verdict_does(app, on_time):
+    spans = [
+        ("chat", conventions([], []), 10, 100),
+        ("a", {"openinference.span.kind": "TOOL"}, 110, 400),
+        ("cleanup", {}, 410, 420),
+    ]
+    owed = manifest("a", proof="status")
+    assert record_afterwards(app, owed, *spans[:on_time], late=spans[on_time:]).reason == "ending_unseen"
+
+
+def test_a_model_call_that_is_recorded_late_lifts_the_doubt(app):
+    first, tool = ("chat", conventions([], []), 10, 100), ("a", {"openinference.span.kind": "TOOL"}, 110, 400)
+    answer = ("chat", conventions([], []), 500, 600)
+    make_afterwards(app, manifest("a", proof="status"), [first, tool], late=[answer])
+    assert [(it.reason, it.corrected) for it in app.verdicts] == [("ending_unseen", False), ("covered", True)]
+
+
+@pytest.mark.parametrize(
+    ("later_turns", "reason"), [([], "ending_unseen"), ([("chat", conventions([], []), 500, 600)], "covered")]
+)
+def test_a_correction_in_a_ledger_doubts_an_unseen_ending_too(make_app, tmp_path, capsys, later_turns, reason):
+    app = make_app(ledger=(url := f"sqlite:///{tmp_path}/ledger.db"))
+    first, tool = ("chat", conventions([], []), 10, 100), ("a", {"openinference.span.kind": "TOOL"}, 110, 400)
+    make_afterwards(app, manifest("a", proof="status"), [first], late=[tool, *later_turns])
+    eventually(lambda: len(app.verdicts) > 1 and app.verdicts[-1].reason == reason)
+    main(["show", app.verdicts[-1].run_id, "--ledger", url, "--format", "json"])
+    assert json.loads(capsys.readouterr().out)["runs"][0]["reason"] == reason
 
 
 def test_the_processor_has_not_watched_the_event_loop_of_spans_that_are_made_afterwards(app):

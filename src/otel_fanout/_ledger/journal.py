@@ -67,11 +67,11 @@ class Journal:
         """Put a verdict on record. Return False if another parent or process was first."""
         return self._report(occasion, ReportedState.of(verdict), verdict.reason, verdict.summary, verdict.outcome, at)
 
-    def correct(self) -> Verdict | None:
+    def correct(self, parent: SpanRecord | None = None) -> Verdict | None:
         """If what has been read changes a final verdict, return the new one, unless another process was first."""
         if (final := self.history.report("final")) is None:
             return None
-        verdict = recorded_verdict(self.history, self.assembly, self.now())
+        verdict = recorded_verdict(self.history, self.assembly, self.now(), parent)
         is_news = is_correction(ReportedState.on_record([final, *self.history.corrections][-1]), verdict)
         return verdict if is_news and self.claim("corrected", verdict, self.now()) else None
 

@@ -11,13 +11,20 @@ from msgspec.structs import replace
 from .._judge.ancestry import NearestAncestor
 from .._model.instrumentations import traces_tools
 from .._model.record import SpanRecord
+from .._model.snapshot import Snapshot
 from .._model.text import MS
 
 _QUICKEST_MODEL_CALL = 2 * MS
 
 
+def with_unseen_endings(snapshot: Snapshot, parent: SpanRecord | None, until: int) -> Snapshot:
+    """The snapshot of a run that a processor has watched, with the doubts about spans that were made after the work."""
+    doubted = doubt_calls_cut_short(parent, snapshot.records.values(), until, were_watched=True)
+    return replace(snapshot, records={**snapshot.records, **doubted}) if doubted else snapshot
+
+
 def doubt_calls_cut_short(
-    parent: SpanRecord, records: Collection[SpanRecord], until: int, *, were_watched: bool
+    parent: SpanRecord | None, records: Collection[SpanRecord], until: int, *, were_watched: bool
 ) -> dict[int, SpanRecord]:
     """Return the calls that get the doubt `ending_unseen`, by their ids.
 
@@ -28,7 +35,7 @@ def doubt_calls_cut_short(
     ]
     if not calls:
         return {}
-    by_id = {record.id: record for record in (parent, *records)}
+    by_id = {record.id: record for record in (parent, *records) if record is not None}
     unfinished_above = NearestAncestor(
         by_id, lambda it: it.cancelled or (it is not parent and (it.failed or not it.ended_by(until)))
     )

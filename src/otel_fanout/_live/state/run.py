@@ -22,7 +22,7 @@ from ..._model.text import MS, show_duration
 from ..._model.verdict import Finding, ParentOutcome, State, Verdict
 from ..._runs.assembly import Assembly, declared_by, gave_up, outcome_of, with_outcome
 from ..._runs.corrections import ReportedState, is_correction
-from ..._runs.cut_short import doubt_calls_cut_short
+from ..._runs.cut_short import with_unseen_endings
 from ..._runs.evaluation import parent_record_of
 from ..._runs.gate import Gate
 from .lifecycle import COLLECTING, TRANSITIONS, WITH_PARENT, Event, Stage
@@ -353,8 +353,7 @@ class Run:
         notes = (*notes, _BACKWARDS) if parent.end < parent.start else notes
         changes = self.assembly.changes
         snapshot = self.assembly.snapshot("open", parent.end, until=until, running=running, notes=notes)
-        if doubted := doubt_calls_cut_short(parent, snapshot.records.values(), until, were_watched=True):
-            snapshot = replace(snapshot, records={**snapshot.records, **doubted})
+        snapshot = with_unseen_endings(snapshot, parent, until)
         snapshot = self._with_own_doubts(with_outcome(snapshot, parent, self.parent.attributes))
         return Conclusion(judge(snapshot), snapshot, until, changes)
 
@@ -387,10 +386,11 @@ class Run:
         before = self.conclusion.snapshot
         assert before is not None
         if self.journal is not None:
-            verdict = None if self.conclusion.verdict.reason == "run_finalized" else self.journal.correct()
+            verdict = None if self.conclusion.verdict.reason == "run_finalized" else self.journal.correct(before.parent)
         else:
             running = [record for record in before.records.values() if record.end is None]
             snapshot = self.assembly.snapshot(before.outcome, before.now, until=before.now, running=running)
+            snapshot = with_unseen_endings(snapshot, before.parent, before.now)
             verdict = replace(judge(replace(snapshot, notes=before.notes, agent=before.agent)), corrected=True)
             verdict = verdict if is_correction(ReportedState.of(self.conclusion.verdict), verdict) else None
         if verdict is not None:
