@@ -4,7 +4,7 @@ snapshot -> attempts -> branch statuses -> rules -> findings -> state
             `------- tally.py -------'     rules.py             states.py
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -47,7 +47,7 @@ def _judge(snapshot: Snapshot, *, name_items: bool = False) -> Verdict:
     requested = requests.statuses if requests else {}
 
     deciding = _deciding_findings(tally, joins, requests)
-    covered = tally.covered and (requests is None or requests.are_covered)
+    covered = tally.covered and not any(status.gap for status in requested.values())
     late = snapshot.now > tally.window.deadline_at
     lacks_spans = not blind_spots.SPANS_LACKING.isdisjoint(map(_CODE, deciding))
     deciding += _about_the_parent(tally, late and not covered)
@@ -56,8 +56,8 @@ def _judge(snapshot: Snapshot, *, name_items: bool = False) -> Verdict:
     facts = Facts(covered, snapshot.outcome, late, frozenset(map(_CODE, deciding)))
     state, reason = decide(facts)
 
-    gaps = rules.reported_gaps(tally) if tally.gaps else []
-    findings = _in_order(deciding, reason) + _in_order(list(rules.remarks(tally, gaps)), None)
+    gaps = rules.reported_gaps(tally)
+    findings = _in_order(deciding, reason) + _in_order(rules.remarks(tally, gaps), None)
     calls = TimedCalls(tally, requests)
     overlap = overlap_of(tally, calls)
     rows = Rows(tally, calls, requests, has_broken_rule=not facts.problems.isdisjoint(BROKEN_RULES))
@@ -84,7 +84,7 @@ def _judge(snapshot: Snapshot, *, name_items: bool = False) -> Verdict:
         frozen_at=snapshot.frozen_at,
         judged_at=snapshot.now,
         agent=snapshot.agent,
-        **({} if covered and not gaps else _by_gap(tally, gaps, requested)),
+        **_by_gap([*((branch, tally.gaps[branch]) for branch in gaps), *requested.items()]),
     )
     if manifest.has_plans and tally.plans.has_numbered_items and not name_items:
         verdict = replace(verdict, _judge_with_item_names=Unstored.of(partial(_judge, snapshot, name_items=True)))
@@ -132,9 +132,7 @@ def _about_the_parent(tally: Tally, expired: bool) -> Iterator[Finding]:
         yield Finding("parent_failed", None, "the parent failed, was cancelled or was lost; see its span for the cause")
 
 
-def _in_order(findings: list[Finding], reason: str | None) -> list[Finding]:
-    if len(findings) < 2:
-        return findings
+def _in_order(findings: Iterable[Finding], reason: str | None) -> list[Finding]:
     return sorted(findings, key=lambda finding: (finding.code != reason, _RANK.get(finding.code, len(_RANK))))
 
 
@@ -145,10 +143,9 @@ def _coverage(tally: Tally) -> Coverage:
     return Coverage(required, required - len(tally.required_gaps), manifest.optional_quorum, optional_covered)
 
 
-def _by_gap(tally: Tally, gaps: Sequence[str], requested: Mapping[str, BranchStatus]) -> dict[str, Any]:
+def _by_gap(statuses: Sequence[tuple[str, BranchStatus]]) -> dict[str, Any]:
     """The verdict's lists of branches, each under the name of its gap."""
-    statuses = [*((branch, tally.gaps[branch]) for branch in gaps), *requested.items()]
-    return {gap: tuple({id: None for id, it in statuses if it.gap == gap}) for gap in GAPS}
+    return {gap: tuple({id: None for id, it in statuses if it.gap == gap}) for gap in GAPS} if statuses else {}
 
 
 def _unmatched(tally: Tally, joins: Sequence[SpanRecord], requests: Requests | None) -> tuple[str, ...]:

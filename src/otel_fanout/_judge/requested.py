@@ -110,7 +110,6 @@ class Requests:
         self._excuse_inner_failures()
         self.statuses = _statuses_by_name([*self.calls, *self.unrequested])
         """For each tool and sub-agent, the status of its worst call, with all of its attempts as `chosen`."""
-        self.are_covered = not any(status.gap for status in self.statuses.values())
 
     def _excuse_inner_failures(self) -> None:
         """What failed inside a call shares that call's fate. A sub-agent and the tool that ran it fail as one."""

@@ -29,14 +29,10 @@ def misfits(tally: Tally) -> Iterator[Finding]:
 def trust(tally: Tally) -> Iterator[Finding]:
     """Attempts that cannot be believed."""
     skew = tally.window.skew
-    doubted: dict[str, int] = {}
     for branch, attempts in tally.attempts.items():
-        for attempt in attempts:
-            if is_clock_untrusted(attempt, skew):
-                doubted[branch] = min(attempt.span_id, doubted.get(branch, attempt.span_id))
-    for branch, span_id in doubted.items():
-        message = f"{messages.subject(tally, branch)} {messages.clock_problem(tally, branch)}"
-        yield Finding("clock_untrusted", branch, message, span_id)
+        if doubted := [attempt.span_id for attempt in attempts if is_clock_untrusted(attempt, skew)]:
+            message = f"{messages.subject(tally, branch)} {messages.clock_problem(tally, branch)}"
+            yield Finding("clock_untrusted", branch, message, min(doubted))
     if max(map(len, tally.spans.values()), default=0) > limits.ATTEMPTS_PER_BRANCH:
         message = f"a branch has more than the limit of {limits.ATTEMPTS_PER_BRANCH:,} attempts; split the run"
         yield Finding("limit_exceeded", None, message)
@@ -105,8 +101,7 @@ def remarks(tally: Tally, gaps: list[str]) -> Iterator[Finding]:
     """Findings that decide nothing."""
     if tally.below and (lost := tally.below.lost_evidence):
         yield messages.lost_evidence(sorted({record.name for record in lost}))
-    if gaps:
-        yield from _findings_of_gaps(tally, [branch for branch in gaps if not tally.is_required(branch)])
+    yield from _findings_of_gaps(tally, [branch for branch in gaps if not tally.is_required(branch)])
     for branch, attempts in tally.attempts.items():
         if len(attempts) > 1 or tally.manifest.has_expressions:
             yield from _surplus(tally, branch)

@@ -165,7 +165,7 @@ def _with_true_times(calls: dict[int, Attempt], tally: Tally) -> dict[int, Attem
     timed = dict(calls)
     # A span around an agent is opened as early as the agent's own span.
     agents = [record for record in tally.unmatched if record.agent and record.timing.may_be_queued]
-    for id in ancestor_ids(agents, tally.records) & calls.keys() if agents else ():
+    for id in ancestor_ids(agents, tally.records) & calls.keys():
         timed[id] = replace(calls[id], timing=replace(calls[id].timing, may_be_queued=True))
     for id, served in _server_spans(calls, tally).items():
         first, end = min(served, key=BY_START), max(span.end or 0 for span in served)
